@@ -1,0 +1,32 @@
+"""Notices and warnings, through the `funcnet` logger."""
+
+import logging
+import re
+import sys
+
+log = logging.getLogger("funcnet")
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot drive the terminal."""
+    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        try:
+            # Looked up on each call: the progress bar swaps the stream while it draws.
+            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        except OSError:  # a closed pipe must not end a training
+            self.handleError(record)
+
+
+def show_notices() -> None:
+    """Print notices on standard error, unless the program has set up logging itself."""
+    if not log.hasHandlers():
+        log.addHandler(_StandardError())
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)

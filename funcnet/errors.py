@@ -1,0 +1,27 @@
+"""The errors that a user's own input can cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FuncnetError(ValueError):
+    """A mistake in a config, a file or an argument. The command line prints it and exits with 2."""
+
+
+class SettingError(FuncnetError):
+    """A wrong value for one named setting. The config reader adds the file and the line."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Say which of `choices` is nearest to a wrong `name`, or list them if none is near."""
+    options = list(choices)
+    nearest = difflib.get_close_matches(str(name).lower(), options, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."

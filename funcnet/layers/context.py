@@ -1,0 +1,67 @@
+"""What every layer may read, and none may change."""
+
+import dataclasses
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from funcnet.errors import FuncnetError
+from funcnet.ops.masks import choose
+
+
+def key_for(key: Array, name: str) -> Array:
+    """A key that depends on a name and not on a position, so that a new layer changes no other's draws."""
+    return jax.random.fold_in(key, zlib.crc32(name.encode()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """The read-only inputs of one call to a model.
+
+    Attributes:
+        key: Randomness. A container gives each of its layers a key of its own.
+        train: Whether dropout and the like are on.
+        fast: Allows tuned paths, which support `grad` but not `jvp`.
+        inputs: Further inputs by name, such as an encoder's memory.
+        axis_name: The mesh axis over which the batch is split, if it is.
+        real_rows: False for the rows, `[batch]`, that only fill up the split.
+        scopes: The parameters of the containers around this layer, innermost last.
+    """
+
+    key: Array | None = None
+    train: bool = False
+    fast: bool = False
+    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    axis_name: str | None = None
+    real_rows: Array | None = None
+    scopes: tuple[Mapping[str, Any], ...] = ()
+
+    def child(self, name: str, siblings: Mapping[str, Any]) -> "Context":
+        """The context for the part `name` of a container whose parameters are `siblings`."""
+        key = None if self.key is None else key_for(self.key, name)
+        return dataclasses.replace(self, key=key, scopes=(*self.scopes, siblings))
+
+    def shared(self, path: str) -> Any:
+        """An earlier layer's parameter, such as `embedding/table`. Tied weights are so stored once."""
+        for scope in reversed(self.scopes):
+            try:
+                found: Any = scope
+                for name in path.split("/"):
+                    found = found[name]
+                return found
+            except KeyError:
+                continue
+        raise FuncnetError(f"no earlier layer has the parameter '{path}'.")
+
+    def first_row(self, rows: int) -> Array | int:
+        """Where this device's `rows` rows begin in the whole batch."""
+        return 0 if self.axis_name is None else lax.axis_index(self.axis_name) * rows
+
+    def batch_sum(self, x: Array) -> Array:
+        """Sum `x`, `[batch, ...]`, over the real rows of the whole batch, on every device."""
+        total = jnp.sum(choose(self.real_rows, x), 0)
+        return total if self.axis_name is None else lax.psum(total, self.axis_name)

@@ -1,0 +1,144 @@
+"""Recurrent layers: a cell is one step, and `Recurrent` adds time, masks, stacking and directions."""
+
+import dataclasses
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import Layer, Params, State, register, remask, unmask
+from funcnet.layers.basic import drop, require_numbers, weights_dtype
+from funcnet.layers.context import Context, key_for
+from funcnet.ops.gru_cell import gru_of_lookup
+from funcnet.ops.lookup import Lookup
+from funcnet.settings import option, require, require_positive, require_share
+
+
+@dataclasses.dataclass(frozen=True)
+class Recurrent(Layer):
+    """`[batch, time, features]` to `[batch, time, size]`, or twice the size in both directions.
+
+    A subclass writes `cell_params` and `step`, and `cell_carry` if it carries more than one vector.
+    """
+
+    size: int = option(256, "width of the state")
+    _: dataclasses.KW_ONLY
+    layers: int = option(1, "how many are stacked")
+    dropout: float = option(0.0, "the share dropped between stacked layers")
+    bidirectional: bool = False
+
+    _reads_lookups: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "size", "layers")
+        require_share(self, "dropout")
+        problem = "acts between stacked layers, and there is only one. Add a dropout layer after it."
+        require(self.layers > 1 or self.dropout == 0, "dropout", problem)
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        """One cell's parameters, for inputs of width `features`."""
+        raise NotImplementedError(f"{type(self).__name__} must define cell_params.")
+
+    def cell_carry(self, batch_size: int, dtype: Any) -> Any:
+        """One cell's carry before its first step."""
+        return jnp.zeros((batch_size, self.size), dtype)
+
+    def step(self, params: Params, carry: Any, x: Array) -> tuple[Any, Array]:
+        """The new carry and the output, `[batch, size]`, for one input, `[batch, features]`."""
+        raise NotImplementedError(f"{type(self).__name__} must define step.")
+
+    def _run_cell(
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, fast: bool
+    ) -> tuple[Array, Any]:
+        return ops.recur(partial(self.step, params), carry, xs, mask=mask, reverse=reverse)
+
+    def _cell_names(self, depth: int) -> list[str]:
+        return [f"{depth}", f"{depth}_reverse"] if self.bidirectional else [f"{depth}"]
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        require_numbers(x)
+        if len(x.shape) != 3:
+            raise FuncnetError("needs a sequence, [batch, time, features].")
+        params, features = {}, x.shape[-1]
+        for depth in range(self.layers):
+            names = self._cell_names(depth)
+            for name in names:
+                params[name] = self.cell_params(key_for(key, name), features, weights_dtype(x))
+            features = self.size * len(names)
+        return params, {}
+
+    def build_carry(self, params: Params, batch_size: int) -> dict[str, Any]:
+        if self.bidirectional:
+            raise FuncnetError("is bidirectional: it reads later steps, so it cannot go on step by step.")
+        dtype = jnp.result_type(float, *jax.tree.leaves(params))
+        return {name: self.cell_carry(batch_size, dtype) for name in params}
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        xs, mask = unmask(x)
+        rows, dtype = (xs.ids.shape[0], xs.table.dtype) if isinstance(xs, Lookup) else (xs.shape[0], xs.dtype)
+        carried = dict(state["carry"])
+        for depth in range(self.layers):
+            if depth:
+                xs = drop(xs, self.dropout, context.child(f"{depth}", params))
+            outputs = []
+            for reverse, name in enumerate(self._cell_names(depth)):
+                first = self.cell_carry(rows, dtype)
+                if carried:
+                    first = _cast_like(carried[name], first)
+                ys, last = self._run_cell(params[name], first, xs, mask, bool(reverse), context.fast)
+                if carried:
+                    carried[name] = _cast_like(last, carried[name])
+                outputs.append(ys)
+            xs = jnp.concatenate(outputs, -1)
+        return remask(xs, mask), {**state, "carry": carried}
+
+
+def _cast_like(carry: Any, like: Any) -> Any:
+    def cast(array: Array, other: Array) -> Array:
+        if array.shape != other.shape:
+            raise FuncnetError(f"has a carry of shape {array.shape}, but this batch needs {other.shape}.")
+        return jnp.asarray(array, other.dtype)
+
+    return jax.tree.map(cast, carry, like)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GRU(Recurrent):
+    """The gated recurrent unit of `ops.gru_step`. Every weight starts uniform in ±1/√size."""
+
+    _reads_lookups: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # The tuned path does not call `step`, so it is wrong for a subclass that changes the mathematics.
+        cls._reads_lookups = False
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        bound = self.size**-0.5
+        # One draw, cut in four: each further draw is one more random generator to compile.
+        block = jax.random.uniform(key, (features + self.size + 2, 3 * self.size), dtype, -bound, bound)
+        return {
+            "input_weights": block[:features],
+            "hidden_weights": block[features:-2],
+            "input_bias": block[-2],
+            "hidden_bias": block[-1],
+        }
+
+    def step(self, params: Params, carry: Any, x: Array) -> tuple[Any, Array]:
+        h = ops.gru_step(params, carry, x)
+        return h, h
+
+    def _run_cell(
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, fast: bool
+    ) -> tuple[Array, Any]:
+        if type(self).step is not GRU.step:
+            return super()._run_cell(params, carry, xs, mask, reverse, fast)
+        if isinstance(xs, Lookup):
+            return gru_of_lookup(params, xs, carry, mask=mask, reverse=reverse)
+        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=fast)

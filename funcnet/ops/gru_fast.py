@@ -1,0 +1,100 @@
+"""The GRU's tuned path. `gru_step` under `recur` is its oracle.
+
+Each scan is left with one matrix product per step. The input product comes before the forward scan,
+and the weights' gradient is one large product after the backward scan.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from funcnet.ops.arithmetic import dense
+from funcnet.ops.lookup import Lookup
+from funcnet.ops.masks import choose
+
+
+def fast_gru(
+    params: Mapping[str, Array], xs: Array | Lookup, h: Array, mask: Array | None, reverse: bool
+) -> tuple[Array, Array]:
+    project = partial(dense, weights=params["input_weights"], bias=params["input_bias"])
+    if isinstance(xs, Lookup):
+        # An id out of range reads an extra row of NaN, as it would in `embed`.
+        rows = xs.table.shape[0]
+        projected = jnp.pad(project(xs.table), ((0, 1), (0, 0)), constant_values=jnp.nan)
+        ids = choose(mask, xs.ids).T.astype(int)
+        ids = jnp.where((ids >= 0) & (ids < rows), ids, rows)
+    else:
+        projected, ids = project(xs.swapaxes(0, 1)), None
+    weights, bias = params["hidden_weights"].astype(h.dtype), params["hidden_bias"].astype(h.dtype)
+    states, last = _states(reverse, projected, ids, weights, bias, h, None if mask is None else mask.T)
+    return choose(mask, states.swapaxes(0, 1)), last
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # XLA's tanh is cheaper than its exp and a division
+
+
+def _forward(
+    reverse: bool,
+    projected: Array,
+    ids: Array | None,
+    weights: Array,
+    bias: Array,
+    first: Array,
+    mask: Array | None,
+) -> tuple[tuple[Array, Array], Any]:
+    """All is time first. `projected` is `[T, B, 3H]`, or with `ids` a table of such rows."""
+
+    def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Any]:
+        x, real = inputs
+        x_r, x_z, x_n = jnp.split(x if ids is None else projected.at[x].get(mode="promise_in_bounds"), 3, 1)
+        h_r, h_z, h_n = jnp.split(h @ weights + bias[None], 3, 1)
+        r, z = _sigmoid(x_r + h_r), _sigmoid(x_z + h_z)
+        n = jnp.tanh(x_n + r * h_n)
+        h = choose(real, n + z * (h - n), h)
+        return h, (h, (r, z, n, h_n))
+
+    last, (states, gates) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
+    table = None if ids is None else projected
+    return (states, last), (table, ids, weights, first, mask, states, gates)
+
+
+def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
+    table, ids, weights, first, mask, states, gates = saved
+    d_states, d_last = cotangents
+    size = weights.shape[0]
+    transposed = weights.T
+    if reverse:
+        previous = jnp.concatenate([states, first[None]])[1:]
+    else:
+        previous = jnp.concatenate([first[None], states])[:-1]
+
+    def step(d_h: Array, inputs: Any) -> tuple[Array, tuple[Array, Array]]:
+        d_state, h, (r, z, n, h_n), real = inputs
+        d_h = d_h + d_state
+        d_new = choose(real, d_h)
+        d_n = d_new * (1 - z) * (1 - n * n)
+        d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
+        return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
+
+    d_first, (d_hidden, d_n) = lax.scan(step, d_last, (d_states, previous, gates, mask), reverse=not reverse)
+    d_weights = previous.reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
+    if table is not None:
+        d_hidden, d_n = (
+            jax.ops.segment_sum(d.reshape(-1, d.shape[-1]), ids.reshape(-1), table.shape[0])
+            for d in (d_hidden, d_n)
+        )
+    d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)
+    return d_projected, None, d_weights, d_hidden.reshape(-1, 3 * size).sum(0), d_first, None
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _states(reverse: bool, *operands: Any) -> tuple[Array, Array]:
+    return _forward(reverse, *operands)[0]
+
+
+_states.defvjp(_forward, _backward)

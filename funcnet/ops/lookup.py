@@ -1,0 +1,23 @@
+"""Rows of a table, by id."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Lookup(NamedTuple):
+    """`embed(table, ids)`, not yet carried out, so that a product can go to the table in its place."""
+
+    table: Array
+    ids: Array
+
+
+@jax.jit
+def embed(table: Array, ids: Array) -> Array:
+    """Return `table[ids]`: `[rows, size]` and `[...]` give `[..., size]`. An id out of range gives NaN."""
+    chex.assert_rank(table, 2)
+    chex.assert_type([table, ids], [float, jnp.integer])
+    return table.at[ids].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)

@@ -1,0 +1,50 @@
+"""Loops over time. They take a function, so they leave compiling to `lax.scan`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import chex
+import jax
+from jax import Array, lax
+
+from funcnet.ops.masks import assert_mask, choose
+
+State = TypeVar("State")
+
+
+def scan(step: Callable[[State, Any], State], init: State, xs: Any) -> State:
+    """Stack `s[t] = step(s[t - 1], xs[t])` over the first axis of `xs`. `init` is not part of the result."""
+    chex.assert_shape(jax.tree.leaves(xs), (None, ...))
+    chex.assert_equal_shape_prefix(jax.tree.leaves(xs) * 2, 1)  # doubled, as chex wants two arrays
+
+    def advance(state: State, x: Any) -> tuple[State, State]:
+        state = step(state, x)
+        return state, state
+
+    return lax.scan(advance, init, xs)[1]
+
+
+def recur(
+    step: Callable[[State, Array], tuple[State, Array]],
+    carry: State,
+    xs: Array,
+    *,
+    mask: Array | None = None,
+    reverse: bool = False,
+) -> tuple[Array, State]:
+    """Run `carry, y = step(carry, x)` along `xs`, `[batch, time, ...]`. Return every `y` and the last carry.
+
+    Where `mask`, `[batch, time]`, is False, the input is not read, the carry stays and `y` is 0.
+    """
+    chex.assert_shape(xs, (None, None, ...))
+    assert_mask(mask, xs.shape[:2])
+
+    def advance(old: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
+        x, real = inputs
+        new, y = step(old, x)
+        return jax.tree.map(partial(choose, real), new, old), choose(real, y)
+
+    time_first = jax.tree.map(lambda array: array.swapaxes(0, 1), (choose(mask, xs), mask))
+    carry, ys = lax.scan(advance, carry, time_first, reverse=reverse)
+    return ys.swapaxes(0, 1), carry

@@ -1,0 +1,42 @@
+"""Helpers for the frozen dataclasses whose fields are config keys."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+from funcnet.errors import SettingError
+
+T = TypeVar("T")
+
+
+def option(default: T, doc: str) -> T:
+    """A dataclass field, with the comment that `funcnet init` prints beside it."""
+    return dataclasses.field(default=default, metadata={"doc": doc})
+
+
+def require(holds: bool, key: str, problem: str) -> None:
+    if not holds:
+        raise SettingError(key, problem)
+
+
+def require_positive(settings: Any, *keys: str) -> None:
+    """Each of `keys` must be above zero, or unset."""
+    for key in keys:
+        value = getattr(settings, key)
+        require(value is None or value > 0, key, f"must be above 0, but is {value}.")
+
+
+def require_not_negative(settings: Any, *keys: str) -> None:
+    for key in keys:
+        value = getattr(settings, key)
+        require(value >= 0, key, f"must be 0 or more, but is {value}.")
+
+
+def require_share(settings: Any, *keys: str) -> None:
+    for key in keys:
+        value = getattr(settings, key)
+        require(0 <= value < 1, key, f"must be at least 0 and below 1, but is {value}.")
+
+
+def require_seed(seed: int) -> None:
+    # JAX keeps 32 bits of a seed, so a larger one would silently equal a smaller one.
+    require(0 <= seed < 2**32, "seed", f"must be from 0 to {2**32 - 1}, but is {seed}.")
