@@ -1,0 +1,1 @@
+"""File readers, vocabularies and batching, in NumPy alone."""

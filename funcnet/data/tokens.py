@@ -1,0 +1,99 @@
+"""Text to pieces, and the vocabulary that numbers them."""
+
+import dataclasses
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+Unit = Literal["char", "word"]
+UNKNOWN = "<unk>"
+UNKNOWN_ID = 0
+
+# Words are told by what they are not, as `\w` leaves out the vowel signs of Indic scripts.
+_MARKS = r"!-/:-@\[-^`{-~¡«»¿،؛؟।॥\u2010-\u2027\u2030-\u205e\u3001-\u3003\u3008-\u3011！，：；？"
+_WORD = rf"[^\s{_MARKS}]+"
+_PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{_WORD}(?:['’]{_WORD})*|\S)|[^\S\n]+")
+_NO_SPACE_AFTER = frozenset("\n([{“‘«¿¡-/")
+
+
+def split(text: str, unit: Unit) -> list[str]:
+    """Pieces that join to `text`: characters, or words, marks and line ends with the spaces before them."""
+    return list(text) if unit == "char" else _PIECE.findall(text)
+
+
+def token_of(piece: str, unit: Unit) -> str:
+    """A piece without its spaces. It is empty for spaces that end the text."""
+    return piece if unit == "char" else "\n" if piece.endswith("\n") else piece.strip()
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """Tokens by id; 0 is every unknown one. `attached` words are written without a space before them."""
+
+    unit: Unit
+    tokens: tuple[str, ...]
+    attached: frozenset[str] = frozenset()
+
+    @classmethod
+    def fit(
+        cls, unit: Unit, pieces: Iterable[tuple[str, int]], min_count: int = 1, max_size: int | None = None
+    ) -> "Vocabulary":
+        """Keep the commonest tokens of counted `pieces`."""
+        counts: Counter[str] = Counter()
+        unspaced: Counter[str] = Counter()
+        for piece, count in pieces:
+            token = token_of(piece, unit)
+            counts[token] += count
+            unspaced[token] += count * (token == piece)
+        common = [token for token in counts if counts[token] >= min_count and token not in ("", UNKNOWN)]
+        common.sort(key=lambda token: (-counts[token], token))
+        kept = common if max_size is None else common[: max_size - 1]
+        attached = [
+            token
+            for token in kept
+            if unit == "word" and not re.match(_WORD, token) and 2 * unspaced[token] > counts[token]
+        ]
+        return cls(unit, (UNKNOWN, *kept), frozenset(attached))
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @property
+    def line_end(self) -> int:
+        """The id that stands before a text's first token. It is the unknown id if there are no lines."""
+        return self._ids.get("\n", UNKNOWN_ID)
+
+    def ids_of(self, pieces: Iterable[str]) -> np.ndarray:
+        return np.array([self._ids.get(token_of(piece, self.unit), UNKNOWN_ID) for piece in pieces], np.int32)
+
+    def pieces(self, text: str) -> list[str]:
+        return [piece for piece in split(text, self.unit) if token_of(piece, self.unit)]
+
+    def decode(self, ids: Sequence[int], after: str = "") -> str:
+        """The text of `ids`, spaced so that it can follow `after`."""
+        tokens = [self.tokens[index] for index in ids]
+        if self.unit == "char":
+            return "".join(tokens)
+        parts, last = [], after[-1:] or "\n"
+        for token in tokens:
+            joined = token in self.attached or token == "\n" or last in _NO_SPACE_AFTER or last.isspace()
+            parts.append(token if joined else " " + token)
+            last = token
+        return "".join(parts)
+
+    def to_json(self) -> str:
+        return json.dumps({"unit": self.unit, "tokens": self.tokens, "attached": sorted(self.attached)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Vocabulary":
+        saved = json.loads(text)
+        return cls(saved["unit"], tuple(saved["tokens"]), frozenset(saved["attached"]))

@@ -1,0 +1,5 @@
+"""The training loop, for any loss function and batches."""
+
+from funcnet.training.loop import Result, fit
+
+__all__ = ["Result", "fit"]

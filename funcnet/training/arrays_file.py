@@ -1,0 +1,70 @@
+"""Trees of arrays in safetensors files, with a note and a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from funcnet.errors import FuncnetError
+from funcnet.files import write_atomically
+
+
+class DamagedFileError(FuncnetError):
+    pass
+
+
+def by_path(tree: Any) -> dict[str, Any]:
+    """The leaves under paths such as `params/gru/0/hidden_weights`."""
+    leaves = jax.tree.leaves_with_path(tree)
+    named = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+    if len(named) != len(leaves):
+        raise FuncnetError("Two arrays have the same path. Keep '/' out of the keys of parameters.")
+    return named
+
+
+def save_arrays(path: Path, tree: Any, note: dict[str, Any]) -> None:
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in by_path(tree).items()}
+    header = json.dumps({"note": note, "sha256": _checksum(arrays, note)})
+    write_atomically(path, safetensors.numpy.save(arrays, {"funcnet": header}))
+
+
+def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays by path, and the note."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})["funcnet"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["sha256"] != _checksum(arrays, header["note"]):
+            raise ValueError("its checksum does not match")
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged ({error}).") from error
+    return arrays, header["note"]
+
+
+def fill(template: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
+    """`template`'s tree with `arrays` for leaves. Each must be there, in the same shape."""
+    expected = by_path(template)
+    problems = [f"{name} is not expected" for name in arrays if name not in expected]
+    for name, leaf in expected.items():
+        if name not in arrays:
+            problems.append(f"{name} is missing")
+        elif arrays[name].shape != np.shape(leaf):
+            problems.append(f"{name} has the shape {arrays[name].shape}, not {np.shape(leaf)}")
+    if problems:
+        more = f"; and {len(problems) - 5} more" * (len(problems) > 5)
+        raise FuncnetError(f"{path} does not fit the model: {'; '.join(problems[:5])}{more}.")
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in expected])
+
+
+def _checksum(arrays: dict[str, np.ndarray], note: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,60 @@
+"""Showing progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import datetime
+import sys
+import time
+from collections import deque
+from typing import Any
+
+from funcnet.console import log
+from funcnet.training.progress import Record
+
+
+def format_metrics(record: Record) -> str:
+    skipped = ("step", "split", "seconds")
+    return "  ".join(f"{k} {v:.4f}" for k, v in record.items() if k not in skipped and isinstance(v, float))
+
+
+class Display(contextlib.ExitStack):
+    def __init__(self, shown: bool, steps: int | None, unit: str) -> None:
+        super().__init__()
+        self.shown, self.steps, self.unit = shown, steps, unit
+        self._recent: deque[tuple[float, float]] = deque(maxlen=200)  # the time, and the items up to it
+        self._bar: Any = None
+
+    def start(self, step: int) -> None:
+        if not (self.shown and sys.stderr.isatty()):
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+        console = Console(stderr=True, soft_wrap=True)
+        if not console.is_dumb_terminal:
+            columns = BarColumn(None), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+            self._bar = Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False)
+            self._task = self._bar.add_task("compiling", total=self.steps, completed=step)
+            self.enter_context(self._bar)
+
+    def advance(self, step: int, loss: float, items: float) -> None:
+        self._recent.append((time.perf_counter(), items + (self._recent[-1][1] if self._recent else 0)))
+        if self._bar is not None:
+            self._bar.update(self._task, completed=step, description=f"loss {loss:.4f}{self._pace(step)}")
+
+    def show(self, record: Record) -> None:
+        step = record["step"]
+        place = f"step {step}" if self.steps is None else f"step {step}/{self.steps}"
+        if self.shown and record["split"] != "train":
+            log.info("%s  validation  %s", place, format_metrics(record))
+        elif self.shown and self._bar is None:
+            log.info("%s  loss %.4f%s", place, record["loss"], self._pace(step))
+
+    def _pace(self, step: int) -> str:
+        (began, items_then), (now, items_now) = self._recent[0], self._recent[-1]
+        if now <= began:
+            return ""
+        pace = f"  {(items_now - items_then) / (now - began):,.0f} {self.unit}/s"
+        if self.steps is None:
+            return pace
+        left = (self.steps - step) * (now - began) / (len(self._recent) - 1)
+        return f"{pace}  {datetime.timedelta(seconds=round(left))} left"

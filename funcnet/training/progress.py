@@ -1,0 +1,44 @@
+"""Where a training stands, apart from its arrays."""
+
+import dataclasses
+import math
+from typing import Any
+
+from funcnet.errors import FuncnetError, suggest
+from funcnet.training.options import LoopOptions
+
+Record = dict[str, Any]
+
+
+@dataclasses.dataclass
+class Progress:
+    """Saved with every checkpoint, so that a resumed run logs, validates and stops as an unbroken one."""
+
+    step: int = 0
+    seconds: float = 0.0
+    records: int = 0
+    best: Record | None = None
+    validated_step: int = 0
+    bar: float | None = None  # the score to beat to reset the patience; lower is better
+    bad_validations: int = 0
+    unlogged_loss: float = 0.0
+    unlogged_count: float = 0.0
+
+    def out_of_patience(self, options: LoopOptions) -> bool:
+        return options.patience is not None and self.bad_validations >= options.patience
+
+    def judge(self, record: Record, options: LoopOptions, maximize: bool) -> bool:
+        """Take in a validation record, and say whether it is the best so far."""
+        if options.monitor not in record:
+            choices = [key for key in record if key not in ("step", "split", "seconds")]
+            raise FuncnetError(f"validate gave no '{options.monitor}'. {suggest(options.monitor, choices)}")
+        sign = -1 if maximize else 1
+        score = sign * record[options.monitor]
+        self.validated_step = self.step
+        if math.isfinite(score) and (self.bar is None or score < self.bar - options.min_improvement):
+            self.bar, self.bad_validations = score, 0
+        else:
+            self.bad_validations += 1
+        if math.isfinite(score) and (self.best is None or score < sign * self.best[options.monitor]):
+            self.best = record
+        return self.best is record

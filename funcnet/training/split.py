@@ -1,0 +1,48 @@
+"""Splitting a batch's rows over devices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from funcnet.errors import FuncnetError
+
+AXIS = "batch"
+WHOLE = PartitionSpec()
+BY_ROW = PartitionSpec(AXIS)
+
+
+def count_rows(batch: Any) -> int:
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
+    if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
+        raise FuncnetError(f"A batch's arrays must share a first axis of examples, but they are {shapes}.")
+    return shapes[0][0]
+
+
+class Split:
+    """A mesh of as many of `devices` as batches of `rows` rows can keep busy."""
+
+    def __init__(self, devices: Sequence[jax.Device], rows: int) -> None:
+        rows_each = -(-rows // len(devices))
+        self.devices = list(devices[: -(-rows // rows_each)])
+        self.mesh = Mesh(np.array(self.devices), (AXIS,))
+
+    def copy_to_each(self, tree: Any) -> Any:
+        # Through a copy on the host, so that donating the result never frees the caller's arrays.
+        return jax.device_put(jax.tree.map(np.array, tree), NamedSharding(self.mesh, WHOLE))
+
+    def share_out(self, tree: Any) -> Any:
+        """Give each device an equal share of the rows. Repeats of the first rows fill up the last share."""
+
+        def fill(array: Any) -> np.ndarray:
+            rows = np.shape(array)[0]
+            return np.asarray(array)[np.arange(rows + -rows % len(self.devices)) % rows]
+
+        return jax.device_put(jax.tree.map(fill, tree), NamedSharding(self.mesh, BY_ROW))
+
+    def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
+        # Unchecked, each device differentiates its own share, and the step sums them once at the end.
+        # Checked, JAX would put an all-reduce into every step of a backward scan.
+        return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)

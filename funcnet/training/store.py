@@ -1,0 +1,119 @@
+"""What the loop keeps in its folder: checkpoints, the best model and the metrics."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from funcnet.console import log
+from funcnet.errors import FuncnetError
+from funcnet.files import PARTIAL_SUFFIX, write_atomically
+from funcnet.training.arrays_file import DamagedFileError, fill, load_arrays, save_arrays
+from funcnet.training.progress import Progress, Record
+from funcnet.training.step import TrainState
+
+MODEL_FILE = "model.safetensors"
+METRICS_FILE = "metrics.jsonl"
+
+
+def to_json(record: Record) -> str:
+    """One line of strict JSON, in which a number that is not finite is null."""
+    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
+    return json.dumps(finite)
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Keep other trainers out of `folder`. The lock goes with the process, however that ends."""
+    try:
+        held = filelock.FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True).acquire()
+    except filelock.Timeout as error:
+        raise FuncnetError(f"Another process is training in {folder}.") from error
+    except OSError as error:
+        raise FuncnetError(f"Cannot write in {folder}: {error.strerror}.") from error
+    with held:
+        yield
+
+
+class Store:
+    def __init__(self, folder: Path, keep_checkpoints: int = 2) -> None:
+        self.folder = folder
+        self.keep_checkpoints = keep_checkpoints
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.folder.glob("checkpoints/step-*.safetensors"))
+
+    def is_used(self) -> bool:
+        return bool(self.checkpoints()) or any((self.folder / f).exists() for f in (MODEL_FILE, METRICS_FILE))
+
+    def append(self, record: Record) -> None:
+        try:
+            with (self.folder / METRICS_FILE).open("a") as file:
+                file.write(to_json(record) + "\n")
+        except OSError as error:
+            raise FuncnetError(f"Cannot write {self.folder / METRICS_FILE}: {error.strerror}.") from error
+
+    def save_model(self, weights: dict[str, Any], step: int) -> None:
+        save_arrays(self.folder / MODEL_FILE, weights, {"step": step})
+
+    def save_checkpoint(self, state: TrainState, best: Any, progress: Progress) -> None:
+        path = self.folder / "checkpoints" / f"step-{progress.step:09d}.safetensors"
+        path.parent.mkdir(exist_ok=True)
+        save_arrays(path, {**state._asdict(), "best": best}, dataclasses.asdict(progress))
+        for old in self.checkpoints()[: -self.keep_checkpoints]:
+            old.unlink()
+
+    def restore(self, first: TrainState) -> tuple[TrainState, Any, Progress, list[Record]]:
+        """The newest whole checkpoint: state, best weights, progress and records.
+
+        The folder is set back to it, so that what was written after it is not there twice.
+        """
+        state, best, progress = self._newest_whole(first)
+        for partial in self.folder.glob(f"**/.*{PARTIAL_SUFFIX}"):
+            partial.unlink()
+        records = self._read_records()[: progress.records]
+        progress.records = len(records)
+        write_atomically(self.folder / METRICS_FILE, "".join(to_json(record) + "\n" for record in records))
+        if progress.best is not None:
+            self.save_model(best, progress.best["step"])
+        return state, best, progress, records
+
+    def _newest_whole(self, first: TrainState) -> tuple[TrainState, Any, Progress]:
+        damaged: dict[Path, DamagedFileError] = {}
+        for path in reversed(self.checkpoints()):
+            try:
+                arrays, note = load_arrays(path)
+            except DamagedFileError as error:
+                damaged[path] = error
+                continue
+            progress = Progress(**note)
+            best = None if progress.best is None else {"params": first.params, "stats": first.stats}
+            saved = fill({**first._asdict(), "best": best}, arrays, path)
+            for broken, problem in damaged.items():
+                log.warning("%s Going back to %s.", problem, path.name)
+                broken.replace(broken.with_suffix(".damaged"))
+            best = saved.pop("best")
+            return TrainState(**saved), best, progress
+        if damaged:
+            problems = " ".join(map(str, damaged.values()))
+            raise FuncnetError(f"{problems} No whole checkpoint is left to resume from.")
+        if (self.folder / MODEL_FILE).exists():
+            raise FuncnetError(
+                f"{self.folder} has a model but no checkpoint, so it cannot be resumed. Train in a new folder."
+            )
+        log.warning("%s has no checkpoint yet, so training starts from step 0.", self.folder)
+        return first, None, Progress()
+
+    def _read_records(self) -> list[Record]:
+        records = []
+        # A killed process may have left half a line.
+        with contextlib.suppress(FileNotFoundError, ValueError), (self.folder / METRICS_FILE).open() as file:
+            for line in file:
+                records.append(json.loads(line))
+        return records
