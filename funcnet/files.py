@@ -14,19 +14,24 @@ PARTIAL_SUFFIX = ".partial"
 
 def partial_name(path: Path) -> Path:
     """A hidden name beside `path`, for a file or folder that is still being written."""
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    return path.parent / f".{path.name[:40]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
 
 
 @contextlib.contextmanager
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that `path` is always the old file or the new one."""
-    partial = partial_name(path)
+    target = Path(os.path.realpath(path))  # a link stays a link
+    partial = partial_name(target)
     try:
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            with path.open("wb") as file:
+                yield file
+            return
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise FuncnetError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:

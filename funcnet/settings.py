@@ -7,6 +7,9 @@ from funcnet.errors import SettingError
 
 T = TypeVar("T")
 
+PATHS = "paths"
+"""In `Annotated[..., PATHS]`: the field's texts are paths, relative to where they were written."""
+
 
 def option(default: T, doc: str) -> T:
     """A dataclass field, with the comment that `funcnet init` prints beside it."""

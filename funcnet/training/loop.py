@@ -195,7 +195,9 @@ class _Loop:
         weights, improved = {"params": state.params, "stats": state.stats}, False
         if validating and self.validate is not None:
             metrics = self.validate(state.params, new_state(state.stats))
-            record = self._record("valid", {key: np.asarray(value).tolist() for key, value in metrics.items()})
+            record = self._record(
+                "valid", {key: np.asarray(value).tolist() for key, value in metrics.items()}
+            )
             if not math.isfinite(record.get("loss", 0)):
                 self.failure = f"the validation loss became {record['loss']} at step {self.progress.step}"
                 return
@@ -261,4 +263,6 @@ class _Loop:
         weights = self.best or last._asdict()
         params, stats = jax.device_put((weights["params"], weights["stats"]))
         received = int(self.signals[0]) if self.signals else None
-        return Result(params, new_state(stats), reason, message, step, self.progress.best, self.records, received)
+        return Result(
+            params, new_state(stats), reason, message, step, self.progress.best, self.records, received
+        )

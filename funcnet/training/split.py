@@ -45,4 +45,6 @@ class Split:
     def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
         # Unchecked, each device differentiates its own share, and the step sums them once at the end.
         # Checked, JAX would put an all-reduce into every step of a backward scan.
-        return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+        )

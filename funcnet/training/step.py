@@ -28,11 +28,15 @@ class TrainState(NamedTuple):
     healthy: Any  # False from the first step that is not finite; that step and all later ones do nothing
 
     @classmethod
-    def first(cls, params: Any, state: State, optimizer: optax.GradientTransformation, seed: int) -> "TrainState":
+    def first(
+        cls, params: Any, state: State, optimizer: optax.GradientTransformation, seed: int
+    ) -> "TrainState":
         """The state before the first step, on the host."""
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
         caches = jax.jit(optimizer.init)(params)
-        return jax.device_get(cls(params, state.get("stats", {}), state.get("carry", {}), caches, key, np.True_))
+        return jax.device_get(
+            cls(params, state.get("stats", {}), state.get("carry", {}), caches, key, np.True_)
+        )
 
 
 class Sums(NamedTuple):
@@ -104,7 +108,9 @@ class Stepper:
         healthy = state.healthy & jnp.isfinite(sums.loss)
         kept = (after.get("stats", {}), after.get("carry", {}))
         stats, carry = jax.tree.map(partial(jnp.where, healthy), kept, (state.stats, state.carry))
-        return state._replace(stats=stats, carry=carry, key=jax.random.key_data(next_key), healthy=healthy), sums
+        return state._replace(
+            stats=stats, carry=carry, key=jax.random.key_data(next_key), healthy=healthy
+        ), sums
 
     def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
         state, sums = self._gather(state, placed, earlier)

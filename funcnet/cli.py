@@ -1,0 +1,192 @@
+"""The `funcnet` command: arguments in, one library call, text out."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from funcnet import __version__
+from funcnet.console import log, printable, show_notices
+from funcnet.errors import FuncnetError, suggest
+from funcnet.files import atomic_writer
+
+if TYPE_CHECKING:
+    from funcnet.run import Run
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser, commands = _parsers()
+    if not argv or argv[0] not in commands:
+        parser.parse_args(argv)  # exits, with the help, the version or an error
+    # Subparsers cannot take options between their positional arguments.
+    arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
+    show_notices()
+    try:
+        from funcnet import devices
+
+        devices.setup()
+        for plugin in arguments.plugin:
+            _import_plugin(plugin)
+        status = arguments.command(arguments)
+        sys.stdout.flush()
+    except FuncnetError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return _BROKEN_PIPE
+    return status or 0
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(prog="funcnet", description="Train and use neural networks in JAX.")
+    parser.add_argument("--version", action="version", version=f"funcnet {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: Callable[[argparse.Namespace], int | None], words: str = "") -> argparse.ArgumentParser:
+        name, about = command.__name__.lstrip("_"), command.__doc__
+        sub = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(command=command, words=[])
+        if command not in (_train, _init):
+            sub.add_argument("run", metavar="RUN", help="a run folder")
+            sub.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")
+        if words:
+            sub.add_argument("words", nargs="*", metavar=f"{words} | key=value")
+        about = "a module or .py file that registers layers of your own"
+        sub.add_argument("--plugin", action="append", default=[], metavar="MODULE", help=about)
+        return sub
+
+    train = add(_train, "CONFIG")
+    train.add_argument("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    train.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    evaluate, predict = add(_evaluate, "FILE"), add(_predict, "FILE")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    predict.add_argument("--out", metavar="FILE", help="default: standard output")
+    for sub in (evaluate, predict):
+        sub.add_argument("--batch-size", type=int, metavar="N", help="changes speed and memory, not results")
+    generate = add(_generate)
+    generate.add_argument("--prompt", default="", metavar="TEXT")
+    generate.add_argument("--length", type=int, default=400, metavar="N", help="tokens to add (default: 400)")
+    generate.add_argument(
+        "--temperature", type=float, default=1.0, metavar="T", help="0 is greedy (default: 1)"
+    )
+    generate.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
+    generate.add_argument("--seed", type=int, metavar="S", help="default: a new one each time")
+    add(_init).add_argument("task", nargs="?", default="language_model", metavar="TASK")
+    return parser, dict(subparsers.choices)
+
+
+def _train(arguments: argparse.Namespace) -> int:
+    """Train a model. With no arguments, a small one on Python's documentation."""
+    from funcnet.trainer import run_training
+    from funcnet.training.display import format_metrics
+
+    files, overrides = _files_and_overrides(arguments.words, most=1)
+    trained = run_training(files[0] if files else None, arguments.out, overrides, arguments.resume)
+    result = trained.result
+    if result.reason == "not_finite":
+        print(f"error: {printable(result.message)}", file=sys.stderr)
+        return 1
+    if result.signal is not None:
+        log.info("%s To go on: funcnet train --out %s --resume", result.message, trained.folder)
+        return 128 + result.signal
+    _show(f"{result.message} The run is in {trained.folder}")
+    if result.best is not None:
+        _show(f"Best validation, at step {result.best['step']}: {format_metrics(result.best)}")
+    if preview := trained.preview():
+        _show(f"Sample:\n{preview}")
+    return 0
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    """Score files as one split, or else the run's test or validation split."""
+    from funcnet.training.store import to_json
+
+    files, overrides = _files_and_overrides(arguments.words)
+    metrics = _load(arguments, overrides).evaluate(*files, batch_size=arguments.batch_size)
+    if arguments.json:
+        print(to_json(metrics))
+        return
+    for name, value in metrics.items():
+        print(f"{name:<20}{value:.4f}" if isinstance(value, float) else f"{name:<20}{value}")
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    """Answer each input. A language model writes each line's loss, perplexity and token count."""
+    from funcnet.data.sources import find_files
+
+    files, overrides = _files_and_overrides(arguments.words, most=1)
+    run = _load(arguments, overrides)
+    inputs: Any = files[0] if files and files[0] != "-" else sys.stdin.buffer.read()
+    if arguments.out in (None, "-"):
+        run.write_predictions(inputs, sys.stdout.buffer, batch_size=arguments.batch_size)
+        return
+    out = Path(arguments.out)
+    if out.is_file() and isinstance(inputs, str) and any(out.samefile(f.name) for f in find_files(inputs)):
+        raise FuncnetError(f"--out {out} would overwrite the input.")
+    with atomic_writer(out) as file:
+        run.write_predictions(inputs, file, batch_size=arguments.batch_size)
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    """Write text with a language model."""
+    options = {name: getattr(arguments, name) for name in ("temperature", "top_k", "top_p", "seed")}
+    _show(_load(arguments, []).generate(arguments.prompt, arguments.length, **options))
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    """Print a full, commented config for a task."""
+    from funcnet.config.schema import read_config
+    from funcnet.config.writing import to_yaml
+    from funcnet.tasks import TASKS
+
+    if arguments.task not in TASKS:
+        raise FuncnetError(f"Unknown task {arguments.task!r}. {suggest(arguments.task, TASKS)}")
+    _show(to_yaml(read_config({"task": arguments.task}), comments=True).rstrip())
+
+
+def _load(arguments: argparse.Namespace, overrides: list[str]) -> "Run":
+    from funcnet.run import load
+
+    return load(arguments.run, device=arguments.device, overrides=overrides)
+
+
+def _files_and_overrides(words: list[str], most: int | None = None) -> tuple[list[str], list[str]]:
+    overrides = [word for word in words if "=" in word and not os.path.exists(word)]  # noqa: PTH110
+    files = [word for word in words if word not in overrides]
+    if most is not None and len(files) > most:
+        raise FuncnetError(
+            f"Expected one file and key=value overrides, but got {', '.join(map(repr, files))}."
+        )
+    return files, overrides
+
+
+def _import_plugin(name: str) -> None:
+    """Import a module by name, from the current folder too, or from the path of its file."""
+    is_file = name.endswith(".py")
+    folder, module = (Path(name).parent, Path(name).stem) if is_file else (Path(), name)
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        found = importlib.import_module(module)
+    except Exception as error:
+        raise FuncnetError(f"Cannot import the plugin {name}: {type(error).__name__}: {error}") from error
+    if is_file and Path(found.__file__ or "").resolve() != Path(name).resolve():
+        raise FuncnetError(f"Cannot import the plugin {name}: another module is called '{module}'.")
+
+
+def _show(text: str) -> None:
+    """Print a result that may hold users' text: exactly to a file or pipe, harmlessly to a terminal."""
+    if sys.stdout.isatty():
+        data = printable(text).encode(sys.stdout.encoding, "replace")
+    else:
+        data = text.encode(errors="surrogateescape")
+    sys.stdout.buffer.write(data + b"\n")

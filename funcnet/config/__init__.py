@@ -1,0 +1,1 @@
+"""Configs: YAML and overrides in, typed and frozen settings out."""

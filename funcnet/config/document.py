@@ -1,0 +1,217 @@
+"""YAML and overrides as plain values that remember where they were written."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from funcnet.data.sources import InputFile
+from funcnet.data.text import read_text
+from funcnet.errors import FuncnetError, suggest
+
+Key = tuple[str | int, ...]
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 50_000  # after aliases are expanded
+MAX_DEPTH = 64
+_TAG = "tag:yaml.org,2002:"
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a value was written, and the folder that its paths are relative to."""
+
+    place: str
+    folder: Path
+
+
+@dataclasses.dataclass
+class Document:
+    values: dict[str, Any]
+    origins: dict[Key, Origin]
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> "Document":
+        return cls(_plain(values), {(): Origin("", Path.cwd())})
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Document":
+        with InputFile(str(path)).open() as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise FuncnetError(f"{path} is too large for a config. Data goes in data.train={path}.")
+        reader = _Reader(str(path), path.absolute().parent, with_lines=True)
+        values = reader.read("".join(read_text(InputFile(str(path), content))), ())
+        if not isinstance(values, dict | None):
+            raise FuncnetError(
+                f"{path} is not a config, which has 'key: value' lines. For data, use data.train=."
+            )
+        return cls(values or {}, {(): Origin(str(path), reader.folder), **reader.origins})
+
+    def origin(self, key: Key) -> Origin:
+        return next(self.origins[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self.origins)
+
+    def error(self, key: Key, problem: str) -> FuncnetError:
+        return FuncnetError(": ".join(filter(None, [self.origin(key).place, dotted(key), problem])))
+
+    def override(self, assignment: str) -> None:
+        """Apply `key=value`. In a list, a part of the key is an index, or a layer's kind or name."""
+        name, equals, text = assignment.partition("=")
+        if not equals or not all(name.split(".")):
+            raise FuncnetError(f"{assignment!r} is not an override, which looks like training.steps=500.")
+        reader = _Reader(f"override {assignment!r}", Path.cwd(), with_lines=False)
+        origin = Origin(reader.name, reader.folder)
+        parent: Any = None
+        node: Any = self.values
+        key: Key = ()
+        for part in name.split("."):
+            if not isinstance(node, dict | list):
+                node = parent[key[-1]] = self._opened(node, key, reader.name)
+            steps = [part] if isinstance(node, dict) else _find_in_list(node, part, reader.name)
+            for step in steps:
+                parent, key = node, (*key, step)
+                if isinstance(parent, dict) and step not in parent:
+                    parent[step], self.origins[key] = None, origin
+                node = parent[step]
+        self.origins = {known: place for known, place in self.origins.items() if known[: len(key)] != key}
+        self.origins[key] = origin
+        parent[key[-1]] = reader.read_value(text, key)
+
+    def _opened(self, value: Any, key: Key, place: str) -> dict[str, Any]:
+        """The long form of a value that an override reaches into: `cosine` is `{name: cosine}`."""
+        if value is None:
+            return {}
+        if isinstance(value, str) and key[-1] in ("optimizer", "schedule"):
+            return {"name": value}
+        if isinstance(value, str) and isinstance(key[-1], int):
+            return {value: {}}
+        raise FuncnetError(f"{place}: {dotted(key)} is {value!r}, which has no keys.")
+
+
+def _find_in_list(items: list[Any], part: str, place: str) -> list[str | int]:
+    if part.isdecimal():
+        if int(part) >= len(items):
+            raise FuncnetError(f"{place}: there is no item {part} in a list of {len(items)}, counted from 0.")
+        return [int(part)]
+    found: dict[str, list[list[str | int]]] = {}
+    for index, item in enumerate(items):
+        layer = {item: None} if isinstance(item, str) else item if isinstance(item, dict) else {}
+        for kind, settings in layer.items():
+            name = settings.get("name") if isinstance(settings, dict) else None
+            found.setdefault(str(name or kind), []).append([index, kind])
+    if part not in found:
+        raise FuncnetError(f"{place}: the list has no '{part}'. {suggest(part, found)}")
+    if len(found[part]) > 1:
+        choices = " or ".join(dotted(tuple(steps)) for steps in found[part])
+        raise FuncnetError(f"{place}: the list has several '{part}'. Say which: {choices}.")
+    index, kind = found[part][0]
+    if isinstance(items[int(index)], str):
+        items[int(index)] = {kind: {}}
+    return [index, kind]
+
+
+def _plain(value: Any) -> Any:
+    """A copy of a config given in Python, in the types that YAML would give."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else copy.copy(value)
+
+
+class _Reader:
+    """Builds values from YAML's node graph, which unlike its loader keeps each key's line."""
+
+    def __init__(self, name: str, folder: Path, with_lines: bool) -> None:
+        self.name, self.folder, self.with_lines = name, folder, with_lines
+        self.origins: dict[Key, Origin] = {}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._count = 0
+
+    def read_value(self, text: str, key: Key) -> Any:
+        """An override's value: YAML, except that a bare `*.txt` or `notes #2.txt` is the text it seems."""
+        if text.lstrip().startswith(("[", "{", "'", '"')):
+            return self.read(text, key)
+        try:
+            value = self.read(text, key)
+        except FuncnetError:
+            return text
+        return text if isinstance(value, str | dict | list) or text.startswith(("#", "&", "-" * 3)) else value
+
+    def read(self, text: str, key: Key) -> Any:
+        try:
+            node = self._yaml.compose(text)
+        except YAMLError as error:
+            mark, start = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
+            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+            if self.with_lines and mark and start and start.line != mark.line:
+                problem += f", {getattr(error, 'context', '')} from line {start.line + 1}"
+            raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.") from error
+        except (RecursionError, AssertionError, ValueError, OverflowError) as error:
+            raise FuncnetError(f"{self.name}: not valid YAML ({type(error).__name__}).") from error
+        return None if node is None else self._value(node, key, 0)
+
+    def _place(self, mark: Any) -> str:
+        return f"{self.name}, line {mark.line + 1}" if self.with_lines and mark else self.name
+
+    def _fail(self, node: Node, problem: str) -> FuncnetError:
+        return FuncnetError(f"{self._place(node.start_mark)}: {problem}")
+
+    def _visit(self, node: Node, depth: int) -> None:
+        self._count += 1
+        if self._count > MAX_VALUES or depth > MAX_DEPTH:
+            raise self._fail(node, f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
+
+    def _value(self, node: Node, key: Key, depth: int) -> Any:
+        self._visit(node, depth)
+        tag = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, MappingNode) and tag == "map":
+            entries = self._entries(node, key, depth).items()
+            return {name: self._child(at, item, (*key, name), depth) for name, (at, item) in entries}
+        if isinstance(node, SequenceNode) and tag == "seq":
+            return [self._child(item, item, (*key, index), depth) for index, item in enumerate(node.value)]
+        if isinstance(node, ScalarNode) and tag in ("str", "timestamp", "value", "merge"):
+            return node.value
+        if isinstance(node, ScalarNode) and tag in ("int", "float", "bool", "null"):
+            try:
+                return self._yaml.constructor.construct_object(node)
+            except (ValueError, LookupError) as error:
+                raise self._fail(node, f"{node.value!r} is not a valid {tag}.") from error
+        raise self._fail(node, f"the tag {tag} has no meaning in a config.")
+
+    def _child(self, at: Node, node: Node, key: Key, depth: int) -> Any:
+        self.origins[key] = Origin(self._place(at.start_mark), self.folder)
+        return self._value(node, key, depth + 1)
+
+    def _entries(self, node: Node, key: Key, depth: int) -> dict[str, tuple[Node, Node]]:
+        """A mapping's key and value nodes by name, with `<<` merges taken in."""
+        self._visit(node, depth)
+        if not isinstance(node, MappingNode):
+            raise self._fail(node, "only mappings can be merged with '<<'.")
+        own: dict[str, tuple[Node, Node]] = {}
+        merged: dict[str, tuple[Node, Node]] = {}
+        for name, value in node.value:
+            if not isinstance(name, ScalarNode):
+                raise self._fail(name, "a key must be a plain name.")
+            if name.tag == _TAG + "merge":
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    merged = self._entries(source, key, depth + 1) | merged
+            elif name.value in own:
+                first = own[name.value][0].start_mark.line + 1
+                raise self._fail(name, f"{dotted((*key, name.value))}: given twice, first on line {first}.")
+            else:
+                own[name.value] = (name, value)
+        return merged | own

@@ -1,0 +1,95 @@
+"""The whole config, and reading one."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from funcnet import devices
+from funcnet.config.document import Document, Key
+from funcnet.config.structure import Builder, keys_of
+from funcnet.errors import FuncnetError, SettingError, suggest
+from funcnet.layers import Layer, LayerError, Sequential
+from funcnet.optim.named import Graves, Optimizer
+from funcnet.settings import option, require_seed
+from funcnet.tasks import TASKS, Task
+from funcnet.tasks.base import TrainingOptions
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    task: str = "language_model"
+    seed: int = 0
+    device: str = option("auto", "auto, cpu, gpu or gpu:N")
+    data: Any = option(None, "paths are relative to this file")
+    model: Sequence[Layer] = option((), "the body; the task adds the head")
+    optimizer: Optimizer = dataclasses.field(default_factory=Graves)
+    training: TrainingOptions
+
+    def __post_init__(self) -> None:
+        require_seed(self.seed)
+        devices.check_name(self.device)
+
+    @property
+    def task_class(self) -> type[Task]:
+        return TASKS[self.task]
+
+
+def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
+    """Check and type a YAML file or a mapping, with `key=value` overrides. No data is read."""
+    if source is None or isinstance(source, Mapping):
+        document = Document.from_mapping(source or {})
+    else:
+        document = Document.from_file(Path(source))
+    if isinstance(overrides, str):
+        raise FuncnetError(f"overrides must be a list, such as [{overrides!r}].")
+    task = _apply_overrides(document, overrides)
+    values = document.values
+    homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
+    for section, cls in (("optimizer", Optimizer), ("data", task.Data), ("training", task.Training)):
+        homes |= dict.fromkeys(keys_of(cls), (section,))
+    builder = Builder(document, homes)
+    builder.check_keys(values, list(keys_of(Config)), ())
+    data = builder.section(task.Data, values.get("data"), ("data",))
+    training = builder.section(task.Training, values.get("training"), ("training",))
+    config = builder.section(Config, values, (), data=data, training=training)
+    _check_across_sections(config, document)
+    return config
+
+
+def _apply_overrides(document: Document, overrides: Sequence[str]) -> type[Task]:
+    # The task comes first, as an override of the model may reach into the task's default one.
+    for assignment in overrides:
+        if assignment.startswith("task="):
+            document.override(assignment)
+    task = Builder(document, {}).choice(TASKS, document.values.get("task", Config.task), ("task",), "task")
+    document.values.setdefault("model", copy.deepcopy(task.default_model))
+    for assignment in overrides:
+        document.override(assignment)
+    # Steps and epochs say the same thing, so an override of one replaces the file's other.
+    given = {"steps", "epochs"} & {o.partition("=")[0].removeprefix("training.") for o in overrides}
+    training = document.values.get("training")
+    if len(given) == 1 and isinstance(training, dict) and training.get(next(iter(given))) is not None:
+        training.pop(({"steps", "epochs"} - given).pop(), None)
+    return task
+
+
+def _check_across_sections(config: Config, document: Document) -> None:
+    task, training = config.task_class, config.training
+    if training.monitor not in task.metrics:
+        problem = f"unknown metric {training.monitor!r}. {suggest(training.monitor, task.metrics)}"
+        raise document.error(("training", "monitor"), problem)
+    if training.patience is not None and not config.data.valid:
+        raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
+    try:
+        task.check_model(config.model, config.data, training)
+    except LayerError as error:
+        names, outermost = Sequential(config.model).names, error.key.split("/")[0]
+        key: Key = ("model", names.index(outermost)) if outermost in names else ("model",)
+        raise document.error(key, str(error)) from error
+    except SettingError as error:
+        raise document.error(("model",), error.problem) from error

@@ -1,0 +1,47 @@
+"""A run folder's `manifest.json`: its format, what made it and how it ended."""
+
+import importlib.metadata
+import json
+import platform
+from pathlib import Path
+from typing import Any
+
+from funcnet import __version__
+from funcnet.errors import FuncnetError
+from funcnet.files import write_atomically
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+CONFIG_FILE = "config.yaml"
+
+
+def write_manifest(
+    folder: Path, task: str, device: str, hashes: dict[str, str], outcome: dict[str, Any] | None = None
+) -> None:
+    libraries = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": task,
+        "versions": {"funcnet": __version__, "python": platform.python_version(), **libraries},
+        "device": device,
+        "data_sha256": hashes,
+        "outcome": outcome,
+    }
+    write_atomically(folder / MANIFEST_FILE, json.dumps(manifest, indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST_FILE
+    try:
+        manifest = json.loads(path.read_text())
+        if manifest["format_version"] <= FORMAT_VERSION and isinstance(manifest["data_sha256"], dict):
+            return manifest
+    except (FileNotFoundError, NotADirectoryError) as error:
+        cause = f"it has no {MANIFEST_FILE}" if folder.exists() else "it does not exist"
+        raise FuncnetError(f"{folder} is not a run folder: {cause}.") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FuncnetError(f"Cannot read {path} ({error}).") from error
+    raise FuncnetError(
+        f"{folder} has format version {manifest['format_version']}, and this funcnet reads up to "
+        f"{FORMAT_VERSION}. Upgrade funcnet."
+    )

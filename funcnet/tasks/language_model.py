@@ -1,0 +1,250 @@
+"""The `language_model` task: predict each token of a text from those before it."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from funcnet import decoding, ops
+from funcnet.console import log
+from funcnet.data.corpus import Corpus
+from funcnet.data.sources import InputFile, Source
+from funcnet.data.text import clean, read_lines
+from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
+from funcnet.data.windows import Passage, Streams
+from funcnet.errors import FuncnetError
+from funcnet.files import write_atomically
+from funcnet.layers import Context, Dense, Layer, LayerError, Params, Sequential, State
+from funcnet.ops.masks import choose
+from funcnet.settings import option, require_positive
+from funcnet.tasks.base import Dataset, Task, TrainingOptions, Weights
+from funcnet.tasks.text_scoring import PASSAGE_TOKENS, WARM_UP_TOKENS, Scorer, passages_of
+from funcnet.tasks.text_splits import TextData
+
+VOCABULARY_FILE = "vocabulary.json"
+_PASSAGES_AT_ONCE = 4096
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class TextTraining(TrainingOptions):
+    sequence_length: int = option(64, "tokens in a window; gradients reach no further back")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "sequence_length")
+
+
+class LanguageModel(Task):
+    Data = TextData
+    Training = TextTraining
+    default_model: ClassVar[list[Any]] = [
+        {"embedding": {"size": 64}},
+        {"gru": {"size": 256}},
+        {"dropout": {"rate": 0.15}},
+    ]
+    metrics: ClassVar[dict[str, bool]] = {
+        "loss": False,
+        "perplexity": False,
+        "bits_per_character": False,
+    }
+    unit = "tokens"
+
+    def __init__(
+        self, body: Sequence[Layer], data: TextData, training: TextTraining, vocabulary: Vocabulary
+    ) -> None:
+        self.data, self.training, self.vocabulary = data, training, vocabulary
+        self.carries = data.state == "carry"
+        self.model = Sequential([*body, Dense(len(vocabulary), name="head")])
+        self._score = Scorer(self.model, training.sequence_length, self.carries)
+        self._sample = jax.jit(self._sample_ids, static_argnames=("top_k", "top_p"))
+
+    @classmethod
+    def check_model(cls, body: Sequence[Layer], data: TextData, training: TextTraining) -> None:
+        task = cls(body, data, training, Vocabulary(data.tokens, (UNKNOWN,)))
+
+        def trial() -> None:
+            params, state = task.init(jax.random.key(0))
+            ids = jnp.zeros((training.batch_size, training.sequence_length), jnp.int32)
+            logits, _ = task.model.apply(params, task.model.with_carry(params, state, len(ids)), ids)
+            if logits.shape[:-1] != ids.shape:
+                raise LayerError(
+                    "head", f"needs [batch, time, features], but gets {list(logits.shape[:-1])}."
+                )
+
+        jax.eval_shape(trial)
+
+    @classmethod
+    def prepare(
+        cls, body: Sequence[Layer], data: TextData, training: TextTraining, seed: int
+    ) -> tuple[Self, Dataset]:
+        splits = data.read("train", "valid", "test")
+        train, valid = splits["train"], splits.get("valid")
+        streams = Streams(len(train), training.batch_size, training.sequence_length, seed)
+        if not streams.batches_per_epoch:
+            raise FuncnetError(
+                f"{train.name} is too short: it gives {len(train):,} tokens to train on, and one batch needs "
+                f"{training.batch_size * (training.sequence_length + 1):,}. Use more text, or lower "
+                "training.batch_size or training.sequence_length."
+            )
+        min_count = data.min_count or (1 if data.tokens == "char" else 2)
+        vocabulary = Vocabulary.fit(data.tokens, train.counts(), min_count, data.max_vocabulary)
+        if len(vocabulary) == 1:
+            raise FuncnetError(f"No token of {train.name} occurs {min_count} times. Lower data.min_count.")
+        task, ids = cls(body, data, training, vocabulary), vocabulary.ids_of(train.pieces)
+
+        def batches(start: int) -> Iterator[dict[str, np.ndarray]]:
+            for positions, begins in streams.positions(start):
+                yield {"ids": ids[train.numbers[positions]], "fresh": np.full(len(positions), begins)}
+
+        sizes = ", ".join(f"{len(part):,} {name}" for name, part in splits.items())
+        summary = f"{train.name}: {sizes} tokens ({data.tokens}); vocabulary {len(vocabulary):,}"
+        if valid is not None:
+            if len(valid) > data.max_valid_tokens:
+                summary += f"; validating on the first {data.max_valid_tokens:,} (data.max_valid_tokens)"
+            valid = valid.part(0, data.max_valid_tokens)
+            task._warn_of_unknown(valid.counts(), "the validation text")
+        hashes = {name: part.sha256 for name, part in splits.items()}
+        return task, Dataset(batches, streams.batches_per_epoch, valid, hashes, summary)
+
+    @classmethod
+    def load(cls, body: Sequence[Layer], data: TextData, training: TextTraining, folder: Path) -> Self:
+        path = folder / VOCABULARY_FILE
+        try:
+            return cls(body, data, training, Vocabulary.from_json(path.read_text()))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise FuncnetError(f"{path} is missing or damaged ({error}).") from error
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / VOCABULARY_FILE, self.vocabulary.to_json())
+
+    def init(self, key: Array) -> tuple[Params, State]:
+        rows = self.training.batch_size
+        ids = jax.ShapeDtypeStruct((rows, self.training.sequence_length), jnp.int32)
+        params, state = self.model.init(key, ids, vocabulary_size=len(self.vocabulary))
+        return params, self.model.with_carry(params, state, rows) if self.carries else state
+
+    def loss(self, params: Params, state: State, batch: Any, context: Context) -> tuple[Array, State]:
+        ids = batch["ids"]
+        if self.carries:
+            fresh = self.model.build_carry(params, ids.shape[0])
+            carry = jax.tree.map(lambda new, old: choose(batch["fresh"], new, old), fresh, state["carry"])
+            state = {**state, "carry": carry}
+        logits, state = self.model.apply(params, state, ids[:, :-1], context=context)
+        return ops.cross_entropy(logits, ids[:, 1:], mean=False), state
+
+    def read_split(self, source: Source) -> Corpus:
+        corpus = self.data.load(source)
+        self._warn_of_unknown(corpus.counts(), corpus.name)
+        return corpus
+
+    def held_out(self, hashes: dict[str, str]) -> tuple[str, Corpus]:
+        name = "test" if self.data.test else "valid"
+        corpus = self.data.read(name).get(name)
+        if corpus is None:
+            raise FuncnetError("This run has no validation or test data. Name a file to evaluate.")
+        if corpus.sha256 != hashes.get(name):
+            raise FuncnetError(
+                f"{corpus.name} has changed since the training, so its {name} split is not the one that was "
+                "held out. To score a file as it is now, name it."
+            )
+        self._warn_of_unknown(corpus.counts(), f"the {name} split")
+        return name, corpus
+
+    def evaluate(self, weights: Weights, split: Corpus, batch_size: int | None = None) -> dict[str, Any]:
+        cut = (PASSAGE_TOKENS, WARM_UP_TOKENS) if self.carries else (self.training.sequence_length, 0)
+        rows = batch_size or self.training.batch_size
+        passages = passages_of(split, self.vocabulary, *cut)
+        total = math.fsum(self._score(weights, group, rows).sum() for group in _groups(passages))
+        counts = split.counts()
+        characters = sum(len(piece) * count for piece, count in counts)
+        return {
+            "count": len(split),
+            **_loss_and_perplexity(total, len(split)),
+            "bits_per_character": total / characters / math.log(2),
+            "unknown": self._unknown(counts).total(),
+        }
+
+    def predict(
+        self, weights: Weights, inputs: InputFile | Iterable[str], batch_size: int | None = None
+    ) -> Iterator[dict[str, Any]]:
+        lines = (
+            read_lines(inputs, self.data.encoding) if isinstance(inputs, InputFile) else map(clean, inputs)
+        )
+        line_end = self.vocabulary.line_end
+        seen: Counter[str] = Counter()
+
+        def passage(line: str) -> Passage:
+            # The line's end is scored too, unless the training text had none.
+            pieces = self.vocabulary.pieces(line.removesuffix("\n") + "\n" * (line_end != UNKNOWN_ID))
+            seen.update(pieces)
+            return Passage(np.insert(self.vocabulary.ids_of(pieces), 0, line_end))
+
+        for group in _groups(map(passage, lines)):
+            totals = self._score(weights, group, batch_size or self.training.batch_size)
+            for (ids, _), total in zip(group, totals.tolist(), strict=True):
+                yield {**_loss_and_perplexity(total, len(ids) - 1), "count": len(ids) - 1}
+        self._warn_of_unknown(seen.items(), "the input")
+
+    def format_prediction(self, prediction: dict[str, Any]) -> str:
+        return "{loss:.6f}\t{perplexity:.4f}\t{count}".format(**prediction)
+
+    def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: Any) -> str:
+        pieces = self.vocabulary.pieces(clean(prompt))
+        self._warn_of_unknown(Counter(pieces).items(), "the prompt")
+        start, stop = len(pieces) + 1, len(pieces) + 1 + length
+        ids = np.zeros((1, max(1024, 1 << (stop - 1).bit_length())), np.int32)  # one program, many lengths
+        ids[0, :start] = [self.vocabulary.line_end, *self.vocabulary.ids_of(pieces)]
+        model = jax.device_put((weights.params, weights.state["stats"]), weights.devices[0])
+        drawn = np.asarray(self._sample(model, np.uint32(seed), ids, start, stop, **sampling))[0, start:stop]
+        if (drawn < 0).any():
+            raise FuncnetError("The model's outputs are not finite, so there is nothing to sample from.")
+        return prompt + self.vocabulary.decode(drawn.tolist(), after=prompt)
+
+    def preview(self, weights: Weights, seed: int) -> str:
+        return self.generate(weights, "", 400 if self.data.tokens == "char" else 80, seed, temperature=0.8)
+
+    def _sample_ids(
+        self, model: Any, seed: Array, ids: Array, start: Array, stop: Array, **how: Any
+    ) -> Array:
+        params, stats = model
+
+        def step(carry: Any, last: Array) -> tuple[Array, Any]:
+            logits, state = self.model.apply(params, {"stats": stats, "carry": carry}, last[:, None])
+            return logits[:, 0].at[:, UNKNOWN_ID].set(-jnp.inf), state["carry"]
+
+        carry = self.model.build_carry(params, 1)
+        return decoding.sample(step, carry, jax.random.key(seed), ids, start=start, stop=stop, **how)
+
+    def _unknown(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
+        present = {piece: count for piece, count in counts if count}
+        unknown: Counter[str] = Counter()
+        for (piece, count), index in zip(present.items(), self.vocabulary.ids_of(present), strict=True):
+            if index == UNKNOWN_ID:
+                unknown[token_of(piece, self.data.tokens)] += count
+        return unknown
+
+    def _warn_of_unknown(self, counts: Iterable[tuple[str, int]], where: str) -> None:
+        if unknown := self._unknown(counts):
+            noun = "character" if self.data.tokens == "char" else "word"
+            examples = ", ".join(repr(token) for token, _ in unknown.most_common(5))
+            message = "%d %s(s) in %s are not in the vocabulary, and are read as unknown: %s%s"
+            log.warning(message, unknown.total(), noun, where, examples, ", ..." * (len(unknown) > 5))
+
+
+def _loss_and_perplexity(total: float, count: int) -> dict[str, float]:
+    loss = total / count if count else math.nan
+    return {"loss": loss, "perplexity": math.inf if loss > 700 else math.exp(loss)}
+
+
+def _groups(items: Iterator[T]) -> Iterator[list[T]]:
+    return iter(lambda: list(itertools.islice(items, _PASSAGES_AT_ONCE)), [])
