@@ -54,7 +54,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     def add(command: Callable[[argparse.Namespace], int | None], words: str = "") -> argparse.ArgumentParser:
         name, about = command.__name__.lstrip("_"), command.__doc__
         sub = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
-        sub.set_defaults(command=command, words=[])
+        sub.set_defaults(command=command)
         if command not in (_train, _init):
             sub.add_argument("run", metavar="RUN", help="a run folder")
             sub.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")

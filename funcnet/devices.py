@@ -1,24 +1,22 @@
 """Choosing devices, and setting up the host for speed."""
 
 import contextlib
-import ctypes
 import functools
 import math
 import os
-import platform
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
+from funcnet.allocator import keep_freed_memory
 from funcnet.console import log
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import cache_folder
 
 __all__ = ["describe", "select", "setup", "usable_cores"]
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -52,15 +50,6 @@ def setup() -> None:
                 "JAX has already started, so a batch cannot be split over the CPU's cores. "
                 "For full speed, call funcnet.devices.setup() before any other use of JAX."
             )
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's temporaries back to the kernel, to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)
 
 
 def _cache_compilations() -> None:

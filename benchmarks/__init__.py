@@ -1,0 +1,1 @@
+"""funcnet beside PyTorch and Flax. Run `python -m benchmarks --help`."""
