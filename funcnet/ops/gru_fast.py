@@ -55,34 +55,30 @@ def _forward(
         h_r, h_z, h_n = jnp.split(h @ weights + bias[None], 3, 1)
         r, z = _sigmoid(x_r + h_r), _sigmoid(x_z + h_z)
         n = jnp.tanh(x_n + r * h_n)
-        h = choose(real, n + z * (h - n), h)
-        return h, (h, (r, z, n, h_n))
+        new = choose(real, n + z * (h - n), h)
+        return new, (new, (h, r, z, n, h_n))  # keeping h too is cheaper than shifting the states later
 
     last, (states, gates) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
     table = None if ids is None else projected
-    return (states, last), (table, ids, weights, first, mask, states, gates)
+    return (states, last), (table, ids, weights, mask, gates)
 
 
 def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
-    table, ids, weights, first, mask, states, gates = saved
+    table, ids, weights, mask, gates = saved
     d_states, d_last = cotangents
     size = weights.shape[0]
     transposed = weights.T
-    if reverse:
-        previous = jnp.concatenate([states, first[None]])[1:]
-    else:
-        previous = jnp.concatenate([first[None], states])[:-1]
 
     def step(d_h: Array, inputs: Any) -> tuple[Array, tuple[Array, Array]]:
-        d_state, h, (r, z, n, h_n), real = inputs
+        d_state, (h, r, z, n, h_n), real = inputs
         d_h = d_h + d_state
         d_new = choose(real, d_h)
         d_n = d_new * (1 - z) * (1 - n * n)
         d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
         return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
 
-    d_first, (d_hidden, d_n) = lax.scan(step, d_last, (d_states, previous, gates, mask), reverse=not reverse)
-    d_weights = previous.reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
+    d_first, (d_hidden, d_n) = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
+    d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
     if table is not None:
         d_hidden, d_n = (
             jax.ops.segment_sum(d.reshape(-1, d.shape[-1]), ids.reshape(-1), table.shape[0])
