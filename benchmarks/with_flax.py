@@ -9,8 +9,6 @@ from flax import linen as nn
 
 from benchmarks.problem import DECAY, EPS, LEARNING_RATE, MOMENTUM, Problem
 
-jax.config.update("jax_platforms", "cpu")
-
 
 class Model(nn.Module):
     problem: Problem

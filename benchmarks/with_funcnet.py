@@ -19,7 +19,6 @@ from funcnet.training.loop import STEPS_AHEAD
 from funcnet.training.split import Split
 from funcnet.training.step import Stepper, TrainState
 
-jax.config.update("jax_enable_compilation_cache", False)  # so that compile time is measured
 devices.setup()
 
 

@@ -6,6 +6,7 @@ waits for them, and a check value on which all sides must agree. Each line of in
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -14,6 +15,8 @@ from benchmarks.problem import Problem
 
 
 def main(side: str, case: str, allocator: str, calls: int) -> None:
+    # The cache is off so that compile time is measured.
+    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
     if allocator == "tuned":
         from funcnet.allocator import keep_freed_memory
 

@@ -230,7 +230,8 @@ def _new_run(folder: Path, describe_in: Callable[[Path], None]) -> Iterator[None
 
 
 def _allowed_changes(saved: Config, config: Config, folder: Path) -> list[str]:
-    allowed, refused = [], []
+    allowed: list[str] = []
+    refused: list[str] = []
     for key, (old, new) in differences(saved, config).items():
         free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in _FREE_ON_RESUME)
         moves_split = key in ("data.valid", "data.test") and float in (type(old), type(new))

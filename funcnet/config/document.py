@@ -104,20 +104,20 @@ def _find_in_list(items: list[Any], part: str, place: str) -> list[str | int]:
         if int(part) >= len(items):
             raise FuncnetError(f"{place}: there is no item {part} in a list of {len(items)}, counted from 0.")
         return [int(part)]
-    found: dict[str, list[list[str | int]]] = {}
+    found: dict[str, list[tuple[int, str]]] = {}
     for index, item in enumerate(items):
         layer = {item: None} if isinstance(item, str) else item if isinstance(item, dict) else {}
         for kind, settings in layer.items():
             name = settings.get("name") if isinstance(settings, dict) else None
-            found.setdefault(str(name or kind), []).append([index, kind])
+            found.setdefault(str(name or kind), []).append((index, kind))
     if part not in found:
         raise FuncnetError(f"{place}: the list has no '{part}'. {suggest(part, found)}")
     if len(found[part]) > 1:
-        choices = " or ".join(dotted(tuple(steps)) for steps in found[part])
+        choices = " or ".join(map(dotted, found[part]))
         raise FuncnetError(f"{place}: the list has several '{part}'. Say which: {choices}.")
     index, kind = found[part][0]
-    if isinstance(items[int(index)], str):
-        items[int(index)] = {kind: {}}
+    if isinstance(items[index], str):
+        items[index] = {kind: {}}
     return [index, kind]
 
 

@@ -22,7 +22,7 @@ def to_values(value: Any, comments: bool = False) -> Any:
         return value
     values = CommentedMap() if comments else {}
     if isinstance(value, tuple(NAMED)):
-        values["name"] = value.name
+        values["name"] = vars(type(value))["name"]
     for name, field in keys_of(value).items():
         if isinstance(value, Layer) and name == "name" and value.name is None:
             continue
@@ -53,7 +53,7 @@ def _differences(old: Any, new: Any, key: str) -> dict[str, tuple[Any, Any]]:
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return {} if old == new else {key: (old, new)}
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for name in old | new:
         found |= _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     return found

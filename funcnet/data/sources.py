@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from funcnet.console import log
 from funcnet.errors import FuncnetError
@@ -78,8 +78,9 @@ class InputFile:
         return Path(self.name).stat().st_size if self.content is None else len(self.content)
 
     def sha256(self) -> str:
+        file: Any
         with self.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def describe(source: Source) -> str:

@@ -27,7 +27,7 @@ def new_state(stats: Any = None) -> State:
 
 
 class Masked(NamedTuple):
-    """Padded `values`, `[batch, time, ...]`, with a `mask`, `[batch, time]`, that is True where they count."""
+    """Padded `values`, `[batch, time, ...]`, and a `mask`, `[batch, time]`, True where they count."""
 
     values: Array
     mask: Array

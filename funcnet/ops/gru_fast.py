@@ -69,7 +69,7 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
     size = weights.shape[0]
     transposed = weights.T
 
-    def step(d_h: Array, inputs: Any) -> tuple[Array, tuple[Array, Array]]:
+    def step(d_h: Array, inputs: tuple[Any, ...]) -> tuple[Array, tuple[Array, Array]]:
         d_state, (h, r, z, n, h_n), real = inputs
         d_h = d_h + d_state
         d_new = choose(real, d_h)

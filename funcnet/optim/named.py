@@ -10,6 +10,7 @@ from funcnet.optim.graves import graves_rmsprop
 from funcnet.optim.schedules import Cosine, Schedule
 from funcnet.settings import option, require_not_negative, require_positive, require_share
 
+_COSINE = Cosine()
 _SHARES = ("decay", "momentum", "b1", "b2")
 
 
@@ -19,7 +20,7 @@ class Optimizer:
 
     name: ClassVar[str]
     learning_rate: float = 1e-3
-    schedule: Schedule = option(Cosine(), "cosine, constant or inverse_time")  # noqa: RUF009
+    schedule: Schedule = option(_COSINE, "cosine, constant or inverse_time")
     weight_decay: float = option(0.0, "each step takes learning rate * this off the weights, biases apart")
     clip_value: float | None = option(None, "clamp each element of the gradient to ± this")
     clip_norm: float | None = option(None, "then scale the whole gradient down to this norm")

@@ -44,7 +44,7 @@ class Sums(NamedTuple):
 
     gradients: Any
     loss: Array
-    count: Array
+    counted: Array
 
 
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
@@ -114,7 +114,7 @@ class Stepper:
 
     def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
         state, sums = self._gather(state, placed, earlier)
-        count = jnp.maximum(sums.count, 1)
+        count = jnp.maximum(sums.counted, 1)
         gradients = jax.tree.map(lambda total: (total / count).astype(total.dtype), sums.gradients)
         norm = optax.tree.norm(optax.tree.cast(gradients, count.dtype))
         updates, optimizer = self.optimizer.update(
@@ -126,7 +126,7 @@ class Stepper:
             (optax.apply_updates(state.params, updates), optimizer),
             (state.params, state.optimizer),
         )
-        report = jnp.stack([sums.loss, sums.count, norm])
+        report = jnp.stack([sums.loss, sums.counted, norm])
         return state._replace(params=params, optimizer=optimizer, healthy=healthy), report
 
 

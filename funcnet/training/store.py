@@ -105,7 +105,7 @@ class Store:
             raise FuncnetError(f"{problems} No whole checkpoint is left to resume from.")
         if (self.folder / MODEL_FILE).exists():
             raise FuncnetError(
-                f"{self.folder} has a model but no checkpoint, so it cannot be resumed. Train in a new folder."
+                f"{self.folder} has a model but no checkpoint, so it cannot go on. Start a new run."
             )
         log.warning("%s has no checkpoint yet, so training starts from step 0.", self.folder)
         return first, None, Progress()

@@ -1,0 +1,69 @@
+import logging
+import os
+import tempfile
+
+import jax
+import pytest
+from hypothesis import settings
+
+from tests.support import TEXT, TINY
+
+os.environ["FUNCNET_CACHE"] = (_cache := tempfile.TemporaryDirectory(prefix="funcnet-tests-")).name
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the commands that tests start
+os.environ.pop("FUNCNET_DATA", None)
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is too coarse to compare
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    from funcnet import devices
+
+    devices.setup()
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def notices(caplog):
+    caplog.set_level(logging.INFO, "funcnet")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="needs the peers extra")
+
+
+@pytest.fixture
+def book(tmp_path, monkeypatch):
+    """A small text, in a new current folder."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "book.txt").write_text(TEXT)
+    return tmp_path / "book.txt"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run that tests read and do not change."""
+    import funcnet
+
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "book.txt").write_text(TEXT)
+    overrides = [*TINY, f"data.train={folder / 'book.txt'}", "training.steps=300"]
+    return funcnet.train(out=folder / "run", overrides=overrides, progress=False)

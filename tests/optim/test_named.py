@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from funcnet.optim.named import OPTIMIZERS, SGD
+from funcnet.optim.schedules import Constant, Cosine, InverseTime
+from tests.support import assert_close, descend, normal, rosenbrock_path
+
+PEERS = {
+    "sgd": ("SGD", {}),
+    "momentum": ("SGD", {"momentum": 0.9}),
+    "nesterov": ("SGD", {"momentum": 0.9, "nesterov": True}),
+    "adagrad": ("Adagrad", {"eps": 1e-8}),
+    "rmsprop": ("RMSprop", {"alpha": 0.9}),
+    "adadelta": ("Adadelta", {}),
+    "adam": ("Adam", {}),
+    "adamw": ("AdamW", {}),
+    "adamax": ("Adamax", {}),
+    "graves_rmsprop": ("RMSprop", {"alpha": 0.95, "momentum": 0.9, "centered": True}),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_name_matches_pytorch(torch, name):
+    start, gradients = normal(0, 3, 4), normal(1, 20, 3, 4)
+    weights = torch.tensor(start, requires_grad=True)
+    peer = getattr(torch.optim, PEERS[name][0])([weights], lr=0.01, **PEERS[name][1])
+    for gradient in gradients:
+        weights.grad = torch.tensor(gradient)
+        peer.step()
+    ours, _ = descend(OPTIMIZERS[name](0.01, Constant()).build(20), start, gradients)
+    assert_close(ours, weights.detach().numpy(), 1e-4 if name == "graves_rmsprop" else 1e-5)
+
+
+@pytest.mark.parametrize("name", ["adagrad", "adam"])
+def test_rosenbrock_at_the_defaults(name):
+    assert rosenbrock_path(OPTIMIZERS[name](schedule=Constant()).build(10_000)).min() <= 6e-5
+
+
+@pytest.mark.parametrize(
+    ("clipping", "moved"),
+    [
+        ({"clip_value": 5}, [3, -5]),
+        ({"clip_norm": 1}, [3 / 109**0.5, -10 / 109**0.5]),
+        ({"clip_value": 4, "clip_norm": 1}, [0.6, -0.8]),
+    ],
+)
+def test_clipping(clipping, moved):
+    weights, _ = descend(SGD(1.0, Constant(), **clipping).build(1), np.zeros(2, "f"), np.float32([[3, -10]]))
+    assert_close(-weights, np.array(moved))
+
+
+def test_weight_decay_spares_vectors():
+    start = {"weights": np.ones((1, 1), "f"), "bias": np.ones(1, "f")}
+    still = {name: np.zeros((1, *array.shape), "f") for name, array in start.items()}
+    weights, _ = descend(SGD(0.1, Constant(), weight_decay=2).build(1), start, still)
+    assert_close(weights, {"weights": np.array([[0.8]]), "bias": np.ones(1)})
+
+
+def test_schedules():
+    cosine = Cosine(warmup_steps=3, final_share=0.1).build(2.0, 13)
+    assert_close([cosine(step) for step in (0, 2, 3, 8, 13)], [0.5, 1.5, 2, 1.1, 0.2])
+    assert_close(Cosine().build(2.0, 1)(0), 2)
+    assert_close([InverseTime(0.5).build(3.0, 10)(step) for step in (0, 1, 4)], [3, 2, 1])

@@ -1,0 +1,96 @@
+"""What several test files share."""
+
+import json
+import random
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+_rng = random.Random(0)
+TEXT = "".join(
+    f"the {_rng.choice(['cat', 'dog', 'owl'])} {_rng.choice(['sees', 'hears'])} a {_rng.choice(['fox', 'hen'])}.\n"
+    for _ in range(400)
+)
+TINY = [
+    "device=cpu",
+    "model=[{embedding: {size: 8}}, {gru: {size: 24}}, {dropout: {rate: 0.1}}]",
+    "optimizer.learning_rate=3e-3",
+    "training={steps: 20, batch_size: 5, sequence_length: 16}",
+]
+
+
+def shared(path):
+    found = ROOT.parent / "shared" / path
+    if not found.exists():
+        pytest.skip(f"needs ../shared/{path}")
+    return found
+
+
+def normal(seed, *shape, dtype=np.float32):
+    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    def compare(a, b):
+        assert np.shape(a) == np.shape(b)
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+    jax.tree.map(compare, actual, expected)
+
+
+def assert_identical(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+def finite_differences(function, tree, step=1e-6):
+    """The gradient of a scalar `function` of a tree of float64 arrays, by central differences."""
+    tree = jax.tree.map(lambda leaf: np.array(leaf, np.float64), tree)
+
+    def gradient(leaf):
+        result = np.zeros_like(leaf)
+        for index in np.ndindex(leaf.shape):
+            centre = leaf[index]
+            leaf[index] = centre + step
+            above = float(function(tree))
+            leaf[index] = centre - step
+            result[index] = (above - float(function(tree))) / (2 * step)
+            leaf[index] = centre
+        return result
+
+    return jax.tree.map(gradient, tree)
+
+
+def records_in(folder):
+    """A folder's metrics, without the times, which no two runs share."""
+    records = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in record.items() if key != "seconds"} for record in records]
+
+
+def descend(optimizer, start, gradients):
+    """The weights and the optimizer's state after a step along each of `gradients`."""
+
+    def step(carried, gradient):
+        updates, state = optimizer.update(gradient, carried[1], carried[0])
+        return (optax.apply_updates(carried[0], updates), state), None
+
+    return jax.lax.scan(step, (start, optimizer.init(start)), gradients)[0]
+
+
+def rosenbrock_path(optimizer):
+    """Rosenbrock's function after each of 10,000 steps from (0, 0)."""
+
+    def height(w):
+        return (1 - w[0]) ** 2 + 100 * (w[1] - w[0] ** 2) ** 2
+
+    def step(carried, _):
+        updates, state = optimizer.update(jax.grad(height)(carried[0]), carried[1], carried[0])
+        return (carried[0] + updates, state), height(carried[0] + updates)
+
+    start = np.zeros(2, "f")
+    return jax.lax.scan(step, (start, optimizer.init(start)), length=10_000)[1]

@@ -1,0 +1,25 @@
+"""The sides compute the same thing. Nothing is timed here."""
+
+import pytest
+
+from benchmarks import with_flax, with_funcnet
+from benchmarks.problem import Problem
+from benchmarks.race import Entrant, check_agreement
+
+SMALL = Problem(batch=3, steps=30, embedding=8, width=16, sample_length=5)
+
+
+def test_flax_computes_the_same_loss():
+    assert with_flax.gru_lm(SMALL)[1] == pytest.approx(with_funcnet.gru_lm(SMALL)[1], 1e-5)
+
+
+@pytest.mark.parametrize("case", ["gru_lm", "sampling"])
+def test_pytorch_computes_the_same(torch, case):
+    from benchmarks import with_pytorch
+
+    assert getattr(with_pytorch, case)(SMALL)[1] == pytest.approx(getattr(with_funcnet, case)(SMALL)[1], 1e-5)
+
+
+def test_sides_that_differ_are_not_timed():
+    with pytest.raises(SystemExit, match="computes"):
+        check_agreement([Entrant("a", "a", "case", facts={"check": [loss]}) for loss in (4.0, 4.001)])

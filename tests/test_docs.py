@@ -1,0 +1,33 @@
+import re
+import sys
+import types
+
+import pytest
+
+from funcnet.config.schema import read_config
+from funcnet.layers.base import KINDS
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch):
+    text, module, kinds = page.read_text(), types.ModuleType("page"), dict(KINDS)
+    monkeypatch.setitem(sys.modules, "page", module)
+    try:
+        for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
+            if language == "python":
+                exec(code, vars(module))
+            else:
+                book.write_text(code)
+                read_config(book)
+    finally:
+        for kind in set(KINDS) - set(kinds):
+            del KINDS[kind]
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        target = (page.parent / path if path else page).read_text()
+        headings = [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)
+        ]
+        assert not anchor or anchor in headings

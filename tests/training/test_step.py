@@ -1,0 +1,97 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from funcnet import FuncnetError, devices
+from funcnet.config.schema import read_config
+from funcnet.layers import Masked
+from funcnet.training.split import Split
+from funcnet.training.step import Stepper, TrainState
+from tests.support import TINY, assert_close, normal
+
+
+def language_model(book, chosen, *overrides):
+    config = read_config(None, [*TINY, f"data.train={book}", *overrides])
+    task, dataset = config.task_class.prepare(config.model, config.data, config.training, 0)
+    optimizer = config.optimizer.build(10)
+    stepper = Stepper(task.loss, optimizer, Split(chosen, config.training.batch_size))
+    state = stepper.to_devices(TrainState.first(*task.init(jax.random.key(0)), optimizer, 0))
+    return stepper, state, map(stepper.place, dataset.batches(0))
+
+
+def three_steps(book, chosen, *overrides):
+    stepper, state, batches = language_model(book, chosen, "optimizer={name: sgd}", *overrides)
+    reports = []
+    for _ in range(3):
+        state, report = stepper(state, [next(batches)])
+        reports.append(report)
+    return reports, stepper.to_host(state)
+
+
+@pytest.mark.parametrize("batch_size", [4, 5])
+def test_one_device_and_two_agree_with_dropout_and_a_carry(book, batch_size):
+    two = devices.select("cpu")
+    assert len(two) == 2
+    size = f"training.batch_size={batch_size}"
+    assert_close(three_steps(book, two, size), three_steps(book, two[:1], size))
+
+
+@pytest.mark.gpu
+def test_a_gpu_agrees_with_the_cpu(book):
+    assert_close(three_steps(book, devices.select("gpu")), three_steps(book, devices.select("cpu")), 1e-4)
+
+
+def test_the_step_lowers_for_cuda_with_one_all_reduce_outside_the_scans(book):
+    stepper, state, batches = language_model(book, devices.select("cpu"))
+    batch = next(batches)
+    exported = jax.export.export(stepper.step, platforms=["cuda"])(state, batch, None)
+    assert exported.platforms == ("cuda",)
+    assert "stablehlo.all_reduce" in exported.mlir_module()
+    assert stepper.step.lower(state, batch, None).compile().as_text().count(" all-reduce(") == 1
+
+
+def take_step(loss, params, batches, state=None):
+    optimizer = optax.sgd(1.0)
+    stepper = Stepper(loss, optimizer, Split(devices.select("cpu"), 2))
+    state = stepper.to_devices(TrainState.first(params, state or {}, optimizer, 0))
+    state, report = stepper(state, [stepper.place(batch) for batch in batches])
+    return stepper.to_host(state), report
+
+
+@pytest.mark.parametrize("cuts", [[], [1], [2, 5]])
+def test_the_gradient_is_that_of_the_mean_however_the_batch_is_cut(cuts):
+    x, mask = normal(0, 7, 3), normal(1, 7, 3) > 0
+
+    def loss(w, state, batch, context):
+        return Masked((w - batch[0]) ** 2, batch[1]), state
+
+    state, report = take_step(loss, np.float32(1), zip(np.split(x, cuts), np.split(mask, cuts), strict=True))
+    slope = 2 * (1 - x[mask]).mean()
+    assert_close(state.params, 1 - slope)
+    assert_close(report, np.array([((1 - x[mask]) ** 2).sum(), mask.sum(), abs(slope)]))
+
+
+def test_batch_statistics_and_their_gradients_are_global():
+    x = normal(0, 5)
+
+    def loss(w, state, x, context):
+        mean = context.batch_sum(w * x) / context.batch_sum(jnp.ones_like(x))
+        return (x * w - mean) ** 2 + mean, {"stats": {"mean": mean}}
+
+    state, _ = take_step(loss, np.float32(2), [x], {"stats": {"mean": np.float32(0)}})
+    assert_close((state.stats["mean"], state.params), (2 * x.mean(), 2 - 4 * x.var() - x.mean()))
+
+
+@pytest.mark.parametrize(
+    ("loss", "batch", "message"),
+    [
+        (lambda w, state, x, _: ((w * x).mean(), state), np.ones(4), "each example"),
+        (lambda w, state, x, _: w * x, np.ones(4), "a pair"),
+        (lambda w, state, x, _: (w * x[0], state), (np.ones(4), np.ones(3)), "share a first axis"),
+    ],
+)
+def test_a_wrong_loss_or_batch_is_refused(loss, batch, message):
+    with pytest.raises(FuncnetError, match=message):
+        take_step(loss, np.float32(1), [batch])
