@@ -46,12 +46,13 @@ def gru_lm(problem: Problem):
         params, caches = state
         loss, gradients = jax.value_and_grad(loss_of)(params, ids)
         updates, caches = optimizer.update(gradients, caches)
-        return (optax.apply_updates(params, updates), caches), loss
+        twice = [gradients["gru"][gate]["bias"] for gate in ("ir", "iz")]  # as the others have two of each
+        return (optax.apply_updates(params, updates), caches), loss, optax.tree.norm((gradients, twice))
 
     def run(calls):
         nonlocal state
         for _ in range(calls):
-            state, loss = step(state, ids)
-        return float(loss)
+            state, loss, norm = step(state, ids)
+        return float(loss), float(norm)
 
-    return run, [run(1)]
+    return run, run(1)

@@ -63,10 +63,10 @@ def gru_lm(problem: Problem):
             reports.append(report)
             if len(reports) > STEPS_AHEAD:
                 reports.popleft().block_until_ready()
-        total, count, _ = np.asarray(report)
-        return float(total / count)
+        total, count, norm, _ = np.asarray(report).tolist()
+        return total / count, norm
 
-    return run, [run(1)]
+    return run, run(1)
 
 
 def trainer(problem: Problem):

@@ -4,6 +4,9 @@ import torch
 from torch import nn
 
 from benchmarks.problem import DECAY, EPS, LEARNING_RATE, MATRIX, MOMENTUM, Problem
+from funcnet.host import usable_cores
+
+torch.set_num_threads(usable_cores())
 
 
 def _model(problem: Problem) -> nn.ModuleList:
@@ -40,7 +43,10 @@ def gru_lm(problem: Problem):
             optimizer.step()
         return loss.item()
 
-    return run, [run(1)]
+    return run, [
+        run(1),
+        torch.cat([weight.grad.flatten() for weight in model.parameters()]).double().norm().item(),
+    ]
 
 
 def sampling(problem: Problem):

@@ -18,7 +18,7 @@ def main(side: str, case: str, allocator: str, calls: int) -> None:
     # The cache is off so that compile time is measured.
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
     if allocator == "tuned":
-        from funcnet.allocator import keep_freed_memory
+        from funcnet.host import keep_freed_memory
 
         keep_freed_memory()
     prepare = getattr(importlib.import_module(f"benchmarks.with_{side}"), case)

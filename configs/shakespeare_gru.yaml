@@ -18,7 +18,7 @@ optimizer:
   weight_decay: 1.0
   schedule: {name: cosine, warmup_steps: 100}
 training:
-  steps: 6000
+  steps: 5000
   batch_size: 32
   sequence_length: 64
   validate_every: 1000

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from funcnet import __version__
 from funcnet.console import log, printable, show_notices
@@ -43,6 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return _BROKEN_PIPE
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print("error: Out of memory. Lower the batch size, the length or the model's sizes.", file=sys.stderr)
+        return 2
     return status or 0
 
 
@@ -126,13 +131,20 @@ def _predict(arguments: argparse.Namespace) -> None:
 
     files, overrides = _files_and_overrides(arguments.words, most=1)
     run = _load(arguments, overrides)
-    inputs: Any = files[0] if files and files[0] != "-" else sys.stdin.buffer.read()
-    if arguments.out in (None, "-"):
-        run.write_predictions(inputs, sys.stdout.buffer, batch_size=arguments.batch_size)
+    source = files[0] if files else "-"
+    if arguments.out in (None, "-", "/dev/stdout"):
+        run.write_predictions(source, sys.stdout.buffer, batch_size=arguments.batch_size)
         return
-    out = Path(arguments.out)
-    if out.is_file() and isinstance(inputs, str) and any(out.samefile(f.name) for f in find_files(inputs)):
+    inputs, out = find_files(source), Path(arguments.out)
+    target = Path(os.path.realpath(out))
+    if str(target) in inputs.paths():
         raise FuncnetError(f"--out {out} would overwrite the input.")
+    if (
+        target.is_relative_to(run.folder.resolve())
+        and target.suffix in (".safetensors", ".json", ".jsonl", ".yaml")
+        and target.exists()
+    ):
+        raise FuncnetError(f"--out {out} would overwrite a file of the run.")
     with atomic_writer(out) as file:
         run.write_predictions(inputs, file, batch_size=arguments.batch_size)
 
@@ -161,13 +173,18 @@ def _load(arguments: argparse.Namespace, overrides: list[str]) -> "Run":
 
 
 def _files_and_overrides(words: list[str], most: int | None = None) -> tuple[list[str], list[str]]:
-    overrides = [word for word in words if "=" in word and not os.path.exists(word)]  # noqa: PTH110
+    overrides = [word for word in words if _is_override(word)]
     files = [word for word in words if word not in overrides]
     if most is not None and len(files) > most:
         raise FuncnetError(
             f"Expected one file and key=value overrides, but got {', '.join(map(repr, files))}."
         )
     return files, overrides
+
+
+def _is_override(word: str) -> bool:
+    """Whether `word` is `key=value`, and not a path such as `year=2024/a.txt`."""
+    return "=" in word and not os.path.exists(word.partition("/")[0] if word[0] != "/" else "/")  # noqa: PTH110
 
 
 def _import_plugin(name: str) -> None:

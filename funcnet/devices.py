@@ -1,32 +1,18 @@
 """Choosing devices, and setting up the host for speed."""
 
-import contextlib
 import functools
-import math
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 
-from funcnet.allocator import keep_freed_memory
 from funcnet.console import log
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import cache_folder
+from funcnet.host import keep_freed_memory, usable_cores
 
-__all__ = ["describe", "select", "setup", "usable_cores"]
-
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def usable_cores() -> int:
-    """The cores that this process may use: its affinity mask, capped by a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
+__all__ = ["describe", "select", "setup"]
 
 
 @functools.cache

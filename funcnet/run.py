@@ -1,7 +1,6 @@
 """A run folder as an object: load, evaluate, predict, generate."""
 
 import dataclasses
-import math
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,19 +10,19 @@ from typing import Any, BinaryIO
 import jax
 
 from funcnet import devices
+from funcnet.arrays_file import fill, load_arrays
 from funcnet.config.schema import Config, read_config
-from funcnet.data.sources import InputFile, find_files
+from funcnet.data.sources import Files, find_files
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
-from funcnet.settings import require, require_seed
+from funcnet.settings import require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
-from funcnet.training.arrays_file import fill, load_arrays
 from funcnet.training.store import MODEL_FILE
 
 PathLike = str | os.PathLike[str]
 
-_OVERRIDABLE = ("device", "data.encoding")
+_OVERRIDABLE = ("device", "data.encoding", "data.train", "data.valid", "data.test")
 
 
 class Run:
@@ -62,9 +61,9 @@ class Run:
 
     def evaluate(self, *files: PathLike, batch_size: int | None = None) -> dict[str, Any]:
         """Score `files` as one split. Without any, the run's test split, or else its validation split."""
-        _check_batch_size(batch_size)
+        require_whole("batch_size", batch_size, 1)
         if files:
-            named, split = {}, self._for_files.read_split([os.fspath(file) for file in files])
+            named, split = {}, self._for_files.read_split(find_files([os.fspath(file) for file in files]))
         else:
             name, split = self._task.held_out(self._hashes)
             named = {"split": name}
@@ -75,9 +74,9 @@ class Run:
         return list(self._predictions(inputs, batch_size))
 
     def write_predictions(
-        self, inputs: PathLike | bytes | Iterable[Any], out: BinaryIO, *, batch_size: int | None = None
+        self, inputs: PathLike | Files | Iterable[Any], out: BinaryIO, *, batch_size: int | None = None
     ) -> None:
-        """Write the predictions file to `out`, as answers come. `inputs` may also be a file's bytes."""
+        """Write the predictions file to `out`, as answers come."""
         for prediction in self._predictions(inputs, batch_size):
             out.write(f"{self._task.format_prediction(prediction)}\n".encode())
 
@@ -92,9 +91,9 @@ class Run:
         seed: int | None = None,
     ) -> str:
         """`prompt` and `length` tokens more. Temperature 0 is greedy. Without a seed, each call differs."""
-        require(0 <= length < 2**30, "length", f"must be from 0 to {2**30 - 1}, but is {length}.")
-        require(0 <= temperature < math.inf, "temperature", f"must be 0 or more, but is {temperature}.")
-        require(top_k is None or top_k >= 1, "top_k", f"must be 1 or more, but is {top_k}.")
+        require_whole("length", length, 0, 2**30)
+        require(0 <= temperature <= 1e30, "temperature", f"must be from 0 to 1e30, but is {temperature}.")
+        require_whole("top_k", top_k, 1)
         require(top_p is None or 0 < top_p <= 1, "top_p", f"must be above 0 and at most 1, but is {top_p}.")
         seed = secrets.randbits(32) if seed is None else seed
         require_seed(seed)
@@ -102,15 +101,10 @@ class Run:
         return self._task.generate(self._weights, prompt, length, seed, **sampling)
 
     def _predictions(self, inputs: Any, batch_size: int | None) -> Iterator[Any]:
-        _check_batch_size(batch_size)
-        if isinstance(inputs, bytes):
-            parts: list[Any] = [InputFile("standard input", inputs)]
-        elif isinstance(inputs, str | os.PathLike):
-            parts = find_files(os.fspath(inputs))
-        else:
-            parts = [inputs]
-        for part in parts:
-            yield from self._for_files.predict(self._weights, part, batch_size)
+        require_whole("batch_size", batch_size, 1)
+        if isinstance(inputs, str | os.PathLike):
+            inputs = find_files(os.fspath(inputs))
+        return self._for_files.predict(self._weights, inputs, batch_size)
 
 
 def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
@@ -120,14 +114,14 @@ def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (
     keys = [assignment.partition("=")[0] for assignment in overrides]
     for key in keys:
         if key not in _OVERRIDABLE:
-            raise FuncnetError(
-                f"{key} cannot be set on a trained run; only {' and '.join(_OVERRIDABLE)} can."
-            )
+            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(_OVERRIDABLE)} can.")
     config = read_config(folder / CONFIG_FILE, [f"device={device}", *overrides])
+    if overrides and config.data.shares != read_config(folder / CONFIG_FILE).data.shares:
+        raise FuncnetError("The data's paths can be set on a trained run, but not its shares.")
     chosen = devices.select(config.device)
     path = folder / MODEL_FILE
     if not path.exists():
-        raise FuncnetError(f"{folder} has no model: its training stopped before any was saved.")
+        raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
     task = config.task_class.load(config.model, config.data, config.training, folder)
     params, state = jax.eval_shape(lambda: task.init(jax.random.key(0)))
     saved = fill({"params": params, "stats": state["stats"]}, load_arrays(path)[0], path)
@@ -136,7 +130,3 @@ def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (
     data = config.data if "data.encoding" in keys else dataclasses.replace(config.data, encoding=None)
     for_files = config.task_class.load(config.model, data, config.training, folder)
     return Run(folder, config, task, Weights(saved["params"], new_state(saved["stats"]), chosen), for_files)
-
-
-def _check_batch_size(batch_size: int | None) -> None:
-    require(batch_size is None or batch_size > 0, "batch_size", f"must be above 0, but is {batch_size}.")

@@ -1,6 +1,7 @@
 """Helpers for the frozen dataclasses whose fields are config keys."""
 
 import dataclasses
+import numbers
 from typing import Any, TypeVar
 
 from funcnet.errors import SettingError
@@ -28,6 +29,17 @@ def require_positive(settings: Any, *keys: str) -> None:
         require(value is None or value > 0, key, f"must be above 0, but is {value}.")
 
 
+def require_whole(key: str, value: Any, least: int, most: int = 2**31 - 1) -> None:
+    """`value` must be a whole number in that range, or None."""
+    fits = value is None or (isinstance(value, numbers.Integral) and least <= int(value) <= most)
+    require(fits, key, f"must be a whole number from {least} to {most}, but is {value!r}.")
+
+
+def require_counts(settings: Any, *keys: str) -> None:
+    for key in keys:
+        require_whole(key, getattr(settings, key), 1)
+
+
 def require_not_negative(settings: Any, *keys: str) -> None:
     for key in keys:
         value = getattr(settings, key)
@@ -42,4 +54,4 @@ def require_share(settings: Any, *keys: str) -> None:
 
 def require_seed(seed: int) -> None:
     # JAX keeps 32 bits of a seed, so a larger one would silently equal a smaller one.
-    require(0 <= seed < 2**32, "seed", f"must be from 0 to {2**32 - 1}, but is {seed}.")
+    require_whole("seed", seed, 0, 2**32 - 1)

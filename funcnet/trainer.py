@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import shutil
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,15 @@ from funcnet.errors import FuncnetError
 from funcnet.files import partial_name, write_atomically
 from funcnet.manifest import CONFIG_FILE, MANIFEST_FILE, read_manifest, write_manifest
 from funcnet.run import PathLike, Run, load
+from funcnet.settings import require
 from funcnet.tasks.base import Dataset, Task, Weights
 from funcnet.training import Result, fit
+from funcnet.training.loop import Callback
 from funcnet.training.options import LoopOptions
-from funcnet.training.progress import Record
 from funcnet.training.split import Split
-from funcnet.training.store import Store, sole_writer
+from funcnet.training.store import METRICS_FILE, Store, sole_writer
 
-Callbacks = Sequence[Callable[[Record], bool | None]]
+Callbacks = Sequence[Callback]
 
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
@@ -59,7 +61,11 @@ def train(
     if result.reason == "not_finite":
         raise FloatingPointError(result.message)
     if result.signal is not None:
-        raise KeyboardInterrupt(result.message) if result.signal == 2 else SystemExit(128 + result.signal)
+        raise (
+            KeyboardInterrupt(result.message)
+            if result.signal == signal.SIGINT
+            else SystemExit(128 + result.signal)
+        )
     if progress:
         log.info("%s", result.message)
     return load(trained.folder, device=trained.config.device)
@@ -89,8 +95,14 @@ def run_training(
         raise FuncnetError("Name the run to resume, with --out.")
     folder = _new_folder_name() if out is None else Path(out)
     manifest = read_manifest(folder) if resume else None
+    saved = read_config(folder / CONFIG_FILE) if resume else None
+    renamed = [o for o in overrides if o.startswith("optimizer.name=")]
+    if saved is not None and renamed and renamed[-1] != f"optimizer.name={saved.optimizer.name}":
+        raise FuncnetError(
+            f"Cannot resume {folder}: its optimizer.name is {saved.optimizer.name}, and must stay."
+        )
     config = read_config(folder / CONFIG_FILE if resume and source is None else source, overrides)
-    changes = _allowed_changes(read_config(folder / CONFIG_FILE), config, folder) if resume else []
+    changes = [] if saved is None else _allowed_changes(saved, config, folder)
     if not resume:
         _check_free(folder)
     chosen = devices.select(config.device)
@@ -103,10 +115,10 @@ def run_training(
     device = devices.describe(Split(chosen, config.training.batch_size).devices)
     steps = _count_steps(config, dataset)
 
-    def describe_in(target: Path, outcome: dict[str, Any] | None = None) -> None:
+    def describe_in(target: Path) -> None:
         write_atomically(target / CONFIG_FILE, to_yaml(config))
         task.save(target)
-        write_manifest(target, config.task, device, dataset.hashes, outcome)
+        write_manifest(target, config.task, device, dataset.hashes)
 
     with sole_writer(folder) if resume else _new_run(folder, describe_in):
         if config.data.train == PYTHON_DOCS:
@@ -115,31 +127,26 @@ def run_training(
         say("Data: %s", dataset.summary)
         say("Model: %s parameters, on %s", f"{sum(w.size for w in jax.tree.leaves(params)):,}", device)
         say("Run: %s, %d steps (%.1f epochs)", folder, steps, epochs)
-        for change in changes:
-            say("Changed: %s", change)
-        if resume:
-            callbacks = [_once(lambda: describe_in(folder)), *callbacks]
+        if saved is not None:
+            done = Store(folder).saved_progress()
+            if done.step < steps and not done.out_of_patience(config.training):
+                for change in changes:
+                    say("Changed: %s", change)
+                describe_in(folder)
+            else:  # settings that train nothing are not the run's
+                write_atomically(folder / CONFIG_FILE, to_yaml(dataclasses.replace(saved, data=config.data)))
         result = _fit(config, task, dataset, (params, state), steps, folder, resume, callbacks, progress)
         outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
-        if result.step > steps:  # resumed with fewer steps than were done: the saved config stays true
-            write_manifest(folder, config.task, device, dataset.hashes, outcome)
-        else:
-            describe_in(folder, outcome)
+        write_manifest(folder, config.task, device, dataset.hashes, outcome)
     weights = Weights(result.params, result.state, chosen)
     return Trained(folder, config, result, lambda: task.preview(weights, config.seed))
 
 
-def _once(action: Callable[[], None]) -> Callable[[Record], None]:
-    """A callback that acts on the first record, so a resumption that is refused changes nothing."""
-    calls = itertools.count()
-    return lambda record: None if next(calls) else action()
-
-
 def _count_steps(config: Config, dataset: Dataset) -> int:
     training = config.training
-    return training.steps or math.ceil(
-        (training.epochs or 1) * dataset.batches_per_epoch / training.accumulate
-    )
+    steps = training.steps or (training.epochs or 1) * dataset.batches_per_epoch / training.accumulate
+    require(steps < 2**31, "training.epochs", f"comes to more than {2**31 - 1} steps.")
+    return math.ceil(steps)
 
 
 def _fit(
@@ -216,16 +223,19 @@ def _new_run(folder: Path, describe_in: Callable[[Path], None]) -> Iterator[None
         if not existed:
             shutil.rmtree(staging, ignore_errors=True)
     with sole_writer(folder):
+        ours = {folder / METRICS_FILE}
         try:
             if existed:
                 describe_in(folder)
+            ours.update(folder.iterdir())
             yield
-        except Exception:
+        except BaseException:
             if not Store(folder).checkpoints():
-                for path in folder.iterdir():
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
-                if not existed:
-                    folder.rmdir()
+                for path in ours:
+                    path.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # a callback's files stay
+                    if not existed:
+                        folder.rmdir()
             raise
 
 

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 _rng = random.Random(0)
 TEXT = "".join(
-    f"the {_rng.choice(['cat', 'dog', 'owl'])} {_rng.choice(['sees', 'hears'])} a {_rng.choice(['fox', 'hen'])}.\n"
+    "the {} {} a {}.\n".format(*map(_rng.choice, (["cat", "dog", "owl"], ["sees", "hears"], ["fox", "hen"])))
     for _ in range(400)
 )
 TINY = [

@@ -56,8 +56,11 @@ def test_a_bare_train_says_what_it_is_and_gets_a_new_folder(run, caplog):
         (bytes(range(256)) * 9, [], "not a text file"),
         (b"a few words, but not enough", [], "too short"),
         (b"a: [", ["book.txt"], "not valid YAML"),
+        (None, ["book.txt"], "use data.train=book.txt"),
+        (None, ["data.valid=book.txt"], "names the training text itself"),
+        (None, ["data.valid=10%"], "A share is written 0.1"),
         (None, ["gone.yaml"], "gone.yaml: No such file"),
-        (None, ["data.train=gone.txt", "model.gru.size=0"], "must be above 0"),
+        (None, ["data.train=gone.txt", "model.gru.size=0"], "must be a whole number from 1"),
         (None, ["--out", "book.txt/run"], "not a writable folder"),
         (None, ["--out", "/proc/funcnet/run"], "Cannot make the run folder"),
         (None, ["--out", "."], "not an empty folder"),
@@ -90,7 +93,8 @@ def test_resuming_trains_on_but_refuses_other_data_or_another_model(run, book):
     book.write_text(TEXT + "more")
     assert "the data has changed" in refusal(run, *resume)
     Path("moved.txt").write_bytes(TEXT.replace("\n", "\r\n").encode())
-    assert "Nothing to train" in run(*resume, "data.train=moved.txt")[1]
+    assert "Nothing to train" in run(*resume, "data.train=moved.txt", "optimizer.learning_rate=5")[1]
+    assert read_config("run/config.yaml").optimizer.learning_rate == 3e-3
     assert "Finished 30 steps" in run(*resume, "training.steps=30", "optimizer.clip_norm=1")[1]
     assert [record["step"] for record in records_in("run")] == [20, 20, 30, 30]
     assert read_config("run/config.yaml").training.steps == 30
@@ -132,6 +136,8 @@ def test_a_moved_run_evaluates_predicts_and_generates(run, trained, monkeypatch)
         (["generate", "--top-p", "0"], "top"),
         (["generate", "--length", "-1"], "length"),
         (["evaluate", "model.gru.size=3"], "cannot be set on a trained run"),
+        (["evaluate", ""], "is not a path"),
+        (["evaluate", "data.valid=0.5"], "not its shares"),
         (["evaluate", "--batch-size", "0"], "batch"),
         (["predict", "book.txt", "--out", "book.txt"], "overwrite the input"),
         (["predict", "gone.txt", "--out", "scores.tsv"], "does not exist"),

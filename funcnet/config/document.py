@@ -22,6 +22,11 @@ MAX_BYTES = 1 << 20
 MAX_VALUES = 50_000  # after aliases are expanded
 MAX_DEPTH = 64
 _TAG = "tag:yaml.org,2002:"
+_MENDS = {
+    "undefined alias": " Put text that begins with * in quotes.",
+    "'\\t'": " Indent with spaces, not tabs.",
+    "another document": " A config is one document: remove the '---'.",
+}
 
 
 def dotted(key: Key) -> str:
@@ -47,16 +52,20 @@ class Document:
 
     @classmethod
     def from_file(cls, path: Path) -> "Document":
+        if path.is_dir():
+            raise FuncnetError(f"{path} is a folder. To resume a run, use --out {path} --resume.")
+        hint = "" if path.suffix in (".yaml", ".yml") else f" To train on it, use data.train={path}"
         with InputFile(str(path)).open() as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            raise FuncnetError(f"{path} is too large for a config. Data goes in data.train={path}.")
+            raise FuncnetError(f"{path} is too large for a config.{hint}")
         reader = _Reader(str(path), path.absolute().parent, with_lines=True)
-        values = reader.read("".join(read_text(InputFile(str(path), content))), ())
+        try:
+            values = reader.read("".join(read_text(InputFile(str(path), content))), ())
+        except FuncnetError as error:
+            raise FuncnetError(f"{error}{hint}") from error
         if not isinstance(values, dict | None):
-            raise FuncnetError(
-                f"{path} is not a config, which has 'key: value' lines. For data, use data.train=."
-            )
+            raise FuncnetError(f"{path} is not a config, which has 'key: value' lines.{hint}")
         return cls(values or {}, {(): Origin(str(path), reader.folder), **reader.origins})
 
     def origin(self, key: Key) -> Origin:
@@ -159,7 +168,8 @@ class _Reader:
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
             if self.with_lines and mark and start and start.line != mark.line:
                 problem += f", {getattr(error, 'context', '')} from line {start.line + 1}"
-            raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.") from error
+            mend = next((mend for sign, mend in _MENDS.items() if sign in problem), "")
+            raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.{mend}") from error
         except (RecursionError, AssertionError, ValueError, OverflowError) as error:
             raise FuncnetError(f"{self.name}: not valid YAML ({type(error).__name__}).") from error
         return None if node is None else self._value(node, key, 0)

@@ -13,6 +13,7 @@ from funcnet.config.structure import Builder, keys_of
 from funcnet.errors import FuncnetError, SettingError, suggest
 from funcnet.layers import Layer, LayerError, Sequential
 from funcnet.optim.named import Graves, Optimizer
+from funcnet.optim.schedules import Cosine
 from funcnet.settings import option, require_seed
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.base import TrainingOptions
@@ -52,6 +53,7 @@ def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
     for section, cls in (("optimizer", Optimizer), ("data", task.Data), ("training", task.Training)):
         homes |= dict.fromkeys(keys_of(cls), (section,))
+    homes |= dict.fromkeys(keys_of(Cosine), ("optimizer", "schedule"))
     builder = Builder(document, homes)
     builder.check_keys(values, list(keys_of(Config)), ())
     data = builder.section(task.Data, values.get("data"), ("data",))

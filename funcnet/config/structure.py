@@ -95,6 +95,8 @@ class Builder:
             if name not in known:
                 home = self.homes.get(name) if len(key) < 2 else None
                 hint = suggest(name, known) if home is None else f"Did you mean '{dotted((*home, name))}'?"
+                if "." in name:
+                    hint = "In a file, write the parts of a dotted key one under another, indented."
                 raise self.document.error((*key, name), f"unknown key. {hint}")
 
     def choice(self, choices: Mapping[str, Any], name: Any, key: Key, noun: str, more: str = "") -> Any:

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.sources import InputFile, Source, describe, find_files
+from funcnet.data.sources import Files, InputFile
 from funcnet.data.text import BLOCK, GZIP_MAGIC, read_joined
 from funcnet.data.tokens import Unit, split, token_of
 from funcnet.errors import FuncnetError
@@ -46,9 +46,9 @@ class Corpus:
         return list(zip(self.pieces, totals.tolist(), strict=True))
 
 
-def load_corpus(source: Source, unit: Unit, encoding: str | None = None) -> Corpus:
-    files, name = find_files(source), describe(source)
-    if sum(map(_text_size, files)) > IN_MEMORY_BYTES:
+def load_corpus(files: Files, unit: Unit, encoding: str | None = None) -> Corpus:
+    name = files.name
+    if sum(map(_text_size, files.items)) > IN_MEMORY_BYTES:
         corpus = _load_mapped(name, files, unit, encoding)
     else:
         encoder = _Encoder(unit, io.BytesIO)
@@ -65,8 +65,8 @@ def _text_size(file: InputFile) -> int:
         return file.size() * (8 if raw.read(2) == GZIP_MAGIC else 1)
 
 
-def _load_mapped(name: str, files: list[InputFile], unit: Unit, encoding: str | None) -> Corpus:
-    identity = json.dumps([_CACHE_FORMAT, unit, encoding, [file.sha256() for file in files]])
+def _load_mapped(name: str, files: Files, unit: Unit, encoding: str | None) -> Corpus:
+    identity = json.dumps([_CACHE_FORMAT, unit, encoding, [file.sha256() for file in files.items]])
     folder = cache_folder("corpora")
     index = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
     try:

@@ -6,7 +6,8 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
@@ -83,28 +84,45 @@ class InputFile:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def describe(source: Source) -> str:
-    if isinstance(source, list):
-        return ", ".join(map(describe, source))
-    return source.name if isinstance(source, Download) else source
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """The files that one `name` in a config or a command stands for."""
+
+    name: str
+    items: Sequence[InputFile]
+
+    def paths(self) -> set[str]:
+        return {os.path.realpath(file.name) for file in self.items if file.content is None}
+
+    def without(self, other: "Files") -> "Files":
+        taken = other.paths()
+        kept = [f for f in self.items if f.content is not None or os.path.realpath(f.name) not in taken]
+        return Files(self.name, kept)
 
 
-def find_files(source: Source) -> list[InputFile]:
+def find_files(source: Source) -> Files:
     """The files of a path, a folder, a pattern, a download or a list of these, in a fixed order."""
     if isinstance(source, list):
-        return [file for part in source for file in find_files(part)]
+        parts = [find_files(part) for part in source]
+        return Files(", ".join(part.name for part in parts), [file for part in parts for file in part.items])
     if isinstance(source, Download):
-        return [InputFile(str(source.fetch()))]
+        return Files(source.name, [InputFile(str(source.fetch()))])
     if source == PYTHON_DOCS:
         from pydoc_data.topics import topics
 
-        return [InputFile(PYTHON_DOCS, _each_paragraph_once("\n\n".join(topics.values())).encode())]
+        return in_memory(PYTHON_DOCS, _each_paragraph_once("\n\n".join(topics.values())).encode())
+    if source == "-":
+        return in_memory("standard input", sys.stdin.buffer.read())
+    if not source or "\0" in source:
+        raise FuncnetError(f"{source!r} is not a path.")
     try:
-        return _files_at(Path(source))
-    except (OSError, ValueError) as error:
-        if isinstance(error, FuncnetError):
-            raise
-        raise FuncnetError(f"Cannot read {source}: {getattr(error, 'strerror', error)}.") from error
+        return Files(source, _files_at(Path(source)))
+    except OSError as error:
+        raise FuncnetError(f"Cannot read {error.filename or source}: {error.strerror}.") from error
+
+
+def in_memory(name: str, content: bytes) -> Files:
+    return Files(name, [InputFile(name, content)])
 
 
 def _each_paragraph_once(text: str) -> str:
@@ -119,25 +137,35 @@ def _files_at(path: Path) -> list[InputFile]:
         return [InputFile(str(path), path.read_bytes())]
     if path.is_dir():
         matches, problem = [path], f"The folder {path} holds no files."
-    elif re.search(r"[*?[]", str(path)):
+    else:
         # The folders that exist are taken as they are spelt, even with brackets in their names.
         root = next(parent for parent in path.parents if parent.is_dir())
-        names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        matches, problem = [root / name for name in names], f"No file matches {path}."
-    else:
-        raise FuncnetError(f"{path} does not exist.")
-    files = sorted({file for match in matches for file in _walk(match)})
+        pattern = str(path.relative_to(root))
+        if not re.search(r"[*?[]", pattern):
+            raise FuncnetError(f"{path} does not exist.")
+        names = map(Path, glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+        matches = [root / name for name in names if not any(_is_run(root / p) for p in name.parents[:-1])]
+        problem = f"No file matches {path}."
+    seen: set[Path] = set()
+    files = sorted(file for match in sorted(matches) for file in _walk(match, seen))
     if not files:
         raise FuncnetError(problem)
     return [InputFile(str(file), found=True) for file in files]
 
 
-def _walk(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
+def _is_run(folder: Path) -> bool:
+    """A run folder beside the data is not data."""
+    return (folder / "manifest.json").exists() and (folder / "config.yaml").exists()
+
+
+def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """The files at or under `path`, each once however many links lead to it."""
+    if not path.exists() or path.resolve() in seen:
+        return
+    seen.add(path.resolve())
+    if path.is_file():
         yield path
-    # A run folder beside the data is not data.
-    elif not ((path / "manifest.json").exists() and (path / "config.yaml").exists()):
-        for child in path.iterdir():
-            if not child.name.startswith(".") and (child.is_file() or child.is_dir()):
-                loops = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
-                yield from () if loops else _walk(child)
+    elif path.is_dir() and not _is_run(path):
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith("."):
+                yield from _walk(child, seen)

@@ -7,11 +7,11 @@ import io
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from funcnet.console import log
-from funcnet.data.sources import InputFile
+from funcnet.data.sources import Files, InputFile
 from funcnet.errors import FuncnetError
 
 BLOCK = 1 << 20
@@ -30,8 +30,8 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 class NotTextError(FuncnetError):
     def __init__(self, file: InputFile) -> None:
         super().__init__(
-            f"{file.name} is not a text file: it holds binary data. Save it as plain text or, "
-            "if it is text, name its encoding with data.encoding."
+            f"{file.name} is not a text file: it holds binary data. Unpack it, or save it as plain text. "
+            "If it is text, name its encoding with data.encoding."
         )
 
 
@@ -44,26 +44,16 @@ def is_text_encoding(name: str) -> bool:
 
 
 def read_text(file: InputFile, encoding: str | None = None) -> Iterator[str]:
-    """The text in blocks: composed (NFC), with `\\n` line ends and without byte-order marks."""
+    """The text in blocks, with `\\n` line ends and without byte-order marks."""
     return _blocks(file, choose_encoding(file, encoding))
 
 
-def read_lines(file: InputFile, encoding: str | None = None) -> Iterator[str]:
-    """The lines, without their ends. Only CR, LF and CRLF end a line."""
-    rest = ""
-    for block in read_text(file, encoding):
-        *lines, rest = (rest + block).split("\n")
-        yield from lines
-    if rest:
-        yield rest
-
-
-def read_joined(files: Sequence[InputFile], encoding: str | None = None) -> Iterator[str]:
-    """The files' text in order, each starting on a new line. Binary files in a folder are skipped."""
+def read_joined(files: Files, encoding: str | None = None) -> Iterator[str]:
+    """The files' text in order, composed (NFC), each on a new line. A folder's binary files are skipped."""
     skipped, last = [], "\n"
-    for file in files:
+    for file in files.items:
         try:
-            blocks = read_text(file, encoding)
+            blocks = map(clean, read_text(file, encoding))
         except NotTextError:
             if not file.found:
                 raise
@@ -75,6 +65,16 @@ def read_joined(files: Sequence[InputFile], encoding: str | None = None) -> Iter
     if skipped:
         shown = ", ".join(skipped[:3]) + ", ..." * (len(skipped) > 3)
         log.warning("Skipped %d file(s) that are not text: %s", len(skipped), shown)
+
+
+def read_lines(files: Files, encoding: str | None = None) -> Iterator[str]:
+    """The lines, without their ends. Only CR, LF and CRLF end a line."""
+    rest = ""
+    for block in read_joined(files, encoding):
+        *lines, rest = (rest + block).split("\n")
+        yield from lines
+    if rest:
+        yield rest
 
 
 def clean(text: str) -> str:
@@ -99,7 +99,7 @@ def _blocks(file: InputFile, encoding: str) -> Iterator[str]:
         try:
             # Ending on a line keeps a letter and its accents in one block.
             while block := text.read(BLOCK) + text.readline(BLOCK):
-                if block := clean(block):
+                if block := block.replace("\ufeff", ""):
                     yield block
         except UnicodeError as error:
             raise FuncnetError(
@@ -126,10 +126,10 @@ def _first_bad_line(file: InputFile, encoding: str) -> int | None:
 
 
 def choose_encoding(file: InputFile, given: str | None) -> str:
-    """The `given` encoding, or a mark's, or UTF-8 if the whole file is that, or an announced guess."""
+    """A mark's encoding, or the `given` one, or UTF-8 if the whole file is that, or an announced guess."""
     with _open_bytes(file) as raw:
         head = raw.read(1 << 16)
-    encoding = given or next((name for mark, name in _MARKS if head.startswith(mark)), None)
+    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), given)
     if encoding is None and (encoding := _unmarked_utf16(head)):
         log.warning("%s: guessed the encoding %s. data.encoding overrides that.", file.name, encoding)
     with contextlib.suppress(UnicodeError):  # reading reports it, with its line
@@ -155,7 +155,7 @@ def _unmarked_utf16(head: bytes) -> str | None:
 
 def _guess_western(file: InputFile, bad_line: int) -> str:
     """Windows-1252 or Latin-1, unless the bytes look like damaged UTF-8 or another script."""
-    valid = invalid = clustered = 0
+    valid = other = invalid = clustered = 0
     high: set[int] = set()
     sample = b""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -169,8 +169,9 @@ def _guess_western(file: InputFile, bad_line: int) -> str:
             clustered += sum(len(run) * (1 if len(run) > 3 else -1) for run in runs)
             text = decoder.decode(block)
             invalid += text.count("\ufffd")
-            valid += len(re.findall(r"[^\x00-\x7f\ufffd]", text))
-    if valid and valid >= invalid:
+            valid += len(re.findall(r"[\xa0-\xff\u2010-\u20cf]", text))  # as Western text has, in UTF-8
+            other += len(re.findall(r"[^\x00-\x7f\ufffd]", text))
+    if 20 * valid > invalid or other > invalid:
         raise FuncnetError(
             f"{file.name}, line {bad_line}: this is not valid UTF-8, though other parts of the file are. "
             "Mend that line, or name the encoding with data.encoding."

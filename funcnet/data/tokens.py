@@ -17,8 +17,8 @@ UNKNOWN_ID = 0
 # Words are told by what they are not, as `\w` leaves out the vowel signs of Indic scripts.
 _MARKS = r"!-/:-@\[-^`{-~¡«»¿،؛؟।॥\u2010-\u2027\u2030-\u205e\u3001-\u3003\u3008-\u3011！，：；？"
 _WORD = rf"[^\s{_MARKS}]+"
-_PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{_WORD}(?:['’]{_WORD})*|\S)|[^\S\n]+")
-_NO_SPACE_AFTER = frozenset("\n([{“‘«¿¡-/")
+_PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{_WORD}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_WORD})*|\S)|[^\S\n]+")
+_NO_SPACE_AFTER = frozenset("\n([{“‘«¿¡/$#")
 
 
 def split(text: str, unit: Unit) -> list[str]:
@@ -83,9 +83,12 @@ class Vocabulary:
         tokens = [self.tokens[index] for index in ids]
         if self.unit == "char":
             return "".join(tokens)
-        parts, last = [], after[-1:] or "\n"
+        parts, last, quoting = [], after[-1:] or "\n", after.rpartition("\n")[2].count('"') % 2 == 1
         for token in tokens:
-            joined = token in self.attached or token == "\n" or last in _NO_SPACE_AFTER or last.isspace()
+            # A straight quotation mark holds on to what it encloses.
+            before = quoting if token == '"' else token in self.attached or token == "\n"
+            joined = before or last in _NO_SPACE_AFTER or last.isspace() or (last == '"' and quoting)
+            quoting = token != "\n" and quoting != (token == '"')
             parts.append(token if joined else " " + token)
             last = token
         return "".join(parts)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from funcnet import ops
+from funcnet.ops.masks import widen
 
 State = TypeVar("State")
 
@@ -28,7 +29,7 @@ def next_token_probabilities(
     if (top_k is not None and top_k < 1) or (top_p is not None and not 0 < top_p <= 1):
         raise ValueError(f"top_k must be 1 or more and top_p in (0, 1], but they are {top_k} and {top_p}.")
     size = logits.shape[1]
-    logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    logits = widen(logits)
     greedy = temperature == 0
     probabilities = ops.softmax(logits, temperature=jnp.where(greedy, 1, temperature))
     likeliest = jnp.arange(size)[None] == logits.argmax(1, keepdims=True)
@@ -37,7 +38,8 @@ def next_token_probabilities(
         return probabilities
     best, ids = lax.top_k(probabilities, min(top_k or size, size))
     if top_p is not None and top_p < 1:
-        best = jnp.where(best.cumsum(1) - best < top_p * best.sum(1, keepdims=True), best, 0 * best)
+        before = best.cumsum(1) - best
+        best = jnp.where((before == 0) | (before < top_p * best.sum(1, keepdims=True)), best, 0 * best)
     best = best / best.sum(1, keepdims=True)
     return jnp.put_along_axis(jnp.zeros_like(probabilities), ids, best, 1, inplace=False)
 
@@ -48,13 +50,15 @@ def sample(
     key: Array,
     tokens: Array,
     *,
-    start: ArrayLike = 1,
+    start: ArrayLike,
     stop: ArrayLike | None = None,
     temperature: ArrayLike = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
-) -> Array:
+) -> tuple[Array, State]:
     """Read the prompt `tokens[:, :start]`, and fill `tokens[:, start:stop]` with what follows it.
+
+    Returns the tokens, and the state after reading all of them but the last.
 
     `logits, state = step(state, ids)` takes `[batch]` ids and gives `[batch, vocabulary]`. Under `jit`,
     `start`, `stop` and `temperature` may be traced, so one program serves all that fits in `tokens`.
@@ -65,16 +69,19 @@ def sample(
     tokens = jnp.asarray(tokens, jnp.int32)
     batch_size, capacity = tokens.shape
     # One uniform number per token, all drawn at once: a draw per step would cost more than a small model.
-    draws = jax.random.uniform(key, (capacity, batch_size))
+    draws = jax.vmap(lambda row: jax.random.uniform(jax.random.fold_in(key, row), (capacity,)))(
+        jnp.arange(batch_size)
+    )
 
     def advance(position: Array, carried: tuple[Any, Array]) -> tuple[Any, Array]:
         state, tokens = carried
         logits, state = step(state, tokens[:, position - 1])
         weights = next_token_probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p)
-        drawn = _invert(weights, draws[position - start])
+        drawn = jnp.where(jnp.isnan(logits).any(1), -1, _invert(weights, draws[:, position - start]))
         return state, tokens.at[:, position].set(jnp.where(position < start, tokens[:, position], drawn))
 
-    return lax.fori_loop(1, capacity if stop is None else stop, advance, (state, tokens))[1]
+    state, tokens = lax.fori_loop(1, capacity if stop is None else stop, advance, (state, tokens))
+    return tokens, state
 
 
 def _invert(weights: Array, draws: Array) -> Array:

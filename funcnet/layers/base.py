@@ -1,17 +1,17 @@
 """The layer contract."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar, overload
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, TypeVar, overload
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.layers.context import Context
-from funcnet.ops.masks import assert_mask, choose
+from funcnet.ops.masks import assert_mask, choose, remask, unmask
 from funcnet.settings import require
 
 Params = dict[str, Any]
@@ -26,31 +26,12 @@ def new_state(stats: Any = None) -> State:
     return {"stats": stats or {}, "carry": {}, "side": {}}
 
 
-class Masked(NamedTuple):
-    """Padded `values`, `[batch, time, ...]`, and a `mask`, `[batch, time]`, True where they count."""
-
-    values: Array
-    mask: Array
-
-    @classmethod
-    def from_lengths(cls, values: Array, lengths: Any) -> "Masked":
-        return cls(values, jnp.arange(values.shape[1])[None, :] < jnp.asarray(lengths)[:, None])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def dtype(self) -> Any:
-        return self.values.dtype
-
-
-def unmask(x: Any) -> tuple[Any, Array | None]:
-    return (x.values, x.mask) if isinstance(x, Masked) else (x, None)
-
-
-def remask(values: Any, mask: Array | None) -> Any:
-    return values if mask is None else Masked(values, mask)
+def whole_state(state: State) -> State:
+    """`state` with all three parts. Anything beside them would be lost, so it is refused."""
+    for key in state:
+        if key not in STATE_PARTS:
+            raise FuncnetError(f"'{key}' is not a part of the state. Put it under state['stats'].")
+    return {**new_state(), **state}
 
 
 class LayerError(SettingError):
@@ -58,6 +39,24 @@ class LayerError(SettingError):
 
     def __str__(self) -> str:
         return f"layer '{self.key}' {self.problem}"
+
+
+@contextlib.contextmanager
+def blame(name: str, x: Any = None, outermost: bool = False) -> Iterator[None]:
+    """Name the layer, and what it was given, in a refusal or a failed shape assertion."""
+    try:
+        yield
+    except LayerError as error:
+        if outermost:  # paths start inside the model
+            raise
+        raise LayerError(f"{name}/{error.key}", error.problem) from error.__cause__
+    except (FuncnetError, AssertionError, KeyError) as error:
+        values = unmask(x)[0]
+        given = f" It was given {values.dtype}{list(values.shape)}." if hasattr(values, "shape") else ""
+        if isinstance(error, KeyError):
+            raise LayerError(name, f"finds no {error} in its parameters, state or inputs.") from error
+        verb = "failed a check: " if isinstance(error, AssertionError) else ""
+        raise LayerError(name, f"{verb}{error}{given}") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +73,11 @@ class Layer:
         valid = self.name is None or re.fullmatch(r"[\w-]+", self.name) is not None
         require(valid, "name", f"may hold only letters, digits, '_' and '-', but is {self.name!r}.")
 
-    def init(self, key: Array, x: Any, **inputs: Any) -> tuple[Params, State]:
+    def init(self, key: Array, x: Any, *, inputs: Mapping[str, Any] | None = None) -> tuple[Params, State]:
         """Make parameters and state for `x`, of which only the shape and dtype are read."""
-        params, stats = self.build(key, jax.eval_shape(lambda x: x, x), Context(inputs=inputs))
+        spec = jax.eval_shape(lambda x: x, x)
+        with blame(self.name or self.kind, spec, outermost=True):
+            params, stats = self.build(key, spec, Context(inputs=dict(inputs or {})))
         return params, new_state(stats)
 
     def apply(
@@ -89,24 +90,30 @@ class Layer:
         key: Array | None = None,
         train: bool | None = None,
         fast: bool | None = None,
-        **inputs: Any,
+        inputs: Mapping[str, Any] | None = None,
     ) -> tuple[Any, State]:
-        """Return the output and the new state. Keywords add to `context`, or make one."""
+        """Return the output and the new state. The other keywords add to `context`, or make one."""
         context = context or Context()
         given: dict[str, Any] = {"key": key, "train": train, "fast": fast}
         changes = {name: value for name, value in given.items() if value is not None}
-        context = dataclasses.replace(context, inputs={**context.inputs, **inputs}, **changes)
-        return self.forward(params, {**new_state(), **state, "side": {}}, x, context)
+        context = dataclasses.replace(context, inputs={**context.inputs, **(inputs or {})}, **changes)
+        state = {**whole_state(state), "side": {}}
+        with blame(self.name or self.kind, x, outermost=True):
+            return self.forward(params, state, x, context)
 
-    def with_carry(self, params: Params, state: State, batch_size: int) -> State:
+    def with_carry(
+        self, params: Params, state: State, batch_size: int, *, inputs: Mapping[str, Any] | None = None
+    ) -> State:
         """Add a fresh carry to `state`. With one, each `apply` goes on where the last one ended."""
-        return {**state, "carry": self.build_carry(params, batch_size)}
+        with blame(self.name or self.kind, outermost=True):
+            carry = self.build_carry(params, batch_size, Context(inputs=dict(inputs or {})))
+        return {**whole_state(state), "carry": carry}
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         """Return parameters and running statistics for an input of `x.shape` and `x.dtype`."""
         return {}, {}
 
-    def build_carry(self, params: Params, batch_size: int) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
         """Return what runs from one call to the next, with the batch as each array's first axis."""
         return {}
 
@@ -117,7 +124,10 @@ class Layer:
 
 @dataclasses.dataclass(frozen=True)
 class Pointwise(Layer):
-    """A stateless layer that treats each position alone. It writes `transform`, and padding is handled."""
+    """A stateless layer that treats each position alone. It writes `transform`, and padding is handled.
+
+    Padding reaches `transform` as zeros, so it and its gradient must be finite there.
+    """
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define transform.")

@@ -11,7 +11,7 @@ from funcnet import ops
 from funcnet.errors import FuncnetError, suggest
 from funcnet.layers.base import Params, Pointwise, register
 from funcnet.layers.context import Context
-from funcnet.settings import option, require, require_positive, require_share
+from funcnet.settings import option, require, require_counts, require_share
 
 _ACTIVATIONS = {
     "identity": lambda x: x,
@@ -51,7 +51,7 @@ class Embedding(Pointwise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "vocabulary_size", "size")
+        require_counts(self, "vocabulary_size", "size")
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         if not jnp.issubdtype(x.dtype, jnp.integer):
@@ -74,12 +74,13 @@ class Dense(Pointwise):
     """`activation(x @ weights + bias)` on the last axis. Weights start Glorot-uniform, the bias at 0."""
 
     size: int = option(128, "outputs")
+    _: dataclasses.KW_ONLY
     activation: Literal["identity", "relu", "gelu", "tanh", "sigmoid"] = "identity"
     bias: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "size")
+        require_counts(self, "size")
         require(self.activation in _ACTIVATIONS, "activation", suggest(self.activation, _ACTIVATIONS))
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:

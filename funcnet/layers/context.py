@@ -12,13 +12,16 @@ from jax import Array, lax
 from funcnet.errors import FuncnetError
 from funcnet.ops.masks import choose
 
+_STATIC = {"static": True}
+
 
 def key_for(key: Array, name: str) -> Array:
     """A key that depends on a name and not on a position, so that a new layer changes no other's draws."""
     return jax.random.fold_in(key, zlib.crc32(name.encode()))
 
 
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Context:
     """The read-only inputs of one call to a model.
 
@@ -33,17 +36,17 @@ class Context:
     """
 
     key: Array | None = None
-    train: bool = False
-    fast: bool = False
+    train: bool = dataclasses.field(default=False, metadata=_STATIC)
+    fast: bool = dataclasses.field(default=False, metadata=_STATIC)
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    axis_name: str | None = None
+    axis_name: str | None = dataclasses.field(default=None, metadata=_STATIC)
     real_rows: Array | None = None
     scopes: tuple[Mapping[str, Any], ...] = ()
 
-    def child(self, name: str, siblings: Mapping[str, Any]) -> "Context":
+    def child(self, name: str, siblings: Mapping[str, Any] | None = None) -> "Context":
         """The context for the part `name` of a container whose parameters are `siblings`."""
         key = None if self.key is None else key_for(self.key, name)
-        return dataclasses.replace(self, key=key, scopes=(*self.scopes, siblings))
+        return dataclasses.replace(self, key=key, scopes=(*self.scopes, dict(siblings or {})))
 
     def shared(self, path: str) -> Any:
         """An earlier layer's parameter, such as `embedding/table`. Tied weights are so stored once."""

@@ -1,7 +1,6 @@
 """Recurrent layers: a cell is one step, and `Recurrent` adds time, masks, stacking and directions."""
 
 import dataclasses
-from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -10,12 +9,13 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.errors import FuncnetError
-from funcnet.layers.base import Layer, Params, State, register, remask, unmask
+from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import drop, require_numbers, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
-from funcnet.settings import option, require, require_positive, require_share
+from funcnet.ops.masks import remask, unmask
+from funcnet.settings import option, require, require_counts, require_share
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Recurrent(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "size", "layers")
+        require_counts(self, "size", "layers")
         require_share(self, "dropout")
         problem = "acts between stacked layers, and there is only one. Add a dropout layer after it."
         require(self.layers > 1 or self.dropout == 0, "dropout", problem)
@@ -44,18 +44,23 @@ class Recurrent(Layer):
         """One cell's parameters, for inputs of width `features`."""
         raise NotImplementedError(f"{type(self).__name__} must define cell_params.")
 
-    def cell_carry(self, batch_size: int, dtype: Any) -> Any:
+    def cell_carry(self, params: Params, batch_size: int, dtype: Any, context: Context) -> Any:
         """One cell's carry before its first step."""
         return jnp.zeros((batch_size, self.size), dtype)
 
-    def step(self, params: Params, carry: Any, x: Array) -> tuple[Any, Array]:
-        """The new carry and the output, `[batch, size]`, for one input, `[batch, features]`."""
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        """The new carry and the output, `[batch, size]`, for one input, `[batch, features]`.
+
+        `context.key` is the same at every step.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define step.")
 
     def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, fast: bool
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
     ) -> tuple[Array, Any]:
-        return ops.recur(partial(self.step, params), carry, xs, mask=mask, reverse=reverse)
+        return ops.recur(
+            lambda carry, x: self.step(params, carry, x, context), carry, xs, mask=mask, reverse=reverse
+        )
 
     def _cell_names(self, depth: int) -> list[str]:
         return [f"{depth}", f"{depth}_reverse"] if self.bidirectional else [f"{depth}"]
@@ -72,11 +77,14 @@ class Recurrent(Layer):
             features = self.size * len(names)
         return params, {}
 
-    def build_carry(self, params: Params, batch_size: int) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
         if self.bidirectional:
             raise FuncnetError("is bidirectional: it reads later steps, so it cannot go on step by step.")
         dtype = jnp.result_type(float, *jax.tree.leaves(params))
-        return {name: self.cell_carry(batch_size, dtype) for name in params}
+        return {
+            f"{n}": self.cell_carry(params.get(f"{n}", {}), batch_size, dtype, context)
+            for n in range(self.layers)
+        }
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         xs, mask = unmask(x)
@@ -87,10 +95,11 @@ class Recurrent(Layer):
                 xs = drop(xs, self.dropout, context.child(f"{depth}", params))
             outputs = []
             for reverse, name in enumerate(self._cell_names(depth)):
-                first = self.cell_carry(rows, dtype)
+                cell, inner = params.get(name, {}), context.child(f"cell_{name}", params)
+                first = self.cell_carry(cell, rows, dtype, inner)
                 if carried:
                     first = _cast_like(carried[name], first)
-                ys, last = self._run_cell(params[name], first, xs, mask, bool(reverse), context.fast)
+                ys, last = self._run_cell(cell, first, xs, mask, bool(reverse), inner)
                 if carried:
                     carried[name] = _cast_like(last, carried[name])
                 outputs.append(ys)
@@ -130,15 +139,15 @@ class GRU(Recurrent):
             "hidden_bias": block[-1],
         }
 
-    def step(self, params: Params, carry: Any, x: Array) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
         h = ops.gru_step(params, carry, x)
         return h, h
 
     def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, fast: bool
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
     ) -> tuple[Array, Any]:
         if type(self).step is not GRU.step:
-            return super()._run_cell(params, carry, xs, mask, reverse, fast)
+            return super()._run_cell(params, carry, xs, mask, reverse, context)
         if isinstance(xs, Lookup):
             return gru_of_lookup(params, xs, carry, mask=mask, reverse=reverse)
-        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=fast)
+        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=context.fast)

@@ -1,31 +1,28 @@
 """Layers one after another."""
 
-import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 from jax import Array
 
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import (
     STATE_PARTS,
     Layer,
-    LayerError,
     Params,
     State,
+    blame,
     new_state,
     register,
-    remask,
-    unmask,
+    whole_state,
 )
 from funcnet.layers.basic import Embedding
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.lookup import Lookup
+from funcnet.ops.masks import remask, unmask
 from funcnet.settings import require
 
 
@@ -59,17 +56,16 @@ class Sequential(Layer):
         stats = {}
         for name, layer in zip(self.names, self.layers, strict=True):
             inner = context.child(name, params)
-            with _blame(name, x):
+            with blame(name, x):
                 params[name], stats[name] = layer.build(key_for(key, name), x, inner)
-                forward = partial(layer.forward, context=inner)
-                x, _ = jax.eval_shape(forward, params[name], new_state(stats[name]), x)
+                x = output_of(layer, params[name], stats[name], x, inner)
         return _without_empty(params), _without_empty(stats)
 
-    def build_carry(self, params: Params, batch_size: int) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
         carry = {}
         for name, layer in zip(self.names, self.layers, strict=True):
-            with _blame(name):
-                carry[name] = layer.build_carry(params.get(name, {}), batch_size)
+            with blame(name):
+                carry[name] = layer.build_carry(params.get(name, {}), batch_size, context.child(name, params))
         return _without_empty(carry)
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
@@ -80,35 +76,31 @@ class Sequential(Layer):
                 ids, mask = unmask(x)
                 x = remask(Lookup(params[name]["table"], ids), mask)
                 continue
-            with _blame(name, x):
+            with blame(name, x):
                 x, own = layer.forward(params.get(name, {}), own, x, context.child(name, params))
+                own = whole_state(own)
             for part in STATE_PARTS:
-                after[part][name] = own.get(part, {})
+                after[part][name] = own[part]
         return x, {part: _without_empty(after[part]) for part in STATE_PARTS}
 
     def _defers_lookup(self, index: int, params: Params, x: Any) -> bool:
         """Whether this is an embedding whose table is less work for the next layer than its output."""
         following = self.layers[index + 1] if index + 1 < len(self.layers) else None
-        if type(self.layers[index]) is not Embedding or not isinstance(following, Recurrent):
+        if (
+            type(self.layers[index]) is not Embedding
+            or not isinstance(following, Recurrent)
+            or "table" not in params
+        ):
             return False
         sizes = (params["table"].shape[0], *x.shape)
         known = len(sizes) == 3 and all(isinstance(size, int) for size in sizes)
         return following._reads_lookups and known and sizes[0] < sizes[1] * sizes[2]
 
 
+def output_of(layer: Layer, params: Params, stats: dict[str, Any], x: Any, context: Context) -> Any:
+    """The shape and dtype of a layer's output."""
+    return jax.eval_shape(lambda x: layer.forward(params, new_state(stats), x, context)[0], x)
+
+
 def _without_empty(tree: dict[str, Any]) -> dict[str, Any]:
     return {name: branch for name, branch in tree.items() if jax.tree.leaves(branch)}
-
-
-@contextlib.contextmanager
-def _blame(name: str, x: Any = None) -> Iterator[None]:
-    """Name the layer, and what it was given, in a refusal or a failed shape assertion."""
-    try:
-        yield
-    except LayerError as error:
-        raise LayerError(f"{name}/{error.key}", error.problem) from error.__cause__
-    except (FuncnetError, AssertionError) as error:
-        values = unmask(x)[0]
-        given = f" It was given {values.dtype}{list(values.shape)}." if hasattr(values, "shape") else ""
-        verb = "failed a check: " if isinstance(error, AssertionError) else ""
-        raise LayerError(name, f"{verb}{error}{given}") from error

@@ -8,14 +8,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from funcnet.ops.masks import widen
+
 
 @jax.jit
 def clamp(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Return `min(max(x, low), high)` for scalar bounds. The gradient is 1 inside and on the bounds."""
     chex.assert_rank([low, high], 0)
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        low, high = _saturate(jnp.ceil(low), x.dtype), _saturate(jnp.floor(high), x.dtype)
     low, high = jnp.asarray(low, x.dtype), jnp.asarray(high, x.dtype)
     raised = jnp.where(x < low, low, x)
     return jnp.where(raised > high, high, raised)
+
+
+def _saturate(bound: Array, dtype: jnp.dtype) -> Array:
+    """`bound` in an integer `dtype`. A cast from an integer would wrap around; one from a float saturates."""
+    cast = bound.astype(dtype)
+    return jnp.where(cast.astype(float) == bound.astype(float), cast, bound.astype(float).astype(dtype))
 
 
 @partial(jax.jit, static_argnames="axis")
@@ -29,17 +39,16 @@ def softmax(
     """
     chex.assert_type(x, float)
     chex.assert_rank(temperature, 0)
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    wide = widen(x)
+    live = wide != -jnp.inf  # an infinite logit would give the temperature a NaN gradient
     if mask is not None:
         chex.assert_type(mask, jnp.bool_)
         chex.assert_is_broadcastable(mask.shape, x.shape)
-        mask = jnp.broadcast_to(mask, x.shape)
-        wide = jnp.where(mask, wide, 0)
+        live &= jnp.broadcast_to(mask, x.shape)
     temperature = jnp.asarray(temperature, wide.dtype)
-    largest = lax.stop_gradient(wide).max(axis, keepdims=True, where=mask, initial=-jnp.inf)
-    shifted = wide - largest if mask is None else jnp.where(mask, wide - largest, 0)
-    weights = jnp.exp(shifted / jnp.where(temperature > 0, temperature, jnp.nan))
-    weights = weights if mask is None else jnp.where(mask, weights, 0)
+    largest = lax.stop_gradient(wide).max(axis, keepdims=True, where=live, initial=-jnp.inf)
+    scaled = jnp.where(live, wide - largest, 0) / jnp.where(temperature > 0, temperature, jnp.nan)
+    weights = jnp.where(live, jnp.exp(scaled), 0)
     total = weights.sum(axis, keepdims=True)
     return (weights / jnp.where(total == 0, 1, total)).astype(x.dtype)
 

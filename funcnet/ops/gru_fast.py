@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from funcnet.ops.arithmetic import dense
 from funcnet.ops.lookup import Lookup
-from funcnet.ops.masks import choose
+from funcnet.ops.masks import choose, widen
 
 
 def fast_gru(
@@ -77,15 +77,17 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
         d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
         return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
 
-    d_first, (d_hidden, d_n) = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
+    per_step: tuple[Any, ...] = (d_states, gates, mask)
+    d_first, (d_hidden, d_n) = lax.scan(step, d_last, per_step, reverse=not reverse)
     d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
     if table is not None:
         d_hidden, d_n = (
-            jax.ops.segment_sum(d.reshape(-1, d.shape[-1]), ids.reshape(-1), table.shape[0])
+            jax.ops.segment_sum(widen(d).reshape(-1, d.shape[-1]), ids.reshape(-1), table.shape[0])
             for d in (d_hidden, d_n)
         )
     d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)
-    return d_projected, None, d_weights, d_hidden.reshape(-1, 3 * size).sum(0), d_first, None
+    d_bias = d_hidden.reshape(-1, 3 * size).sum(0)
+    return d_projected.astype(weights.dtype), None, d_weights, d_bias.astype(weights.dtype), d_first, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from funcnet.ops.masks import widen
+
 
 class Lookup(NamedTuple):
     """`embed(table, ids)`, not yet carried out, so that a product can go to the table in its place."""
@@ -20,4 +22,6 @@ def embed(table: Array, ids: Array) -> Array:
     """Return `table[ids]`: `[rows, size]` and `[...]` give `[..., size]`. An id out of range gives NaN."""
     chex.assert_rank(table, 2)
     chex.assert_type([table, ids], [float, jnp.integer])
-    return table.at[ids].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+    # Widened, so that the gradient's sum over a common id is not taken in half precision.
+    rows = widen(jnp.asarray(table)).at[ids].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+    return rows.astype(table.dtype)

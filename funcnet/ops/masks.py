@@ -1,9 +1,56 @@
-"""Choosing between arrays by a mask that covers their leading axes."""
+"""Arrays with a mask over their leading axes."""
+
+import dataclasses
+from typing import Any
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Masked:
+    """`values` with a `mask` over their leading axes, True where they count.
+
+    A padded sequence is `[batch, time, ...]` with a mask `[batch, time]`.
+    """
+
+    values: Array
+    mask: Array
+
+    @classmethod
+    def from_lengths(cls, values: Array, lengths: Any) -> "Masked":
+        return cls(values, jnp.arange(values.shape[1])[None, :] < jnp.asarray(lengths)[:, None])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    def sum(self) -> Array:
+        """The sum of the values that count."""
+        return choose(self.mask, self.values).sum()
+
+    def mean(self) -> Array:
+        """The mean of the values that count, or 0 if none do."""
+        count = choose(self.mask, jnp.ones(self.shape, bool)).sum()
+        return self.sum() / jnp.maximum(count, 1)
+
+
+def unmask(x: Any) -> tuple[Any, Array | None]:
+    """The values and the mask of a `Masked`; of anything else, itself and None."""
+    return (x.values, x.mask) if isinstance(x, Masked) else (x, None)
+
+
+def remask(values: Any, mask: Array | None) -> Any:
+    """The inverse of `unmask`."""
+    return values if mask is None else Masked(values, mask)
 
 
 def choose(mask: Array | None, where_true: Array, where_false: ArrayLike = 0) -> Array:
@@ -11,7 +58,12 @@ def choose(mask: Array | None, where_true: Array, where_false: ArrayLike = 0) ->
     if mask is None:
         return where_true
     mask = jnp.expand_dims(mask, tuple(range(mask.ndim, where_true.ndim)))
-    return jnp.where(mask, where_true, jnp.asarray(where_false, where_true.dtype))
+    return jnp.where(mask, where_true, jnp.asarray(where_false, jnp.result_type(where_true)))
+
+
+def widen(x: Array) -> Array:
+    """`x` in float32 or wider, for sums that half precision would spoil."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def assert_mask(mask: Array | None, shape: tuple[int, ...]) -> None:

@@ -79,7 +79,7 @@ class SGD(Optimizer):
     momentum: float = 0.0
 
     def rule(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        return optax.sgd(rate, self.momentum or None, nesterov=isinstance(self, Nesterov))
+        return optax.sgd(rate, self.momentum, nesterov=isinstance(self, Nesterov))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +112,7 @@ class RMSProp(Optimizer):
     eps: float = 1e-8
 
     def rule(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        return optax.rmsprop(rate, self.decay, self.eps, eps_in_sqrt=False, momentum=self.momentum or None)
+        return optax.rmsprop(rate, self.decay, self.eps, eps_in_sqrt=False, momentum=self.momentum)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self
 import jax
 from jax import Array
 
-from funcnet.data.sources import InputFile, Source
+from funcnet.data.sources import Files
 from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Layer, Masked, Params, State
-from funcnet.settings import option, require, require_positive
+from funcnet.settings import option, require, require_counts, require_positive
 from funcnet.training.options import LoopOptions
 
 
@@ -26,7 +26,8 @@ class TrainingOptions(LoopOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "epochs", "batch_size")
+        require_positive(self, "epochs")
+        require_counts(self, "batch_size")
         require(self.steps is None or self.epochs is None, "epochs", "cannot be set together with steps.")
         if self.steps is None and self.epochs is None:
             object.__setattr__(self, "steps", self.default_steps)
@@ -91,7 +92,7 @@ class Task(abc.ABC):
         """The loss function for `training.fit`."""
 
     @abc.abstractmethod
-    def read_split(self, source: Source) -> Any:
+    def read_split(self, files: Files) -> Any:
         """Files as one split, for `evaluate`."""
 
     @abc.abstractmethod
@@ -103,7 +104,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def predict(
-        self, weights: Weights, inputs: InputFile | Iterable[Any], batch_size: int | None = None
+        self, weights: Weights, inputs: Files | Iterable[Any], batch_size: int | None = None
     ) -> Iterator[dict[str, Any]]:
         """An answer for each input, in order."""
 

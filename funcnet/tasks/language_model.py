@@ -15,8 +15,8 @@ from jax import Array
 
 from funcnet import decoding, ops
 from funcnet.console import log
-from funcnet.data.corpus import Corpus
-from funcnet.data.sources import InputFile, Source
+from funcnet.data.corpus import Corpus, load_corpus
+from funcnet.data.sources import Files
 from funcnet.data.text import clean, read_lines
 from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
@@ -24,7 +24,7 @@ from funcnet.errors import FuncnetError
 from funcnet.files import write_atomically
 from funcnet.layers import Context, Dense, Layer, LayerError, Params, Sequential, State
 from funcnet.ops.masks import choose
-from funcnet.settings import option, require_positive
+from funcnet.settings import option, require_counts
 from funcnet.tasks.base import Dataset, Task, TrainingOptions, Weights
 from funcnet.tasks.text_scoring import PASSAGE_TOKENS, WARM_UP_TOKENS, Scorer, passages_of
 from funcnet.tasks.text_splits import TextData
@@ -41,7 +41,7 @@ class TextTraining(TrainingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "sequence_length")
+        require_counts(self, "sequence_length")
 
 
 class LanguageModel(Task):
@@ -130,20 +130,20 @@ class LanguageModel(Task):
     def init(self, key: Array) -> tuple[Params, State]:
         rows = self.training.batch_size
         ids = jax.ShapeDtypeStruct((rows, self.training.sequence_length), jnp.int32)
-        params, state = self.model.init(key, ids, vocabulary_size=len(self.vocabulary))
+        params, state = self.model.init(key, ids, inputs={"vocabulary_size": len(self.vocabulary)})
         return params, self.model.with_carry(params, state, rows) if self.carries else state
 
     def loss(self, params: Params, state: State, batch: Any, context: Context) -> tuple[Array, State]:
         ids = batch["ids"]
         if self.carries:
-            fresh = self.model.build_carry(params, ids.shape[0])
+            fresh = self.model.build_carry(params, ids.shape[0], context)
             carry = jax.tree.map(lambda new, old: choose(batch["fresh"], new, old), fresh, state["carry"])
             state = {**state, "carry": carry}
         logits, state = self.model.apply(params, state, ids[:, :-1], context=context)
-        return ops.cross_entropy(logits, ids[:, 1:], mean=False), state
+        return ops.cross_entropy(logits, ids[:, 1:], reduction="none"), state
 
-    def read_split(self, source: Source) -> Corpus:
-        corpus = self.data.load(source)
+    def read_split(self, files: Files) -> Corpus:
+        corpus = load_corpus(files, self.data.tokens, self.data.encoding)
         self._warn_of_unknown(corpus.counts(), corpus.name)
         return corpus
 
@@ -175,11 +175,9 @@ class LanguageModel(Task):
         }
 
     def predict(
-        self, weights: Weights, inputs: InputFile | Iterable[str], batch_size: int | None = None
+        self, weights: Weights, inputs: Files | Iterable[str], batch_size: int | None = None
     ) -> Iterator[dict[str, Any]]:
-        lines = (
-            read_lines(inputs, self.data.encoding) if isinstance(inputs, InputFile) else map(clean, inputs)
-        )
+        lines = read_lines(inputs, self.data.encoding) if isinstance(inputs, Files) else map(clean, inputs)
         line_end = self.vocabulary.line_end
         seen: Counter[str] = Counter()
 
@@ -222,8 +220,8 @@ class LanguageModel(Task):
             logits, state = self.model.apply(params, {"stats": stats, "carry": carry}, last[:, None])
             return logits[:, 0].at[:, UNKNOWN_ID].set(-jnp.inf), state["carry"]
 
-        carry = self.model.build_carry(params, 1)
-        return decoding.sample(step, carry, jax.random.key(seed), ids, start=start, stop=stop, **how)
+        carry = self.model.with_carry(params, {}, 1)["carry"]
+        return decoding.sample(step, carry, jax.random.key(seed), ids, start=start, stop=stop, **how)[0]
 
     def _unknown(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
         present = {piece: count for piece, count in counts if count}

@@ -48,7 +48,7 @@ class Scorer:
             on_each = split.on_each(self._score_window, (WHOLE, BY_ROW, BY_ROW), BY_ROW)
             self._compiled[split.mesh] = jax.jit(on_each)
         score = self._compiled[split.mesh]
-        fresh = split.share_out(self.model.build_carry(weights.params, rows))
+        fresh = split.share_out(self.model.with_carry(weights.params, {}, rows)["carry"])
         model = split.copy_to_each((weights.params, weights.state["stats"]))
         totals = np.zeros(len(passages))
         by_length = np.argsort([len(passage.ids) for passage in passages], kind="stable")
@@ -62,4 +62,4 @@ class Scorer:
     def _score_window(self, model: Any, carry: Any, window: tuple[Array, Array]) -> tuple[Array, Any]:
         (params, stats), (ids, scored) = model, window
         logits, state = self.model.apply(params, {"stats": stats, "carry": carry}, ids[:, :-1], fast=True)
-        return ops.cross_entropy(logits, ids[:, 1:], mask=scored, mean=False), state["carry"]
+        return ops.cross_entropy(logits, ids[:, 1:], mask=scored, reduction="none").values, state["carry"]

@@ -3,12 +3,13 @@
 import dataclasses
 from typing import Annotated, Literal
 
+from funcnet.console import log
 from funcnet.data.corpus import Corpus, load_corpus
-from funcnet.data.sources import PYTHON_DOCS, Source
+from funcnet.data.sources import PYTHON_DOCS, Files, Source, find_files
 from funcnet.data.text import is_text_encoding
 from funcnet.data.tokens import Unit
 from funcnet.errors import FuncnetError
-from funcnet.settings import PATHS, option, require, require_positive, require_share
+from funcnet.settings import PATHS, option, require, require_counts, require_share
 
 HELD_OUT = ("valid", "test")
 
@@ -26,7 +27,7 @@ class TextData:
     max_valid_tokens: int = option(500_000, "validation during training reads no more than this")
 
     def __post_init__(self) -> None:
-        require_positive(self, "min_count", "max_valid_tokens")
+        require_counts(self, "min_count", "max_valid_tokens")
         require(self.max_vocabulary >= 2, "max_vocabulary", "must be 2 or more.")
         require_share(self, *self.shares)
         require(sum(self.shares.values()) < 1, "test", "and valid together leave nothing to train on.")
@@ -44,13 +45,34 @@ class TextData:
         """Those of the named splits that there are."""
         present = [name for name in names if getattr(self, name)]
         cut = self._cut() if any(name in ("train", *self.shares) for name in present) else {}
-        return {name: cut[name] if name in cut else self.load(getattr(self, name)) for name in present}
+        return {name: cut[name] if name in cut else self._load(self._files(name)) for name in present}
 
-    def load(self, source: Source) -> Corpus:
-        return load_corpus(source, self.tokens, self.encoding)
+    def _load(self, files: Files) -> Corpus:
+        return load_corpus(files, self.tokens, self.encoding)
+
+    def _files(self, split: str) -> Files:
+        try:
+            return find_files(getattr(self, split))
+        except FuncnetError as error:
+            hint = " A share is written 0.1, and null turns the split off." * (split != "train")
+            raise FuncnetError(f"data.{split}: {error}{hint}") from error
+
+    def _training_files(self) -> Files:
+        files = self._files("train")
+        for split in HELD_OUT:
+            if getattr(self, split) and split not in self.shares:
+                rest = files.without(self._files(split))
+                if not rest.items:
+                    raise FuncnetError(
+                        f"data.{split} names the training text itself. Give it a share, as 0.1."
+                    )
+                if left_out := len(files.items) - len(rest.items):
+                    log.warning("Left %d file(s) out of data.train, as they are in data.%s.", left_out, split)
+                files = rest
+        return files
 
     def _cut(self) -> dict[str, Corpus]:
-        whole = self.load(self.train)
+        whole = self._load(self._training_files())
         parts, stop, taken = {}, len(whole), 0.0
         for name, share in reversed(self.shares.items()):
             taken += share

@@ -50,9 +50,9 @@ class Display(contextlib.ExitStack):
             log.info("%s  loss %.4f%s", place, record["loss"], self._pace(step))
 
     def _pace(self, step: int) -> str:
-        (began, items_then), (now, items_now) = self._recent[0], self._recent[-1]
-        if now <= began:
+        if len(self._recent) < 2:
             return ""
+        (began, items_then), (now, items_now) = self._recent[0], self._recent[-1]
         pace = f"  {(items_now - items_then) / (now - began):,.0f} {self.unit}/s"
         if self.steps is None:
             return pace

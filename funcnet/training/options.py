@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from funcnet.settings import option, require_not_negative, require_positive
+from funcnet.settings import option, require_counts, require_not_negative
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,5 +19,5 @@ class LoopOptions:
 
     def __post_init__(self) -> None:
         intervals = ("log_every", "validate_every", "checkpoint_every")
-        require_positive(self, "steps", "accumulate", "keep_checkpoints", "patience", *intervals)
+        require_counts(self, "steps", "accumulate", "keep_checkpoints", "patience", *intervals)
         require_not_negative(self, "min_improvement")

@@ -1,5 +1,6 @@
 """The jitted training step."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ import optax
 from jax import Array, lax
 
 from funcnet.errors import FuncnetError
-from funcnet.layers.base import Masked, State, new_state, unmask
+from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.context import Context
-from funcnet.ops.masks import assert_mask, choose
+from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
 from funcnet.training.split import AXIS, BY_ROW, WHOLE, Split, count_rows
 
 LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
@@ -23,8 +24,8 @@ class TrainState(NamedTuple):
     params: Any
     stats: Any
     carry: Any
-    optimizer: Any
-    key: Any  # raw key data, advanced with every batch
+    optimizer: Any  # with any random keys as raw data, which can be saved
+    key: Any  # raw data too, advanced with every batch
     healthy: Any  # False from the first step that is not finite; that step and all later ones do nothing
 
     @classmethod
@@ -33,14 +34,13 @@ class TrainState(NamedTuple):
     ) -> "TrainState":
         """The state before the first step, on the host."""
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
-        caches = jax.jit(optimizer.init)(params)
-        return jax.device_get(
-            cls(params, state.get("stats", {}), state.get("carry", {}), caches, key, np.True_)
-        )
+        params, state = jax.device_put((params, whole_state(state)))
+        caches = jax.jit(lambda params: _keys_as_data(optimizer.init(params)))(params)
+        return jax.device_get(cls(params, state["stats"], state["carry"], caches, key, np.True_))
 
 
 class Sums(NamedTuple):
-    """Over the batches of one optimizer step."""
+    """Over the batches of one optimizer step, in float32 or wider."""
 
     gradients: Any
     loss: Array
@@ -80,7 +80,7 @@ class Stepper:
         return self.split.share_out((batch, real))
 
     def __call__(self, state: TrainState, placed: list[Any]) -> tuple[TrainState, Array]:
-        """One optimizer step on `placed` batches. Also returns `[summed loss, count, gradient norm]`."""
+        """One optimizer step on `placed` batches, and its `[summed loss, count, gradient norm, healthy]`."""
         sums = None
         for batch in placed[:-1]:
             earlier = sums
@@ -89,55 +89,80 @@ class Stepper:
         return self.step(state, placed[-1], sums)
 
     def _gather(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Sums]:
+        after, sums = self._differentiate(state, placed, earlier)
+        return _if_healthy(jnp.isfinite(sums.loss), after, state), sums
+
+    def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
+        after, sums = self._differentiate(state, placed, earlier)
+        count = jnp.maximum(sums.counted, 1)
+        gradients = jax.tree.map(lambda total: total / count, sums.gradients)
+        norm = optax.tree.norm(gradients)
+        updates, caches = self.optimizer.update(
+            optax.tree.cast_like(gradients, state.params),
+            _keys_like(state.optimizer, self.optimizer.init(state.params)),
+            state.params,
+            value=sums.loss / count,
+        )
+        moved = (optax.apply_updates(state.params, updates), _keys_as_data(caches))
+        # With nothing to score there is no gradient, and momentum alone must not move the weights.
+        params, caches = jax.tree.map(
+            partial(jnp.where, sums.counted > 0), moved, (state.params, state.optimizer)
+        )
+        checks = [jnp.isfinite(array).all() for array in jax.tree.leaves((sums.loss, norm, params))]
+        state = _if_healthy(jnp.stack(checks).all(), after._replace(params=params, optimizer=caches), state)
+        return state, jnp.stack([sums.loss, sums.counted, norm, state.healthy])
+
+    def _differentiate(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Sums]:
         batch, real = placed
         next_key, key = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
         context = Context(key=key, train=True, fast=True, axis_name=AXIS, real_rows=real)
         before = {**new_state(), "stats": state.stats, "carry": state.carry}
 
-        def summed_loss(params: Any) -> tuple[Array, tuple[Array, State]]:
-            losses, after = _checked(self.loss_fn(params, before, batch, context), len(real))
-            losses, mask = unmask(losses)
-            counted = choose(real, jnp.ones(losses.shape, bool) if mask is None else mask)
-            losses = losses.astype(jnp.promote_types(losses.dtype, jnp.float32))
-            return choose(counted, losses).sum(), (counted.sum().astype(losses.dtype), after)
+        def summed_loss(params: Any) -> tuple[Any, Any]:
+            losses, mask, after = _checked(self.loss_fn(params, before, batch, context), len(real))
+            counted = choose(real, choose(mask, jnp.ones(losses.shape, bool)))
+            return choose(counted, widen(losses)).sum(), (counted, after)
 
-        (loss, (count, after)), gradients = jax.value_and_grad(summed_loss, has_aux=True)(state.params)
-        sums = lax.psum(Sums(gradients, loss, count), AXIS)
+        loss, pull_back, (counted, after) = jax.vjp(summed_loss, state.params, has_aux=True)
+        # A mean's gradient stays in half precision's range, where a sum's may not. A power of two is exact.
+        scale = 2.0 ** math.ceil(math.log2(counted.size))
+        gradients = jax.tree.map(lambda g: widen(g) * scale, pull_back(jnp.asarray(1 / scale, loss.dtype))[0])
+        sums = lax.psum(Sums(gradients, loss, counted.sum().astype(loss.dtype)), AXIS)
         if earlier is not None:
             sums = jax.tree.map(jnp.add, sums, earlier)
-        healthy = state.healthy & jnp.isfinite(sums.loss)
-        kept = (after.get("stats", {}), after.get("carry", {}))
-        stats, carry = jax.tree.map(partial(jnp.where, healthy), kept, (state.stats, state.carry))
-        return state._replace(
-            stats=stats, carry=carry, key=jax.random.key_data(next_key), healthy=healthy
-        ), sums
-
-    def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
-        state, sums = self._gather(state, placed, earlier)
-        count = jnp.maximum(sums.counted, 1)
-        gradients = jax.tree.map(lambda total: (total / count).astype(total.dtype), sums.gradients)
-        norm = optax.tree.norm(optax.tree.cast(gradients, count.dtype))
-        updates, optimizer = self.optimizer.update(
-            gradients, state.optimizer, state.params, value=sums.loss / count
-        )
-        healthy = state.healthy & jnp.isfinite(norm)
-        params, optimizer = jax.tree.map(
-            partial(jnp.where, healthy),
-            (optax.apply_updates(state.params, updates), optimizer),
-            (state.params, state.optimizer),
-        )
-        report = jnp.stack([sums.loss, sums.counted, norm])
-        return state._replace(params=params, optimizer=optimizer, healthy=healthy), report
+        # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
+        stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
+        return state._replace(stats=stats, carry=after["carry"], key=jax.random.key_data(next_key)), sums
 
 
-def _checked(result: Any, rows: int) -> tuple[Any, State]:
+def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:
+    healthy = before.healthy & finite
+    return jax.tree.map(partial(jnp.where, healthy), after, before)._replace(healthy=healthy)
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
+
+
+def _keys_as_data(tree: Any) -> Any:
+    return jax.tree.map(lambda array: jax.random.key_data(array) if _is_key(array) else array, tree)
+
+
+def _keys_like(tree: Any, template: Any) -> Any:
+    def wrap(data: Array, like: Array) -> Array:
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like)) if _is_key(like) else data
+
+    return jax.tree.map(wrap, tree, template)
+
+
+def _checked(result: Any, rows: int) -> tuple[Array, Array | None, State]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise FuncnetError("The loss function must return a pair: the losses, and the model's state.")
     losses, mask = unmask(result[0])
     if jnp.shape(losses)[:1] != (rows,):
         raise FuncnetError(
             f"The loss function must return a loss for each example or token, [batch, ...], but gave the "
-            f"shape {jnp.shape(losses)}. Leave the mean to fit, which takes it over all devices."
+            f'shape {jnp.shape(losses)}. Use reduction="none": fit takes the mean over all devices.'
         )
-    assert_mask(mask, losses.shape)
-    return result
+    assert_mask(mask, losses.shape[: jnp.ndim(losses if mask is None else mask)])
+    return losses, mask, whole_state(result[1])

@@ -10,10 +10,10 @@ from typing import Any
 
 import filelock
 
+from funcnet.arrays_file import DamagedFileError, fill, load_arrays, save_arrays
 from funcnet.console import log
 from funcnet.errors import FuncnetError
 from funcnet.files import PARTIAL_SUFFIX, write_atomically
-from funcnet.training.arrays_file import DamagedFileError, fill, load_arrays, save_arrays
 from funcnet.training.progress import Progress, Record
 from funcnet.training.step import TrainState
 
@@ -74,41 +74,47 @@ class Store:
 
         The folder is set back to it, so that what was written after it is not there twice.
         """
-        state, best, progress = self._newest_whole(first)
+        found, damaged = self._newest_whole()
+        if found is None:
+            log.warning("%s has no checkpoint yet, so training starts from step 0.", self.folder)
+            state, best, progress = first, None, Progress()
+        else:
+            path, arrays, progress = found
+            best = None if progress.best is None else {"params": first.params, "stats": first.stats}
+            saved = fill({**first._asdict(), "best": best}, arrays, path)
+            best, state = saved.pop("best"), TrainState(**saved)
+            for broken, problem in damaged.items():
+                log.warning("%s Going back to %s.", problem, path.name)
+                broken.replace(broken.with_suffix(".damaged"))
+            step = progress.step if progress.best is None else progress.best["step"]
+            self.save_model(best or {"params": state.params, "stats": state.stats}, step)
         for partial in self.folder.glob(f"**/.*{PARTIAL_SUFFIX}"):
             partial.unlink()
         records = self._read_records()[: progress.records]
         progress.records = len(records)
         write_atomically(self.folder / METRICS_FILE, "".join(to_json(record) + "\n" for record in records))
-        if progress.best is not None:
-            self.save_model(best, progress.best["step"])
         return state, best, progress, records
 
-    def _newest_whole(self, first: TrainState) -> tuple[TrainState, Any, Progress]:
+    def saved_progress(self) -> Progress:
+        """Where `restore` would go on from. Nothing is changed."""
+        found, _ = self._newest_whole()
+        return Progress() if found is None else found[2]
+
+    def _newest_whole(self) -> tuple[tuple[Path, Any, Progress] | None, dict[Path, DamagedFileError]]:
+        """That checkpoint's path, arrays and progress, and what is wrong with the newer ones."""
         damaged: dict[Path, DamagedFileError] = {}
         for path in reversed(self.checkpoints()):
             try:
                 arrays, note = load_arrays(path)
+                return (path, arrays, Progress(**note)), damaged
             except DamagedFileError as error:
                 damaged[path] = error
-                continue
-            progress = Progress(**note)
-            best = None if progress.best is None else {"params": first.params, "stats": first.stats}
-            saved = fill({**first._asdict(), "best": best}, arrays, path)
-            for broken, problem in damaged.items():
-                log.warning("%s Going back to %s.", problem, path.name)
-                broken.replace(broken.with_suffix(".damaged"))
-            best = saved.pop("best")
-            return TrainState(**saved), best, progress
         if damaged:
             problems = " ".join(map(str, damaged.values()))
             raise FuncnetError(f"{problems} No whole checkpoint is left to resume from.")
         if (self.folder / MODEL_FILE).exists():
-            raise FuncnetError(
-                f"{self.folder} has a model but no checkpoint, so it cannot go on. Start a new run."
-            )
-        log.warning("%s has no checkpoint yet, so training starts from step 0.", self.folder)
-        return first, None, Progress()
+            raise FuncnetError(f"{self.folder} has a model but no checkpoint to go on from. Start a new run.")
+        return None, damaged
 
     def _read_records(self) -> list[Record]:
         records = []

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from funcnet.data import corpus, text
+from funcnet.data.sources import find_files
 from funcnet.data.tokens import Vocabulary, split
 from funcnet.data.windows import Passage, Streams, scoring_windows
 from tests.support import shared
@@ -23,25 +24,25 @@ def test_a_mapped_corpus_is_the_same_and_is_encoded_once(tmp_path, monkeypatch, 
     content = "".join(f"it's <unk> w{n}, {chr(0x4E00 + n)} " for n in range(400)) + "end"  # over 256 pieces
     path = tmp_path / "big.txt"
     path.write_text(content)
-    in_memory = corpus.load_corpus(str(path), unit)
+    in_memory = corpus.load_corpus(find_files(str(path)), unit)
     monkeypatch.setattr(corpus, "IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK", 7)
-    mapped = corpus.load_corpus(str(path), unit)
+    mapped = corpus.load_corpus(find_files(str(path)), unit)
     assert isinstance(mapped.numbers, np.memmap)
     assert pieces_of(mapped) == pieces_of(in_memory) == split(content, unit)
     assert mapped.sha256 == in_memory.sha256
     with monkeypatch.context() as patch:
         patch.delattr(corpus, "read_joined")
-        assert pieces_of(corpus.load_corpus(str(path), unit)) == pieces_of(mapped)
+        assert pieces_of(corpus.load_corpus(find_files(str(path)), unit)) == pieces_of(mapped)
     path.write_text("other")
-    assert "".join(pieces_of(corpus.load_corpus(str(path), unit))) == "other"
+    assert "".join(pieces_of(corpus.load_corpus(find_files(str(path)), unit))) == "other"
 
 
 def test_a_large_corpus_is_never_held_in_memory(tmp_path):
     path = tmp_path / "large.txt"
     path.write_bytes(b"some words on a line\n" * 3_000_000)
     tracemalloc.start()
-    counts = dict(corpus.load_corpus(str(path), "char").counts())
+    counts = dict(corpus.load_corpus(find_files(str(path)), "char").counts())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert counts["\n"] == 3_000_000
@@ -54,7 +55,7 @@ def test_words_join_to_the_text(content):
 
 
 def test_words_are_written_back_with_their_spacing():
-    content = "Well, it's (nearly) done.\nनमस्ते दुनिया!"
+    content = 'Well, it\'s (nearly) done: "go now" - e-mail $3.14 or 1,000.\nनमस्ते दुनिया!'
     vocabulary = Vocabulary.from_json(
         Vocabulary.fit("word", Counter(split(content, "word")).items()).to_json()
     )

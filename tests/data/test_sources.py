@@ -30,6 +30,12 @@ def test_folders_and_patterns_are_read_in_order(tmp_path, caplog):
         (folder / name).write_bytes(content)
     assert text_of(str(folder)) == text_of(f"{folder}/**/*.txt") == "one\ntwo\nthree"
     assert "Skipped 1 file(s)" in caplog.text
+    (folder / "sub/loop").symlink_to(folder)
+    (folder / "dangling.txt").symlink_to(folder / "gone")
+    (folder / "run").mkdir()
+    for name in ("manifest.json", "config.yaml"):
+        (folder / "run" / name).write_text("not data")
+    assert text_of(str(folder)) == text_of(f"{folder}/**/*") == "one\ntwo\nthree"
     assert text_of([f"{folder}/b.txt", f"{folder}/a.*"]) == "two\none"
     for source, message in [
         ("*.md", "No file matches"),

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError
-from funcnet.data.sources import InputFile
-from funcnet.data.text import read_lines, read_text
+from funcnet.data.sources import in_memory
+from funcnet.data.text import read_joined, read_lines
 
 LATIN = "Ça va, señor?\nÜber den Fluß.\n"
 WINDOWS = LATIN + "“Five €”\n"
 
 
 def read(content, encoding=None):
-    return "".join(read_text(InputFile("sample", content), encoding))
+    return "".join(read_joined(in_memory("sample", content), encoding))
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -54,6 +54,7 @@ def test_a_late_byte_decides_the_encoding():
         (gzip.compress(b"text " * 100)[:-9], None, "damaged gzip"),
         (WINDOWS.encode() + b"\xff\n", None, "line 4: this is not valid UTF-8, though"),
         ("Привет, как дела сегодня?\n".encode("cp1251"), None, "data.encoding"),
+        ("“a”\n".encode() + LATIN.encode("latin-1"), None, "line 2: this is not valid UTF-8, though"),
         (b"one\ntwo\n\xe9\n", "utf-8", "line 3: this is not valid utf-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -65,11 +66,12 @@ def test_what_cannot_be_read_is_named(content, encoding, message):
 
 def test_a_given_encoding_wins():
     assert read("Привет".encode("cp1251"), "cp1251") == "Привет"
+    assert read("café".encode("utf-8-sig"), "latin-1") == "café"  # but not over a mark
 
 
 def test_only_cr_and_lf_end_a_line():
     content = "\ufeffa\u2028b\r\n\n \nc".encode()
-    assert list(read_lines(InputFile("sample", content))) == ["a\u2028b", "", " ", "c"]
+    assert list(read_lines(in_memory("sample", content))) == ["a\u2028b", "", " ", "c"]
 
 
 @given(st.sampled_from([b"", b"\xff\xfe", b"\x1f\x8b", b"\xef\xbb\xbf"]), st.binary(max_size=30))

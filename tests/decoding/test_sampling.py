@@ -19,15 +19,15 @@ LOGITS = jnp.log(P)[None]
         ({"top_k": 2}, [0, 4, 0, 0, 3]),
         ({"top_k": 99, "top_p": 1.0}, P),
         ({"top_p": 0.75}, [0, 4, 0, 2, 3]),
-        ({"top_p": 1e-9}, [0, 1, 0, 0, 0]),
+        ({"top_p": 1e-60}, [0, 1, 0, 0, 0]),
         ({"top_k": 3, "top_p": 0.75}, [0, 4, 0, 0, 3]),
     ],
 )
 def test_draws_follow_the_enumerated_distribution(how, weights):
     expected = np.array(weights) / np.sum(weights)
     assert_close(decoding.next_token_probabilities(LOGITS, **how)[0], expected)
-    tokens = decoding.sample(
-        lambda s, _: (LOGITS, s), (), jax.random.key(0), np.zeros((1, 20_001), int), **how
+    tokens, _ = decoding.sample(
+        lambda s, _: (LOGITS, s), (), jax.random.key(0), np.zeros((1, 20_001), int), start=1, **how
     )
     shares = np.bincount(tokens[0, 1:], minlength=5) / 20_000
     assert np.abs(shares - expected).max() < 0.015
@@ -39,8 +39,9 @@ def test_the_prompt_is_read_and_the_state_carried():
         return 100 * jax.nn.one_hot((total + ids) % 50, 50), total + ids
 
     tokens = np.array([[1, 2, 3, 0, 0, 0, 9]])
-    filled = decoding.sample(add_up, jnp.zeros(1, int), jax.random.key(0), tokens, start=3, stop=6)
+    filled, total = decoding.sample(add_up, jnp.zeros(1, int), jax.random.key(0), tokens, start=3, stop=6)
     assert filled.tolist() == [[1, 2, 3, 6, 12, 24, 9]]
+    assert total.tolist() == [24]
 
 
 @pytest.mark.parametrize("how", [{}, {"temperature": 0}, {"top_k": 2}, {"top_p": 0.5}])
@@ -48,4 +49,6 @@ def test_nan_logits_give_no_token(how):
     def step(state, ids):
         return LOGITS * jnp.nan, state
 
-    assert decoding.sample(step, (), jax.random.key(0), np.zeros((1, 2), int), **how).tolist() == [[0, -1]]
+    assert decoding.sample(step, (), jax.random.key(0), np.zeros((1, 2), int), start=1, **how)[
+        0
+    ].tolist() == [[0, -1]]

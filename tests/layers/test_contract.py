@@ -1,4 +1,4 @@
-"""What later layers need of the contract: memory, a cache, side outputs, tied weights, a cell of one's own."""
+"""What users' layers need of the contract: memory, a cache, side outputs and tied weights."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ KEY = jax.random.key(0)
 class Attend(Layer):
     """Attends to an encoder's memory, adding up its attention so far."""
 
-    def build_carry(self, params, batch_size):
+    def build_carry(self, params, batch_size, context):
         return {"coverage": jnp.zeros((batch_size, 4))}
 
     def forward(self, params, state, x, context):
@@ -43,14 +43,14 @@ class Penalty(Layer):
 def test_a_decoder_reads_memory_steps_and_ties_its_weights():
     model = Sequential([Embedding(7, 5), Sequential([GRU(5), Attend(), Tied()], name="decoder")])
     ids, memory = np.array([[1, 2, 3], [4, 5, 6]]), Masked.from_lengths(normal(0, 2, 4, 5), [4, 2])
-    params, state = model.init(KEY, ids, memory=memory)
+    params, state = model.init(KEY, ids, inputs={"memory": memory})
     assert list(params["decoder"]) == ["gru"]
-    whole, after = model.apply(params, state, ids, memory=memory)
+    whole, after = model.apply(params, state, ids, inputs={"memory": memory})
     maps = after["side"]["decoder"]["attend"]["map"]
     assert not maps[1, :, 2:].any()
     state = model.with_carry(params, state, 2)
     for t in range(3):
-        logits, state = model.apply(params, state, ids[:, t : t + 1], memory=memory)
+        logits, state = model.apply(params, state, ids[:, t : t + 1], inputs={"memory": memory})
         assert_close(logits[:, 0], whole[:, t])
     assert_close(state["carry"]["decoder"]["attend"]["coverage"], maps.sum(1))
 
@@ -66,8 +66,8 @@ def test_a_side_output_belongs_to_one_call():
 def test_a_subclass_of_gru_keeps_its_own_step_on_the_fast_path():
     @dataclass(frozen=True)
     class Halved(GRU):
-        def step(self, params, carry, x):
-            h, _ = super().step(params, carry, x)
+        def step(self, params, carry, x, context):
+            h, _ = super().step(params, carry, x, context)
             return h, h / 2
 
     ids = np.ones((4, 4), int)

@@ -34,7 +34,7 @@ def test_stacked_and_bidirectional_match_numpy():
 
 @pytest.mark.parametrize("fast", [False, True])
 def test_a_padded_sequence_equals_the_sequence_alone(fast):
-    model = Sequential([Dense(4, "tanh"), GRU(3, layers=2, bidirectional=True), Dense(2)])
+    model = Sequential([Dense(4, activation="tanh"), GRU(3, layers=2, bidirectional=True), Dense(2)])
     alone = normal(0, 1, 3, 2)
     padded = Masked.from_lengths(np.pad(alone, ((0, 0), (0, 2), (0, 0)), constant_values=np.nan), [3])
     params, state = model.init(KEY, alone)

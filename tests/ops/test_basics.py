@@ -39,7 +39,11 @@ def test_cross_entropy_is_a_mean_over_what_counts():
 def test_an_id_out_of_range_is_nan_and_never_another_row():
     ids = np.array([4, -1, 3])
     assert np.isnan(ops.embed(normal(0, 4, 2), ids)).all(1).tolist() == [True, True, False]
-    assert np.isnan(ops.cross_entropy(normal(0, 3, 4), ids, mean=False)).tolist() == [True, True, False]
+    assert np.isnan(ops.cross_entropy(normal(0, 3, 4), ids, reduction="none").values).tolist() == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_narrow_ids_reach_their_own_rows():
@@ -79,3 +83,18 @@ def test_dropout_drops_its_share_independently():
 def test_dropout_of_a_part_is_that_part_of_the_whole():
     key, x = jax.random.key(0), normal(0, 6, 4, 5)
     assert_identical(ops.dropout(key, x[4:], 0.5, first_row=4), ops.dropout(key, x, 0.5)[4:])
+
+
+def test_integer_bounds_do_not_wrap():
+    x = np.uint8([0, 100, 250])
+    assert [ops.clamp(x, *bounds).tolist() for bounds in [(-1, 300), (0.5, 99.5)]] == [
+        [0, 100, 250],
+        [1, 99, 99],
+    ]
+
+
+def test_a_common_id_gets_its_whole_gradient_in_bfloat16():
+    gradient = jax.grad(lambda table: ops.embed(table, np.zeros(2048, int)).sum())(
+        jnp.ones((1, 1), "bfloat16")
+    )
+    assert gradient.item() == 2048

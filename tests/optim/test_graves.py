@@ -34,8 +34,12 @@ def test_rosenbrock():
 def test_a_steady_gradient_stays_finite():
     gradient = np.random.default_rng(0).uniform(100, 1000, 100).astype("f")
     weights, state = descend(graves_rmsprop(), np.zeros(100, "f"), np.tile(gradient, (500, 1)))
-    assert (np.asarray(state.mean_square) - np.asarray(state.mean) ** 2).min() < -1e-4  # the trap is sprung
     assert np.isfinite(weights).all()
+    # Which way the caches round depends on the CPU, so also start from ones that have rounded the bad way.
+    rounded = state._replace(mean_square=gradient**2, mean=gradient * np.float32(1 + 1e-6))
+    step, state = graves_rmsprop().update(gradient, rounded)
+    assert (state.mean_square - state.mean**2).max() < -1e-4
+    assert np.isfinite(step).all()
 
 
 def test_it_chains_takes_a_schedule_and_has_injectable_settings():

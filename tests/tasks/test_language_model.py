@@ -27,7 +27,7 @@ def test_it_learns_the_grammar(trained):
     entropy = math.log(3 * 2 * 2) / (len(TEXT) / 400)
     assert 0.9 * entropy < trained.evaluate()["loss"] < 1.3 * entropy
     assert trained.evaluate()["loss"] == pytest.approx(trained.outcome["best"]["loss"])
-    assert set(trained.generate(length=100, temperature=0.3, seed=0).splitlines()[:-1]) <= set(
+    assert set(trained.generate("the c", 100, temperature=0.3, seed=0).splitlines()[:-1]) <= set(
         TEXT.splitlines()
     )
 
@@ -59,8 +59,10 @@ def test_training_carries_the_state_except_into_a_new_epoch(book, state):
     first, second, new_epoch = (next(dataset.batches(n)) for n in (0, 1, dataset.batches_per_epoch))
     _, carried = loss(carried, first)
     read = np.concatenate([first["ids"][2, :-1], second["ids"][2]]) if state == "carry" else second["ids"][2]
-    assert_close(loss(carried, second)[0][2], reference.language_model_losses(params, read)[-16:])
-    assert_close(loss(carried, new_epoch)[0][2], reference.language_model_losses(params, new_epoch["ids"][2]))
+    assert_close(loss(carried, second)[0].values[2], reference.language_model_losses(params, read)[-16:])
+    assert_close(
+        loss(carried, new_epoch)[0].values[2], reference.language_model_losses(params, new_epoch["ids"][2])
+    )
 
 
 def test_predict_scores_each_line_alone_and_in_order(trained, caplog):
@@ -132,3 +134,17 @@ def test_shakespeare_is_split_as_published(monkeypatch):
     monkeypatch.setenv("FUNCNET_DATA", str(shared("data")))
     splits = read_config(ROOT / "configs/shakespeare_gru.yaml").data.read("train", "valid")
     assert (len(splits["train"]), len(splits["valid"])) == (1_003_854, 111_540)
+
+
+def test_held_out_files_inside_the_training_folder_are_left_out(book, caplog):
+    Path("other.txt").write_text("☃" * 50)
+    splits = read_config(None, ["data.train=.", "data.valid=other.txt"]).data.read("train", "valid")
+    assert (len(splits["train"]), len(splits["valid"])) == (len(TEXT), 50)
+    assert "Left 1 file(s) out" in caplog.text
+
+
+def test_a_run_finds_its_data_under_a_decomposed_name_or_a_new_one(book):
+    book = book.rename("cafe\u0301.txt")
+    metrics = train(f"data.train={book}").evaluate()
+    book.rename("moved.txt")
+    assert funcnet.load("run", overrides=["data.train=moved.txt"]).evaluate() == metrics

@@ -1,5 +1,6 @@
 import itertools
 import signal
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ import optax
 import pytest
 
 from funcnet import FuncnetError
+from funcnet.arrays_file import fill, load_arrays, save_arrays
 from funcnet.training import fit
-from funcnet.training.arrays_file import fill, load_arrays, save_arrays
 from tests.support import assert_close, assert_identical, normal, records_in
 
 TRUTH = np.float32([2, -1])
@@ -159,3 +160,90 @@ def test_arrays_of_any_layout_come_back_and_a_misfit_is_named(tmp_path):
     assert_identical(fill(tree, arrays, tmp_path), tree)
     with pytest.raises(FuncnetError, match=r"scalar is not expected.*new is missing.*turned has the shape"):
         fill({"turned": np.ones(3), "new": 1}, arrays, tmp_path)
+
+
+def test_an_error_in_a_callback_or_validation_costs_no_steps(tmp_path):
+    whole = train(folder=tmp_path / "whole", validate=distance, **HOW)
+    with pytest.raises(FuncnetError, match="Did you mean 'los'"):
+        train(folder=tmp_path / "cut", validate=lambda *_: {"los": 1.0}, **HOW)
+    assert (tmp_path / "cut/checkpoints/step-000000004.safetensors").exists()
+    with pytest.raises(ZeroDivisionError):
+        train(
+            folder=tmp_path / "cut",
+            validate=distance,
+            resume=True,
+            callbacks=[lambda r: 1 / (r["step"] - 9)],
+            **HOW,
+        )
+    assert_identical(
+        train(folder=tmp_path / "cut", validate=distance, resume=True, **HOW).params, whole.params
+    )
+    assert records_in(tmp_path / "cut") == records_in(tmp_path / "whole")
+
+
+def test_resuming_keeps_its_place_its_devices_and_its_criterion(tmp_path):
+    source = [normal(index, rows, 2) for index, rows in enumerate([9, 9, 9, 1, 9, 9, 9])]
+    train(source, steps=3, folder=tmp_path, validate=distance)
+    for change in ({}, {"validate": distance, "maximize": True}):
+        with pytest.raises(FuncnetError, match="chosen by the lowest loss"):
+            train(source, folder=tmp_path, resume=True, **change)
+    resumed = train(source, steps=5, folder=tmp_path, validate=distance, resume=True)
+    assert_identical(resumed.last_params, train(source, steps=5).params)
+    starts = []
+    train(
+        lambda start: starts.append(start) or [],
+        accumulate=3,
+        folder=tmp_path,
+        validate=distance,
+        resume=True,
+    )
+    assert starts == [5]
+
+
+def test_a_cancelled_run_can_be_closed_where_it_stands(tmp_path):
+    cut = train(
+        steps=99, log_every=9, folder=tmp_path, callbacks=[lambda _: signal.raise_signal(signal.SIGTERM)]
+    )
+    (tmp_path / "model.safetensors").unlink()
+    assert train(steps=cut.step, folder=tmp_path, resume=True).records[-1]["step"] == cut.step
+    assert_identical(load_arrays(tmp_path / "model.safetensors")[0]["params/w"], cut.params["w"])
+
+
+def test_an_update_that_overflows_is_not_taken():
+    result = train(steps=9, rate=lambda count: jnp.where(count < 3, 0.05, jnp.inf))
+    assert "the weights overflowed at step 4" in result.message
+    assert_close(result.params, train(steps=3).params)
+
+
+def test_an_optimizer_with_a_random_key_resumes(tmp_path):
+    def noisy(**options):
+        return fit(loss, {"w": jnp.zeros(2)}, optax.noisy_sgd(0.1, key=0), batches, **options).params
+
+    noisy(steps=2, folder=tmp_path)
+    assert_identical(noisy(steps=4, folder=tmp_path, resume=True), noisy(steps=4))
+
+
+def test_batches_are_read_in_one_thread_and_keep_float64(x64):
+    threads = set()
+
+    def source():
+        for _ in range(3):
+            threads.add(threading.get_ident())
+            yield np.full(2, 1 + 1e-12)
+
+    result = fit(lambda w, state, x, _: (w * x, state), jnp.zeros(()), optax.sgd(1.0), source())
+    assert_close(result.params, -3 - 3e-12, 1e-14)
+    assert len(threads) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"state": {"batch_stats": {}}}, "not a part"),
+        ({"monitor": "f1"}, "higher"),
+        ({"steps": 1e3}, "whole number"),
+    ],
+)
+def test_what_would_go_silently_wrong_is_refused(options, message):
+    with pytest.raises(FuncnetError, match=message):
+        train(**options)

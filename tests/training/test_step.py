@@ -70,7 +70,7 @@ def test_the_gradient_is_that_of_the_mean_however_the_batch_is_cut(cuts):
     state, report = take_step(loss, np.float32(1), zip(np.split(x, cuts), np.split(mask, cuts), strict=True))
     slope = 2 * (1 - x[mask]).mean()
     assert_close(state.params, 1 - slope)
-    assert_close(report, np.array([((1 - x[mask]) ** 2).sum(), mask.sum(), abs(slope)]))
+    assert_close(report, np.array([((1 - x[mask]) ** 2).sum(), mask.sum(), abs(slope), 1]))
 
 
 def test_batch_statistics_and_their_gradients_are_global():

@@ -48,7 +48,7 @@ def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 
 def fill(template: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
-    """`template`'s tree with `arrays` for leaves. Each must be there, in the same shape."""
+    """`template`'s tree with `arrays` for leaves. Each must be there, in the same shape and dtype."""
     expected = by_path(template)
     problems = [f"{name} is not expected" for name in arrays if name not in expected]
     for name, leaf in expected.items():
@@ -56,6 +56,8 @@ def fill(template: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
             problems.append(f"{name} is missing")
         elif arrays[name].shape != np.shape(leaf):
             problems.append(f"{name} has the shape {arrays[name].shape}, not {np.shape(leaf)}")
+        elif arrays[name].dtype != getattr(leaf, "dtype", arrays[name].dtype):
+            problems.append(f"{name} is {arrays[name].dtype}, not {leaf.dtype}")
     if problems:
         more = f"; and {len(problems) - 5} more" * (len(problems) > 5)
         raise FuncnetError(f"{path} does not fit the model: {'; '.join(problems[:5])}{more}.")

@@ -1,0 +1,129 @@
+"""`fit`: the loop's public face."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from funcnet import devices
+from funcnet.console import log, show_notices
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import State
+from funcnet.settings import require, require_seed
+from funcnet.training.display import Display
+from funcnet.training.loop import Callback, Loop, Result, Validate
+from funcnet.training.options import LoopOptions
+from funcnet.training.prefetch import prefetched
+from funcnet.training.signals import deferred_signals
+from funcnet.training.split import Split, count_rows
+from funcnet.training.step import LossFunction, Stepper, TrainState
+from funcnet.training.store import Store, sole_writer
+
+Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
+
+
+def fit(
+    loss_fn: LossFunction,
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    batches: Batches,
+    *,
+    state: State | None = None,
+    steps: int | None = None,
+    accumulate: int = LoopOptions.accumulate,
+    log_every: int = LoopOptions.log_every,
+    callbacks: Sequence[Callback] = (),
+    validate: Validate | None = None,
+    validate_every: int = LoopOptions.validate_every,
+    monitor: str = LoopOptions.monitor,
+    maximize: bool | None = None,
+    patience: int | None = None,
+    min_improvement: float = LoopOptions.min_improvement,
+    folder: str | os.PathLike[str] | None = None,
+    checkpoint_every: int = LoopOptions.checkpoint_every,
+    keep_checkpoints: int = LoopOptions.keep_checkpoints,
+    resume: bool = False,
+    seed: int = 0,
+    device: str | Sequence[jax.Device] = "auto",
+    progress: bool = True,
+    unit: str = "examples",
+    schedule: optax.Schedule | None = None,
+) -> Result:
+    """Train `params` until `steps` are done, the batches end or something stops it.
+
+    Arguments that share a name with a config's `training` keys mean the same.
+
+    Args:
+        loss_fn: `(params, state, batch, context) -> (losses, state)`, on one device's rows of a batch.
+            `losses` are `[batch, ...]`, or a `Masked` if only some count. Their mean is minimised.
+            Sums over the whole batch come from `context.batch_sum`.
+        batches: Trees of arrays with the examples on their first axis, read in a thread of their own.
+            A function is called with the number of batches already used; of an iterable, a resumed
+            run skips that many.
+        state: The model's, from `init`. With a carry, each batch goes on where the last one ended.
+        callbacks: Called with every record. One that returns True stops the training, after the one or
+            two steps already under way.
+        validate: `(params, state) -> metrics`, a mapping of names to numbers.
+        maximize: Whether a higher `monitor` is better. It must be given unless that is the loss.
+        folder: Where checkpoints, `model.safetensors` and `metrics.jsonl` go.
+        device: A name as in a config, or the devices themselves.
+        unit: What a loss is counted in, for the speed shown.
+        schedule: The optimizer's learning rate by step, to put in the records.
+    """
+    options = LoopOptions(
+        steps, accumulate, log_every, validate_every, checkpoint_every, keep_checkpoints,
+        monitor, patience, min_improvement,
+    )  # fmt: skip
+    require_seed(seed)
+    require(folder is not None or not resume, "resume", "needs the folder to resume from.")
+    require(validate is not None or patience is None, "patience", "needs a validate function.")
+    require(
+        maximize is not None or monitor == "loss", "maximize", f"say whether a higher {monitor} is better."
+    )
+    if progress:
+        show_notices()
+    chosen = devices.select(device) if isinstance(device, str) else list(device)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.default_device(chosen[0]))
+        store = None if folder is None else _open_store(Path(folder), resume, options, stack)
+        display = stack.enter_context(Display(progress, steps, unit))
+        loop = Loop(options, store, display, validate, bool(maximize), callbacks, schedule)
+        first = TrainState.first(params, state or {}, optimizer, seed)
+        if store is not None and resume:
+            first, loop.best, loop.progress, loop.records = store.restore(first)
+            log.info("Resuming from step %d.", loop.progress.step)
+        done = loop.progress
+        done.choose_best_by(None if validate is None else f"{'highest' if maximize else 'lowest'} {monitor}")
+        wanted = None if steps is None else max(steps - done.step, 0)
+        groups = stack.enter_context(prefetched(_grouped(batches, done.batches, accumulate, wanted)))
+        peeked = list(itertools.islice(groups, 1))
+        if not done.step and not peeked:
+            raise FuncnetError("There are no batches to train on.")
+        done.rows = done.rows or count_rows(peeked[0][0])
+        loop.signals = stack.enter_context(deferred_signals())
+        return loop.run(
+            Stepper(loss_fn, optimizer, Split(chosen, done.rows)), first, itertools.chain(peeked, groups)
+        )
+
+
+def _grouped(batches: Batches, used: int, size: int, count: int | None) -> Iterator[list[Any]]:
+    """Up to `count` lists of `size` batches. They are copies, as a reader may reuse its buffers."""
+    source = batches(used) if callable(batches) else itertools.islice(batches, used, None)
+    copies = (jax.tree.map(np.array, batch) for batch in source)
+    yield from itertools.islice(iter(lambda: list(itertools.islice(copies, size)), []), count)
+
+
+def _open_store(folder: Path, resume: bool, options: LoopOptions, stack: contextlib.ExitStack) -> Store:
+    if resume and not folder.is_dir():
+        raise FuncnetError(f"There is no folder {folder} to resume from.")
+    stack.enter_context(sole_writer(folder))
+    store = Store(folder, options.keep_checkpoints)
+    if store.is_used() and not resume:
+        raise FuncnetError(f"{folder} already holds a training. Resume it, or choose another folder.")
+    return store
