@@ -69,7 +69,7 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
     size = weights.shape[0]
     transposed = weights.T
 
-    def step(d_h: Array, inputs: tuple[Any, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def step(d_h: Array, inputs: Any) -> tuple[Array, Any]:
         d_state, (h, r, z, n, h_n), real = inputs
         d_h = d_h + d_state
         d_new = choose(real, d_h)
@@ -77,8 +77,8 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
         d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
         return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
 
-    per_step: tuple[Any, ...] = (d_states, gates, mask)
-    d_first, (d_hidden, d_n) = lax.scan(step, d_last, per_step, reverse=not reverse)
+    d_first, d_gates = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
+    d_hidden, d_n = d_gates
     d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
     if table is not None:
         d_hidden, d_n = (

@@ -144,7 +144,10 @@ class Loop:
             raise FuncnetError(
                 f"validate must return a mapping such as {{'loss': 0.5}}, but gave {metrics!r}."
             )
-        record = self._record("valid", jax.tree.map(lambda value: np.asarray(value).tolist(), dict(metrics)))
+        plain = {
+            name: jax.tree.map(lambda v: np.asarray(v).tolist(), value) for name, value in metrics.items()
+        }
+        record = self._record("valid", plain)
         if not math.isfinite(record.get("loss", 0)):
             self.failure = f"the validation loss became {record['loss']} at step {self.progress.step}"
             return False
