@@ -6,16 +6,30 @@ from typing import TYPE_CHECKING, Any
 from funcnet.errors import FuncnetError
 
 if TYPE_CHECKING:
-    from funcnet import decoding, devices, layers, ops, optim, training
+    from funcnet import decoding, devices, interop, layers, ops, optim, shapes, training
     from funcnet.run import Run, load
+    from funcnet.saving import load_model, save_model
     from funcnet.trainer import train
 
 __version__ = "0.1.0"
 __all__ = [
-    "FuncnetError", "Run", "decoding", "devices", "layers", "load", "ops", "optim", "train", "training",
-]  # fmt: skip
+    "FuncnetError",
+    "Run",
+    "decoding",
+    "devices",
+    "interop",
+    "layers",
+    "load",
+    "load_model",
+    "ops",
+    "optim",
+    "save_model",
+    "shapes",
+    "train",
+    "training",
+]
 
-_HOMES = {"Run": "run", "load": "run", "train": "trainer"}
+_HOMES = {"Run": "run", "load": "run", "train": "trainer", "load_model": "saving", "save_model": "saving"}
 
 
 def __getattr__(name: str) -> Any:

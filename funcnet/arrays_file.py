@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,20 +35,26 @@ def save_arrays(path: Path, tree: Any, note: dict[str, Any]) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"funcnet": header}))
 
 
-def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays by path, and the note."""
+def load_arrays(
+    path: Path, examine: Callable[[Any, Any], None] | None = None
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays by path, and the note. `examine` goes before the checksum, which cannot name a cause."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["funcnet"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if examine is not None:
+            examine(arrays, header["note"])
         if header["sha256"] != _checksum(arrays, header["note"]):
             raise ValueError("its checksum does not match")
+    except FuncnetError:
+        raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged ({error}).") from error
     return arrays, header["note"]
 
 
-def fill(template: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
+def fill(template: Any, arrays: dict[str, np.ndarray], path: Path, dtypes: bool = True) -> Any:
     """`template`'s tree with `arrays` for leaves. Each must be there, in the same shape and dtype."""
     expected = by_path(template)
     problems = [f"{name} is not expected" for name in arrays if name not in expected]
@@ -56,7 +63,7 @@ def fill(template: Any, arrays: dict[str, np.ndarray], path: Path) -> Any:
             problems.append(f"{name} is missing")
         elif arrays[name].shape != np.shape(leaf):
             problems.append(f"{name} has the shape {arrays[name].shape}, not {np.shape(leaf)}")
-        elif arrays[name].dtype != getattr(leaf, "dtype", arrays[name].dtype):
+        elif dtypes and arrays[name].dtype != getattr(leaf, "dtype", arrays[name].dtype):
             problems.append(f"{name} is {arrays[name].dtype}, not {leaf.dtype}")
     if problems:
         more = f"; and {len(problems) - 5} more" * (len(problems) > 5)

@@ -60,8 +60,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         name, about = command.__name__.lstrip("_"), command.__doc__
         sub = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(command=command)
-        if command not in (_train, _init):
+        if command in (_evaluate, _predict, _generate):
             sub.add_argument("run", metavar="RUN", help="a run folder")
+        if command not in (_train, _init):
             sub.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")
         if words:
             sub.add_argument("words", nargs="*", metavar=f"{words} | key=value")
@@ -87,6 +88,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
     generate.add_argument("--seed", type=int, metavar="S", help="default: a new one each time")
     add(_init).add_argument("task", nargs="?", default="language_model", metavar="TASK")
+    add(_doctor)
     return parser, dict(subparsers.choices)
 
 
@@ -164,6 +166,24 @@ def _init(arguments: argparse.Namespace) -> None:
     if arguments.task not in TASKS:
         raise FuncnetError(f"Unknown task {arguments.task!r}. {suggest(arguments.task, TASKS)}")
     _show(to_yaml(read_config({"task": arguments.task}), comments=True).rstrip())
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    """Show versions and devices, and check a device's float32 results against the CPU's float64."""
+    from funcnet import devices, doctor
+
+    print(*doctor.describe_machine(), sep="\n")
+    device = devices.select(arguments.device)[0]
+    print(f"\nLargest relative error of float32 on {device.platform}:{device.id}, against float64 on the CPU")
+    print(f"{'case':<32}{'forward':>10}{'backward':>10}")
+    agreed = []
+    for row in doctor.check_parity(device):
+        print(
+            f"{row.name:<32}{row.forward:>10.1e}{row.backward:>10.1e}  {'ok' if row.agrees else 'MISMATCH'}"
+        )
+        agreed.append(row.agrees)
+    print(f"{sum(agreed)} of {len(agreed)} cases are within {doctor.TOLERANCE:.0e}.")
+    return 0 if all(agreed) else 1
 
 
 def _load(arguments: argparse.Namespace, overrides: list[str]) -> "Run":

@@ -1,18 +1,22 @@
-"""Choosing devices, and setting up the host for speed."""
+"""Choosing devices, setting up the host for speed, and moving arrays between the two."""
 
 import functools
 import os
 import re
+import warnings
 from collections.abc import Sequence
+from typing import Any, Literal, cast
 
 import jax
+import numpy as np
 
 from funcnet.console import log
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import cache_folder
 from funcnet.host import keep_freed_memory, usable_cores
+from funcnet.settings import require
 
-__all__ = ["describe", "select", "setup"]
+__all__ = ["describe", "release", "select", "setup", "to_device", "to_host", "view"]
 
 
 @functools.cache
@@ -84,3 +88,45 @@ def describe(devices: Sequence[jax.Device]) -> str:
     if first.platform == "cpu":
         return f"cpu ({count} core{'s' * (count > 1)})"
     return f"{first.platform} ({count} x {first.device_kind})"
+
+
+def to_device(tree: Any, device: str = "auto") -> Any:
+    """A copy of every array on the first device of that name. A 64-bit one that loses by it is warned of."""
+    target = select(device)[0]
+
+    def put(array: Any) -> jax.Array:
+        if isinstance(array, jax.Array):
+            return jax.device_put(jax.numpy.copy(array), target)
+        host = np.array(array, order="C")  # a copy, as a CPU device may take over the very memory
+        placed = jax.device_put(host, target)
+        if placed.dtype != host.dtype and not np.array_equal(placed, host, equal_nan=True):
+            message = (
+                f"{host.dtype} values changed on becoming {placed.dtype}. To keep them, set jax_enable_x64."
+            )
+            warnings.warn(message, stacklevel=2)
+        return placed
+
+    return jax.tree.map(put, tree)
+
+
+def to_host(tree: Any, order: Literal["row", "column"] = "row") -> Any:
+    """A writable NumPy copy of every array, laid out in memory row by row or column by column."""
+    require(order in ("row", "column"), "order", f"must be 'row' or 'column', but is {order!r}.")
+    return jax.tree.map(lambda array: np.array(array, order="C" if order == "row" else "F"), tree)
+
+
+def view(array: jax.Array) -> np.ndarray:
+    """A read-only NumPy array on the memory of one on a CPU device. It keeps that memory alive."""
+    if [device.platform for device in array.devices()] != ["cpu"]:
+        raise FuncnetError("Only an array on one CPU device can be viewed. Copy this one with to_host.")
+    # NumPy cannot take bfloat16 through DLPack; its own route shares the memory too.
+    shared = np.from_dlpack(cast(Any, array)) if array.dtype.kind in "biufc" else np.asarray(array)
+    shared.flags.writeable = False
+    return shared
+
+
+def release(tree: Any) -> None:
+    """Free every device array now, as donating it to a jitted function does. Any later use raises."""
+    for array in jax.tree.leaves(tree):
+        if isinstance(array, jax.Array):
+            array.delete()

@@ -15,14 +15,19 @@ MANIFEST_FILE = "manifest.json"
 CONFIG_FILE = "config.yaml"
 
 
+def versions() -> dict[str, str]:
+    libraries = ("jax", "jaxlib", "optax", "flax", "chex", "numpy")
+    found = {name: importlib.metadata.version(name) for name in libraries}
+    return {"funcnet": __version__, "python": platform.python_version(), **found}
+
+
 def write_manifest(
     folder: Path, task: str, device: str, hashes: dict[str, str], outcome: dict[str, Any] | None = None
 ) -> None:
-    libraries = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy")}
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": task,
-        "versions": {"funcnet": __version__, "python": platform.python_version(), **libraries},
+        "versions": versions(),
         "device": device,
         "data_sha256": hashes,
         "outcome": outcome,

@@ -2,9 +2,9 @@
 
 import dataclasses
 import numbers
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from funcnet.errors import SettingError
+from funcnet.errors import SettingError, suggest
 
 T = TypeVar("T")
 
@@ -20,6 +20,20 @@ def option(default: T, doc: str) -> T:
 def require(holds: bool, key: str, problem: str) -> None:
     if not holds:
         raise SettingError(key, problem)
+
+
+def settle(settings: Any) -> None:
+    """Make lists into tuples, so that the settings can be hashed, and check the fields that are choices."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name, None)
+        if isinstance(value, list):
+            object.__setattr__(settings, field.name, _frozen(value))
+        if get_origin(field.type) is Literal and value not in (choices := get_args(field.type)):
+            raise SettingError(field.name, f"cannot be {value!r}. {suggest(value, map(str, choices))}")
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def require_positive(settings: Any, *keys: str) -> None:

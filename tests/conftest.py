@@ -12,6 +12,8 @@ os.environ["FUNCNET_CACHE"] = (_cache := tempfile.TemporaryDirectory(prefix="fun
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the commands that tests start
 os.environ.pop("FUNCNET_DATA", None)
 jax.config.update("jax_num_cpu_devices", 2)
+# Compiling is most of the tests' time. The commands that they start still run fully optimised.
+jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is too coarse to compare
 

@@ -45,3 +45,75 @@ def language_model_losses(params, ids):
     )
     logits = states[0] @ np.asarray(params["head"]["weights"]) + np.asarray(params["head"]["bias"])
     return -np.log(softmax(logits)[np.arange(len(logits)), ids[1:]])
+
+
+def affine(params, h, x):
+    return (
+        x @ params["input_weights"]
+        + params["input_bias"]
+        + h @ params["hidden_weights"]
+        + params["hidden_bias"]
+    )
+
+
+def elman_step(params, h, x):
+    return np.tanh(affine(params, h, x))
+
+
+def jordan_step(params, y, x):
+    return np.tanh(elman_step(params, y, x) @ params["output_weights"] + params["output_bias"])
+
+
+def lstm_step(params, state, x):
+    i, f, g, o = np.split(affine(params, state[0], x), 4, -1)
+    memory = sigmoid(f) * state[1] + sigmoid(i) * np.tanh(g)
+    return sigmoid(o) * np.tanh(memory), memory
+
+
+def unroll(step, params, xs, state):
+    outputs = []
+    for t in range(xs.shape[1]):
+        state = step(params, state, xs[:, t])
+        outputs.append(state[0] if isinstance(state, tuple) else state)
+    return np.stack(outputs, 1), state
+
+
+def conv2d(x, kernel, bias, stride=1, pad=0, dilation=1, groups=1):
+    x = np.pad(x, ((0, 0), *np.broadcast_to(pad, (2, 2)), (0, 0)))
+    height, width, inputs, outputs = kernel.shape
+    sizes = [
+        (n - (k - 1) * dilation - 1) // stride + 1 for n, k in zip(x.shape[1:3], (height, width), strict=True)
+    ]
+    y = np.zeros((len(x), *sizes, outputs))
+    for i, j, o, u, v, c in np.ndindex(*sizes, outputs, height, width, inputs):
+        channel = o // (outputs // groups) * inputs + c
+        y[:, i, j, o] += (
+            x[:, i * stride + u * dilation, j * stride + v * dilation, channel] * kernel[u, v, c, o]
+        )
+    return y + bias
+
+
+def pool(reduce, x, window, stride, pad=0):
+    """`reduce` sees only the cells of each window that are inside `x`."""
+    rows, columns = (range(-pad, n + pad - window + 1, stride) for n in x.shape[1:3])
+    cells = [
+        [reduce(x[:, max(i, 0) : i + window, max(j, 0) : j + window], (1, 2)) for j in columns] for i in rows
+    ]
+    return np.moveaxis(cells, 2, 0)
+
+
+def windows(shape, size):
+    """For each (row, column) of im2col, the cell of an `[H, W, C]` tensor that it holds."""
+    starts = np.ndindex(shape[0] - size + 1, shape[1] - size + 1)
+    cells = [[(i + u, j + v, c) for c, v, u in np.ndindex(shape[2], size, size)] for i, j in starts]
+    return tuple(np.moveaxis(cells, -1, 0))
+
+
+def col2im(columns, shape, size):
+    image = np.zeros(shape)
+    np.add.at(image, windows(shape, size), columns)
+    return image
+
+
+def standardise(x, axis, eps=1e-5):
+    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -94,3 +95,40 @@ def rosenbrock_path(optimizer):
 
     start = np.zeros(2, "f")
     return jax.lax.scan(step, (start, optimizer.init(start)), length=10_000)[1]
+
+
+def cast(tree, dtype):
+    """`tree` with its floating-point arrays in `dtype`."""
+    return jax.tree.map(
+        lambda x: x.astype(jnp.dtype(dtype)) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
+
+
+def weigh(tree):
+    """One number that depends on every element of `tree`, each in its own way."""
+    return sum((leaf * normal(7, *leaf.shape, dtype=float)).sum() for leaf in jax.tree.leaves(tree))
+
+
+def everything_about(function):
+    """A function of the same float inputs that gives its value, and what each transformation makes of it."""
+
+    def everything(*inputs):
+        def scaled(by):
+            return jax.tree.map(lambda x: x * by, inputs)
+
+        def slope(by):
+            return jax.grad(lambda by: weigh(function(*scaled(by))))(by)
+
+        slopes, curvatures = jax.vmap(jax.value_and_grad(slope))(np.array([1, 1 + 1e-6, 1 - 1e-6]))
+        return {
+            "value": function(*inputs),
+            "shrunk": function(*scaled(0.9)),
+            "mapped": jax.vmap(lambda by: function(*scaled(by)))(np.array([1, 0.9])),
+            "gradient": jax.grad(lambda inputs: weigh(function(*inputs)))(inputs),
+            "forward_slope": weigh(jax.jvp(function, inputs, inputs)[1]),
+            "backward_slope": slopes[0],
+            "curvature": curvatures[0],
+            "curvature_by_differences": (slopes[1] - slopes[2]) / 2e-6,
+        }
+
+    return everything

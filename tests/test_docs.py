@@ -1,9 +1,13 @@
+import dataclasses
+import inspect
 import re
+import runpy
 import sys
 import types
 
 import pytest
 
+import funcnet
 from funcnet.config.schema import read_config
 from funcnet.layers.base import KINDS
 from tests.support import ROOT
@@ -31,3 +35,18 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
             re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)
         ]
         assert not anchor or anchor in headings
+
+
+def test_the_reference_is_current():
+    generator = runpy.run_path(ROOT / "docs/make_reference.py")
+    assert generator["render"]() == generator["PAGE"].read_text(), "run: python docs/make_reference.py"
+
+
+def test_every_name_in_the_manual_exists():
+    modules = "|".join(name for name in funcnet.__all__ if inspect.ismodule(getattr(funcnet, name)))
+    names = {
+        match for page in PAGES for match in re.findall(rf"`({modules})\.([A-Za-z]\w*)[`(]", page.read_text())
+    }
+    config_keys = {("training", field.name) for field in dataclasses.fields(read_config().training)}
+    assert len(names) > 50
+    assert not [name for name in names - config_keys if name[1] not in getattr(funcnet, name[0]).__all__]

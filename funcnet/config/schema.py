@@ -11,9 +11,11 @@ from funcnet import devices
 from funcnet.config.document import Document, Key
 from funcnet.config.structure import Builder, keys_of
 from funcnet.errors import FuncnetError, SettingError, suggest
-from funcnet.layers import Layer, LayerError, Sequential
+from funcnet.layers import Layer, LayerError
+from funcnet.layers.container import names_of
 from funcnet.optim.named import Graves, Optimizer
 from funcnet.optim.schedules import Cosine
+from funcnet.optim.selection import check_patterns
 from funcnet.settings import option, require_seed
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.base import TrainingOptions
@@ -88,10 +90,14 @@ def _check_across_sections(config: Config, document: Document) -> None:
     if training.patience is not None and not config.data.valid:
         raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
     try:
-        task.check_model(config.model, config.data, training)
+        params = task.check_model(config.model, config.data, training)
     except LayerError as error:
-        names, outermost = Sequential(config.model).names, error.key.split("/")[0]
+        names, outermost = names_of(config.model), error.key.split("/")[0]
         key: Key = ("model", names.index(outermost)) if outermost in names else ("model",)
         raise document.error(key, str(error)) from error
     except SettingError as error:
         raise document.error(("model",), error.problem) from error
+    try:
+        check_patterns(params, config.optimizer.frozen)
+    except SettingError as error:
+        raise document.error(("optimizer", "frozen"), error.problem) from error

@@ -15,6 +15,7 @@ from funcnet.config.document import Document, Key, dotted
 from funcnet.data.sources import PYTHON_DOCS
 from funcnet.errors import SettingError, suggest
 from funcnet.layers.base import KINDS, Layer
+from funcnet.layers.sequential import Sequential
 from funcnet.optim.named import OPTIMIZERS, Optimizer
 from funcnet.optim.schedules import SCHEDULES, Schedule
 from funcnet.settings import PATHS
@@ -23,6 +24,7 @@ from funcnet.settings import PATHS
 NAMED: dict[Any, Mapping[str, Any]] = {Optimizer: OPTIMIZERS, Schedule: SCHEDULES}
 
 _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false", type(None): "null"}
+_OWN_LAYERS = " A layer of your own needs --plugin MODULE or, in Python, to be imported first."
 _SEQUENCES = (list, tuple, Sequence)
 
 
@@ -111,6 +113,8 @@ class Builder:
         return self.section(cls, values, key)
 
     def _layer(self, value: Any, key: Key) -> Layer:
+        if isinstance(value, list):
+            return Sequential(self.value(Sequence[Layer], value, key))
         value = {value: None} if isinstance(value, str) else value
         if not isinstance(value, dict) or len(value) != 1:
             problem = (
@@ -118,7 +122,11 @@ class Builder:
             )
             raise self.document.error(key, problem)
         [(kind, settings)] = value.items()
-        cls = self.choice(KINDS, kind, (*key, kind), "layer", " A layer of your own needs --plugin MODULE.")
+        cls = self.choice(KINDS, kind, (*key, kind), "layer", _OWN_LAYERS)
+        if issubclass(cls, Sequential) and isinstance(settings, list):
+            return self.section(
+                cls, {}, (*key, kind), layers=self.value(Sequence[Layer], settings, (*key, kind))
+            )
         return self.section(cls, settings, (*key, kind))
 
     def _items(self, hint: Any, values: list[Any], key: Key, paths: bool) -> Any:

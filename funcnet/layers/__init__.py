@@ -1,27 +1,56 @@
 """Ops with parameters: frozen dataclasses of settings with a pure `init` and `apply`."""
 
 from funcnet.layers.base import Layer, LayerError, Params, Pointwise, State, register
-from funcnet.layers.basic import Dense, Dropout, Embedding
+from funcnet.layers.basic import Activation, Dense, DropConnect, Dropout, Embedding, Softmax, SoftmaxOutput
+from funcnet.layers.branches import Inception, Parallel, Residual, SideBranch, side_loss
+from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
 from funcnet.layers.context import Context
-from funcnet.layers.recurrent import GRU, Recurrent
+from funcnet.layers.convolution import Conv1D, Conv2D
+from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
+from funcnet.layers.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
+from funcnet.layers.recurrent import Recurrent
+from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
 from funcnet.ops.masks import Masked, remask, unmask
 
 __all__ = [
     "GRU",
+    "LSTM",
+    "Activation",
+    "AveragePool",
+    "BatchNorm",
     "Context",
+    "Conv1D",
+    "Conv2D",
     "Dense",
+    "DropConnect",
     "Dropout",
+    "Elman",
     "Embedding",
+    "Flatten",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    "Inception",
+    "Jordan",
     "Layer",
     "LayerError",
+    "LayerNorm",
     "Masked",
+    "MaxPool",
+    "Parallel",
     "Params",
     "Pointwise",
+    "RMSNorm",
     "Recurrent",
+    "Reshape",
+    "Residual",
     "Sequential",
+    "SideBranch",
+    "Softmax",
+    "SoftmaxOutput",
     "State",
     "register",
     "remask",
+    "side_loss",
     "unmask",
 ]

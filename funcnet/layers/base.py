@@ -12,7 +12,7 @@ from jax import Array
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.layers.context import Context
 from funcnet.ops.masks import assert_mask, choose, remask, unmask
-from funcnet.settings import require
+from funcnet.settings import require, settle
 
 Params = dict[str, Any]
 State = dict[str, Any]
@@ -55,7 +55,7 @@ def blame(name: str, x: Any = None, outermost: bool = False) -> Iterator[None]:
         given = f" It was given {values.dtype}{list(values.shape)}." if hasattr(values, "shape") else ""
         if isinstance(error, KeyError):
             raise LayerError(name, f"finds no {error} in its parameters, state or inputs.") from error
-        verb = "failed a check: " if isinstance(error, AssertionError) else ""
+        verb = "failed a check: " if isinstance(error, AssertionError | SettingError) else ""
         raise LayerError(name, f"{verb}{error}{given}") from error
 
 
@@ -70,14 +70,22 @@ class Layer:
         cls.kind = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
     def __post_init__(self) -> None:
+        settle(self)
         valid = self.name is None or re.fullmatch(r"[\w-]+", self.name) is not None
         require(valid, "name", f"may hold only letters, digits, '_' and '-', but is {self.name!r}.")
 
     def init(self, key: Array, x: Any, *, inputs: Mapping[str, Any] | None = None) -> tuple[Params, State]:
         """Make parameters and state for `x`, of which only the shape and dtype are read."""
-        spec = jax.eval_shape(lambda x: x, x)
+        spec, context = jax.eval_shape(lambda x: x, x), Context(inputs=dict(inputs or {}))
+
+        def rehearse(key: Array, x: Any) -> None:
+            params, stats = self.build(key, spec, context)
+            self.forward(params, new_state(stats), x, context)
+
         with blame(self.name or self.kind, spec, outermost=True):
-            params, stats = self.build(key, spec, Context(inputs=dict(inputs or {})))
+            if not isinstance(key, jax.core.Tracer):  # find any mismatch before anything is allocated
+                jax.eval_shape(rehearse, key, spec)
+            params, stats = self.build(key, spec, context)
         return params, new_state(stats)
 
     def apply(

@@ -1,25 +1,19 @@
-"""Embedding, dense and dropout layers."""
+"""Layers that treat each position alone: embedding, dense, activations and dropout."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError, suggest
-from funcnet.layers.base import Params, Pointwise, register
-from funcnet.layers.context import Context
-from funcnet.settings import option, require, require_counts, require_share
-
-_ACTIVATIONS = {
-    "identity": lambda x: x,
-    "relu": jax.nn.relu,
-    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
-    "tanh": jnp.tanh,
-    "sigmoid": jax.nn.sigmoid,
-}
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import Params, Pointwise, State, register
+from funcnet.layers.context import Context, key_for
+from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
+from funcnet.settings import option, require_counts, require_positive, require_share
 
 
 def require_numbers(x: Any) -> None:
@@ -30,6 +24,14 @@ def require_numbers(x: Any) -> None:
 def weights_dtype(x: Any) -> Any:
     """Weights are float32, or float64 where the input is."""
     return jnp.promote_types(x.dtype, jnp.float32)
+
+
+def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: str) -> Params:
+    """Weights of `shape` under `name`, and a bias if the layer has one, by the layer's initialisers."""
+    params = {name: INITIALIZERS[layer.weights_init](key, shape, weights_dtype(x))}
+    if layer.bias:
+        params["bias"] = INITIALIZERS[layer.bias_init](key_for(key, "bias"), shape[-1:], weights_dtype(x))
+    return params
 
 
 def drop(x: Array, rate: float, context: Context) -> Array:
@@ -68,32 +70,91 @@ class Embedding(Pointwise):
         return ops.embed(params["table"], x)
 
 
-@register
 @dataclasses.dataclass(frozen=True)
-class Dense(Pointwise):
-    """`activation(x @ weights + bias)` on the last axis. Weights start Glorot-uniform, the bias at 0."""
-
+class _Affine(Pointwise):
     size: int = option(128, "outputs")
     _: dataclasses.KW_ONLY
-    activation: Literal["identity", "relu", "gelu", "tanh", "sigmoid"] = "identity"
     bias: bool = True
+    weights_init: InitializerName = "glorot_uniform"
+    bias_init: BiasInitializerName = "zeros"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size")
-        require(self.activation in _ACTIVATIONS, "activation", suggest(self.activation, _ACTIVATIONS))
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         require_numbers(x)
-        dtype = weights_dtype(x)
-        params = {"weights": jax.nn.initializers.glorot_uniform()(key, (x.shape[-1], self.size), dtype)}
-        if self.bias:
-            params["bias"] = jnp.zeros(self.size, dtype)
-        return params, {}
+        return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        bias = params["bias"] if self.bias else None
-        return _ACTIVATIONS[self.activation](ops.dense(x, params["weights"], bias))
+        return ops.dense(x, params["weights"], params["bias"] if self.bias else None)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Dense(_Affine):
+    """`activation(x @ weights + bias)` on the last axis."""
+
+    _: dataclasses.KW_ONLY
+    activation: ActivationName = "identity"
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return ACTIVATIONS[self.activation](super().transform(params, x, context))
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class DropConnect(Dense):
+    """A dense layer that drops a share `rate` of its weights while training, alike for the whole batch."""
+
+    rate: float = option(0.1, "the share of the weights dropped while training")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_share(self, "rate")
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        on_every_device = dataclasses.replace(context, axis_name=None)
+        return super().transform(
+            {**params, "weights": drop(params["weights"], self.rate, on_every_device)}, x, context
+        )
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class SoftmaxOutput(_Affine):
+    """Probabilities, `softmax(x @ weights + bias)`. The side output `logits` is for `ops.cross_entropy`."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        logits, state = super().forward(params, state, x, context)
+        return Softmax().forward({}, state, logits, context)[0], {**state, "side": {"logits": logits}}
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Activation(Pointwise):
+    """One of the activations in `ops`, by name."""
+
+    function: ActivationName = "relu"
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return ACTIVATIONS[self.function](x)
+
+
+@register
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Softmax(Pointwise):
+    """`ops.softmax` on the last axis or, with `log`, `ops.log_softmax`."""
+
+    temperature: float = 1.0
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "temperature")
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return (ops.log_softmax if self.log else ops.softmax)(x, temperature=self.temperature)
 
 
 @register

@@ -33,6 +33,7 @@ class Context:
         axis_name: The mesh axis over which the batch is split, if it is.
         real_rows: False for the rows, `[batch]`, that only fill up the split.
         scopes: The parameters of the containers around this layer, innermost last.
+        path: The names that lead to this layer.
     """
 
     key: Array | None = None
@@ -42,11 +43,14 @@ class Context:
     axis_name: str | None = dataclasses.field(default=None, metadata=_STATIC)
     real_rows: Array | None = None
     scopes: tuple[Mapping[str, Any], ...] = ()
+    path: tuple[str, ...] = dataclasses.field(default=(), metadata=_STATIC)
 
     def child(self, name: str, siblings: Mapping[str, Any] | None = None) -> "Context":
         """The context for the part `name` of a container whose parameters are `siblings`."""
         key = None if self.key is None else key_for(self.key, name)
-        return dataclasses.replace(self, key=key, scopes=(*self.scopes, dict(siblings or {})))
+        return dataclasses.replace(
+            self, key=key, scopes=(*self.scopes, dict(siblings or {})), path=(*self.path, name)
+        )
 
     def shared(self, path: str) -> Any:
         """An earlier layer's parameter, such as `embedding/table`. Tied weights are so stored once."""

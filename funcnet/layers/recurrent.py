@@ -9,10 +9,9 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.errors import FuncnetError
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Layer, Params, State
 from funcnet.layers.basic import drop, require_numbers, weights_dtype
 from funcnet.layers.context import Context, key_for
-from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
@@ -114,40 +113,3 @@ def _cast_like(carry: Any, like: Any) -> Any:
         return jnp.asarray(array, other.dtype)
 
     return jax.tree.map(cast, carry, like)
-
-
-@register
-@dataclasses.dataclass(frozen=True)
-class GRU(Recurrent):
-    """The gated recurrent unit of `ops.gru_step`. Every weight starts uniform in ±1/√size."""
-
-    _reads_lookups: ClassVar[bool] = True
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        # The tuned path does not call `step`, so it is wrong for a subclass that changes the mathematics.
-        cls._reads_lookups = False
-
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
-        bound = self.size**-0.5
-        # One draw, cut in four: each further draw is one more random generator to compile.
-        block = jax.random.uniform(key, (features + self.size + 2, 3 * self.size), dtype, -bound, bound)
-        return {
-            "input_weights": block[:features],
-            "hidden_weights": block[features:-2],
-            "input_bias": block[-2],
-            "hidden_bias": block[-1],
-        }
-
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        h = ops.gru_step(params, carry, x)
-        return h, h
-
-    def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
-    ) -> tuple[Array, Any]:
-        if type(self).step is not GRU.step:
-            return super()._run_cell(params, carry, xs, mask, reverse, context)
-        if isinstance(xs, Lookup):
-            return gru_of_lookup(params, xs, carry, mask=mask, reverse=reverse)
-        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=context.fast)

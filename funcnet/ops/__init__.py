@@ -1,23 +1,130 @@
 """Pure, jitted functions of arrays."""
 
-from funcnet.ops.arithmetic import clamp, dense, softmax
-from funcnet.ops.gru_cell import gru, gru_step
+from funcnet.ops.activations import (
+    absolute,
+    elu,
+    gelu,
+    identity,
+    leaky_relu,
+    lecun_tanh,
+    log_softmax,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    tanh,
+)
+from funcnet.ops.arithmetic import add_mul, clamp, dense, dot, mul, norm2
+from funcnet.ops.cells import elman, elman_step, jordan, jordan_step, lstm, lstm_step
+from funcnet.ops.convolution import conv1d, conv2d
+from funcnet.ops.gru_cell import gru, gru_gates, gru_interpolate, gru_step
+from funcnet.ops.initializers import (
+    gaussian,
+    glorot_normal,
+    glorot_uniform,
+    he_normal,
+    he_uniform,
+    lecun_uniform,
+    zeros,
+)
 from funcnet.ops.lookup import embed
-from funcnet.ops.losses import cross_entropy
+from funcnet.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_of_probabilities,
+    cross_entropy,
+    cross_entropy_of_probabilities,
+    cross_entropy_signal,
+    huber,
+    quantile_loss,
+    squared_error,
+)
 from funcnet.ops.masks import Masked
+from funcnet.ops.matrices import (
+    col2im,
+    from_matrix,
+    from_vector,
+    group_means,
+    im2col,
+    split,
+    sub_matrices,
+    sum_column_groups,
+    to_matrix,
+    to_vector,
+)
 from funcnet.ops.noise import dropout
+from funcnet.ops.normalization import batch_moments, batch_norm, layer_norm, rms_norm
+from funcnet.ops.pooling import average_pool, global_average_pool, global_max_pool, max_pool
 from funcnet.ops.recurrence import recur, scan
 
 __all__ = [
     "Masked",
+    "absolute",
+    "add_mul",
+    "average_pool",
+    "batch_moments",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_of_probabilities",
     "clamp",
+    "col2im",
+    "conv1d",
+    "conv2d",
     "cross_entropy",
+    "cross_entropy_of_probabilities",
+    "cross_entropy_signal",
     "dense",
+    "dot",
     "dropout",
+    "elman",
+    "elman_step",
+    "elu",
     "embed",
+    "from_matrix",
+    "from_vector",
+    "gaussian",
+    "gelu",
+    "global_average_pool",
+    "global_max_pool",
+    "glorot_normal",
+    "glorot_uniform",
+    "group_means",
     "gru",
+    "gru_gates",
+    "gru_interpolate",
     "gru_step",
+    "he_normal",
+    "he_uniform",
+    "huber",
+    "identity",
+    "im2col",
+    "jordan",
+    "jordan_step",
+    "layer_norm",
+    "leaky_relu",
+    "lecun_tanh",
+    "lecun_uniform",
+    "log_softmax",
+    "lstm",
+    "lstm_step",
+    "max_pool",
+    "mul",
+    "norm2",
+    "quantile_loss",
     "recur",
+    "relu",
+    "rms_norm",
     "scan",
+    "sigmoid",
+    "silu",
     "softmax",
+    "softplus",
+    "split",
+    "squared_error",
+    "sub_matrices",
+    "sum_column_groups",
+    "tanh",
+    "to_matrix",
+    "to_vector",
+    "zeros",
 ]

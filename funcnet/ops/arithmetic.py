@@ -1,4 +1,4 @@
-"""Elementwise ops, softmax and the affine map."""
+"""Sums, products and clamping."""
 
 from functools import partial
 
@@ -8,13 +8,53 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from funcnet.ops.checks import check
 from funcnet.ops.masks import widen
 
 
+@partial(jax.jit, static_argnames=("grad_a", "grad_b"))
+@check("...: float", "...: float", "")
+def add_mul(a: Array, b: Array, v: ArrayLike, *, grad_a: bool = True, grad_b: bool = True) -> Array:
+    """Return `a + v * b` for a scalar `v`. An operand whose switch is off gets no gradient."""
+    return (a if grad_a else lax.stop_gradient(a)) + mul(b if grad_b else lax.stop_gradient(b), v)
+
+
 @jax.jit
+@check("...: float", "")
+def mul(x: Array, v: ArrayLike) -> Array:
+    """Return `v * x` for a scalar `v`."""
+    return jnp.asarray(v, x.dtype) * x
+
+
+@partial(jax.jit, static_argnames=("transpose_x", "transpose_y"))
+@check("_ ...: number")
+def dot(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
+    """The product of vectors or matrices.
+
+    A flag transposes a matrix, and does nothing to a vector beside one. Two vectors give a scalar,
+    also with `transpose_x`, and with `transpose_y` their outer product. They cannot take both flags.
+    """
+    chex.assert_rank([x, y], {1, 2})
+    if x.ndim == y.ndim == 1 and transpose_y:
+        if transpose_x:
+            raise ValueError("dot: two vectors cannot both be transposed, as a row times a row is undefined.")
+        return jnp.outer(x, y)
+    x, y = x.T if transpose_x else x, y.T if transpose_y else y
+    chex.assert_shape(y, (x.shape[-1], ...))
+    return x @ y
+
+
+@jax.jit
+@check("...: float")
+def norm2(x: Array) -> Array:
+    """Return `Σ x²`, with no root."""
+    return jnp.square(widen(x)).sum().astype(x.dtype)
+
+
+@jax.jit
+@check("...: number", "", "")
 def clamp(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Return `min(max(x, low), high)` for scalar bounds. The gradient is 1 inside and on the bounds."""
-    chex.assert_rank([low, high], 0)
     if jnp.issubdtype(x.dtype, jnp.integer):
         low, high = _saturate(jnp.ceil(low), x.dtype), _saturate(jnp.floor(high), x.dtype)
     low, high = jnp.asarray(low, x.dtype), jnp.asarray(high, x.dtype)
@@ -28,39 +68,12 @@ def _saturate(bound: Array, dtype: jnp.dtype) -> Array:
     return jnp.where(cast.astype(float) == bound.astype(float), cast, bound.astype(float).astype(dtype))
 
 
-@partial(jax.jit, static_argnames="axis")
-def softmax(
-    x: Array, axis: int | None = -1, *, temperature: ArrayLike = 1.0, mask: Array | None = None
-) -> Array:
-    """Return `exp(x / t) / Σ exp(x / t)` along `axis`, or over the whole tensor if it is None.
-
-    `mask` broadcasts to `x`. Where it is False the result is 0, even if that leaves nothing to
-    sum. A temperature that is not above 0 gives NaN.
-    """
-    chex.assert_type(x, float)
-    chex.assert_rank(temperature, 0)
-    wide = widen(x)
-    live = wide != -jnp.inf  # an infinite logit would give the temperature a NaN gradient
-    if mask is not None:
-        chex.assert_type(mask, jnp.bool_)
-        chex.assert_is_broadcastable(mask.shape, x.shape)
-        live &= jnp.broadcast_to(mask, x.shape)
-    temperature = jnp.asarray(temperature, wide.dtype)
-    largest = lax.stop_gradient(wide).max(axis, keepdims=True, where=live, initial=-jnp.inf)
-    scaled = jnp.where(live, wide - largest, 0) / jnp.where(temperature > 0, temperature, jnp.nan)
-    weights = jnp.where(live, jnp.exp(scaled), 0)
-    total = weights.sum(axis, keepdims=True)
-    return (weights / jnp.where(total == 0, 1, total)).astype(x.dtype)
-
-
 @jax.jit
+@check("... F: float", "F H: float", "H")
 def dense(x: Array, weights: Array, bias: Array | None = None) -> Array:
-    """Return `x @ weights + bias`: `[..., in]`, `[in, out]` and `[out]` give `[..., out]`."""
-    chex.assert_type([x, weights], float)
-    chex.assert_rank(weights, 2)
-    chex.assert_shape(x, (..., weights.shape[0]))
-    y = x @ weights.astype(x.dtype)
-    if bias is None:
-        return y
-    chex.assert_shape(bias, weights.shape[1:])
-    return y + jnp.broadcast_to(bias.astype(x.dtype), y.shape)
+    """Return `x @ weights + bias`: `[..., F]`, `[F, H]` and `[H]` give `[..., H]`."""
+    return add_bias(x @ weights.astype(x.dtype), bias)
+
+
+def add_bias(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + jnp.broadcast_to(bias.astype(x.dtype), x.shape)

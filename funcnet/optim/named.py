@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any, ClassVar
 
-import jax
 import optax
 
+from funcnet.errors import SettingError, suggest
 from funcnet.optim.graves import graves_rmsprop
 from funcnet.optim.schedules import Cosine, Schedule
+from funcnet.optim.selection import decay_weights, freeze
 from funcnet.settings import option, require_not_negative, require_positive, require_share
 
 _COSINE = Cosine()
@@ -21,9 +22,10 @@ class Optimizer:
     name: ClassVar[str]
     learning_rate: float = 1e-3
     schedule: Schedule = option(_COSINE, "cosine, constant or inverse_time")
-    weight_decay: float = option(0.0, "each step takes learning rate * this off the weights, biases apart")
+    weight_decay: float = option(0.0, "each step takes learning rate * this off all but biases and norms")
     clip_value: float | None = option(None, "clamp each element of the gradient to ± this")
     clip_norm: float | None = option(None, "then scale the whole gradient down to this norm")
+    frozen: tuple[str, ...] = option((), "paths of parameters that stay as they are, such as embedding")
 
     def __post_init__(self) -> None:
         require_not_negative(self, "learning_rate", "weight_decay")
@@ -38,26 +40,17 @@ class Optimizer:
         return self.schedule.build(self.learning_rate, steps)
 
     def build(self, steps: int) -> optax.GradientTransformation:
-        rate = self.rate(steps)
+        return self.with_rate(self.rate(steps))
+
+    def with_rate(self, rate: optax.Schedule) -> optax.GradientTransformation:
         # Stages are named, and always there, so that a resumed run may change clipping and decay.
-        return optax.named_chain(
+        stages = optax.named_chain(
             ("clip_value", optax.clip(self.clip_value) if self.clip_value else optax.identity()),
             ("clip_norm", optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()),
             ("rule", self.rule(rate)),
-            ("weight_decay", _decay_matrices(rate, self.weight_decay)),
+            ("weight_decay", decay_weights(rate, self.weight_decay)),
         )
-
-
-def _decay_matrices(rate: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
-    """Decoupled weight decay, as in AdamW and Graves RMSProp, on the arrays of rank 2 and more."""
-
-    def update(updates: Any, state: Any, params: Any) -> tuple[Any, Any]:
-        if weight_decay:
-            share = rate(state.count) * weight_decay
-            updates = jax.tree.map(lambda u, w: u - share * w if w.ndim > 1 else u, updates, params)
-        return updates, state._replace(count=optax.safe_increment(state.count))
-
-    return optax.GradientTransformation(optax.scale_by_schedule(rate).init, update)
+        return freeze(stages, self.frozen)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,3 +149,24 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     optimizer.name: optimizer
     for optimizer in (Graves, SGD, Momentum, Nesterov, Adagrad, RMSProp, AdaDelta, Adam, AdamW, AdaMax)
 }
+
+
+def by_name(
+    name: str, learning_rate: float | optax.Schedule | None = None, **settings: Any
+) -> optax.GradientTransformation:
+    """An optimizer with a config's name, settings and defaults, at a constant rate or on a schedule.
+
+    The names are graves_rmsprop, sgd, momentum, nesterov, adagrad, rmsprop, adadelta, adam, adamw and
+    adamax. Each takes `weight_decay`, `clip_value`, `clip_norm` and `frozen`, beside its own settings.
+    """
+    if name not in OPTIMIZERS:
+        raise SettingError("name", f"unknown optimizer {name!r}. {suggest(name, OPTIMIZERS)}")
+    known = [field.name for field in dataclasses.fields(OPTIMIZERS[name]) if field.name != "schedule"]
+    for key in settings:
+        if key not in known:
+            raise SettingError(key, f"is not a setting of {name}. {suggest(key, known)}")
+    if learning_rate is not None and not callable(learning_rate):
+        settings["learning_rate"] = learning_rate
+    optimizer = OPTIMIZERS[name](**settings)
+    constant = optax.constant_schedule(optimizer.learning_rate)
+    return optimizer.with_rate(learning_rate if callable(learning_rate) else constant)

@@ -65,8 +65,8 @@ class Task(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def check_model(cls, body: Sequence[Layer], data: Any, training: Any) -> None:
-        """Raise a `LayerError` for whatever is wrong with the model on any data."""
+    def check_model(cls, body: Sequence[Layer], data: Any, training: Any) -> Params:
+        """The parameters' shapes on stand-in data, or a `LayerError` for what is wrong on any data."""
 
     @classmethod
     @abc.abstractmethod

@@ -69,10 +69,10 @@ class LanguageModel(Task):
         self._sample = jax.jit(self._sample_ids, static_argnames=("top_k", "top_p"))
 
     @classmethod
-    def check_model(cls, body: Sequence[Layer], data: TextData, training: TextTraining) -> None:
+    def check_model(cls, body: Sequence[Layer], data: TextData, training: TextTraining) -> Params:
         task = cls(body, data, training, Vocabulary(data.tokens, (UNKNOWN,)))
 
-        def trial() -> None:
+        def trial() -> Params:
             params, state = task.init(jax.random.key(0))
             ids = jnp.zeros((training.batch_size, training.sequence_length), jnp.int32)
             logits, _ = task.model.apply(params, task.model.with_carry(params, state, len(ids)), ids)
@@ -81,7 +81,9 @@ class LanguageModel(Task):
                     "head", f"needs [batch, time, features], but gets {list(logits.shape[:-1])}."
                 )
 
-        jax.eval_shape(trial)
+            return params
+
+        return jax.eval_shape(trial)
 
     @classmethod
     def prepare(
@@ -130,7 +132,9 @@ class LanguageModel(Task):
     def init(self, key: Array) -> tuple[Params, State]:
         rows = self.training.batch_size
         ids = jax.ShapeDtypeStruct((rows, self.training.sequence_length), jnp.int32)
-        params, state = self.model.init(key, ids, inputs={"vocabulary_size": len(self.vocabulary)})
+        params, state = self.model.init(
+            key, ids, inputs=dict.fromkeys(("vocabulary_size", "outputs"), len(self.vocabulary))
+        )
         return params, self.model.with_carry(params, state, rows) if self.carries else state
 
     def loss(self, params: Params, state: State, batch: Any, context: Context) -> tuple[Array, State]:
@@ -139,7 +143,9 @@ class LanguageModel(Task):
             fresh = self.model.build_carry(params, ids.shape[0], context)
             carry = jax.tree.map(lambda new, old: choose(batch["fresh"], new, old), fresh, state["carry"])
             state = {**state, "carry": carry}
-        logits, state = self.model.apply(params, state, ids[:, :-1], context=context)
+        logits, state = self.model.apply(
+            params, state, ids[:, :-1], context=context, inputs={"targets": ids[:, 1:]}
+        )
         return ops.cross_entropy(logits, ids[:, 1:], reduction="none"), state
 
     def read_split(self, files: Files) -> Corpus:

@@ -61,7 +61,8 @@ def fit(
 
     Args:
         loss_fn: `(params, state, batch, context) -> (losses, state)`, on one device's rows of a batch.
-            `losses` are `[batch, ...]`, or a `Masked` if only some count. Their mean is minimised.
+            `losses` are `[batch, ...]`, or a `Masked` if only some count. Their mean is minimised,
+            with the side outputs named `loss` added to them.
             Sums over the whole batch come from `context.batch_sum`.
         batches: Trees of arrays with the examples on their first axis, read in a thread of their own.
             A function is called with the number of batches already used; of an iterable, a resumed

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state, whole_state
+from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
 from funcnet.training.split import AXIS, BY_ROW, WHOLE, Split, count_rows
@@ -119,7 +120,7 @@ class Stepper:
         before = {**new_state(), "stats": state.stats, "carry": state.carry}
 
         def summed_loss(params: Any) -> tuple[Any, Any]:
-            losses, mask, after = _checked(self.loss_fn(params, before, batch, context), len(real))
+            losses, mask, after = _all_losses(self.loss_fn(params, before, batch, context), len(real))
             counted = choose(real, choose(mask, jnp.ones(losses.shape, bool)))
             return choose(counted, widen(losses)).sum(), (counted, after)
 
@@ -155,7 +156,8 @@ def _keys_like(tree: Any, template: Any) -> Any:
     return jax.tree.map(wrap, tree, template)
 
 
-def _checked(result: Any, rows: int) -> tuple[Array, Array | None, State]:
+def _all_losses(result: Any, rows: int) -> tuple[Array, Array | None, State]:
+    """The loss function's losses with its side branches' added, their mask, and its state."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise FuncnetError("The loss function must return a pair: the losses, and the model's state.")
     losses, mask = unmask(result[0])
@@ -165,4 +167,12 @@ def _checked(result: Any, rows: int) -> tuple[Array, Array | None, State]:
             f'shape {jnp.shape(losses)}. Use reduction="none": fit takes the mean over all devices.'
         )
     assert_mask(mask, losses.shape[: jnp.ndim(losses if mask is None else mask)])
-    return losses, mask, whole_state(result[1])
+    state = whole_state(result[1])
+    for side in side_losses(state["side"]):
+        values, counted = unmask(side)
+        if values.shape != losses.shape[: values.ndim]:
+            raise FuncnetError(
+                f"A side loss of shape {values.shape} cannot be added to losses of {losses.shape}."
+            )
+        losses = losses + jnp.expand_dims(choose(counted, values), range(values.ndim, losses.ndim))
+    return losses, mask, state

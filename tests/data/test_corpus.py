@@ -1,5 +1,4 @@
 import itertools
-import json
 import tracemalloc
 from collections import Counter
 
@@ -12,7 +11,6 @@ from funcnet.data import corpus, text
 from funcnet.data.sources import find_files
 from funcnet.data.tokens import Vocabulary, split
 from funcnet.data.windows import Passage, Streams, scoring_windows
-from tests.support import shared
 
 
 def pieces_of(loaded):
@@ -67,14 +65,6 @@ def test_rare_tokens_are_unknown():
     counts = [("a", 5), (" b", 2), ("b", 1), (" c", 2), ("d", 1), ("<unk>", 9)]
     assert Vocabulary.fit("word", counts, min_count=2).tokens == ("<unk>", "a", "b", "c")
     assert Vocabulary.fit("word", counts, max_size=3).ids_of("abc").tolist() == [1, 2, 0]
-
-
-def test_streams_match_retias():
-    cases = json.loads(shared("vectors/peers.json").read_text())
-    case = next(case for case in cases if case["id"] == "retia-sequence-batching-5-streams")
-    index = np.array(case["expected"]["index"]).T
-    positions, _ = next(Streams(**case["inputs"], window=index.shape[1] - 1).positions())
-    assert positions.tolist() == index.tolist()
 
 
 @given(st.integers(40, 200), st.integers(1, 5), st.integers(1, 6), st.integers(0, 50))

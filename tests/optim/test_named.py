@@ -1,6 +1,8 @@
+import jax
 import numpy as np
 import pytest
 
+from funcnet import FuncnetError, optim
 from funcnet.optim.named import OPTIMIZERS, SGD
 from funcnet.optim.schedules import Constant, Cosine, InverseTime
 from tests.support import assert_close, descend, normal, rosenbrock_path
@@ -61,3 +63,29 @@ def test_schedules():
     assert_close([cosine(step) for step in (0, 2, 3, 8, 13)], [0.5, 1.5, 2, 1.1, 0.2])
     assert_close(Cosine().build(2.0, 1)(0), 2)
     assert_close([InverseTime(0.5).build(3.0, 10)(step) for step in (0, 1, 4)], [3, 2, 1])
+
+
+def test_by_name_takes_a_rate_or_a_schedule_and_names_a_mistake():
+    ones = np.ones((2, 1), "f")
+    assert_close(descend(optim.by_name("sgd"), ones[0], ones)[0], np.array([0.8]))
+    assert_close(
+        descend(optim.by_name("sgd", optim.inverse_time_decay(1.0, 1.0)), ones[0], ones)[0], np.array([-0.5])
+    )
+    for name, settings in [("adma", {}), ("adam", {"weigth_decay": 1})]:
+        with pytest.raises(FuncnetError, match="Did you mean"):
+            optim.by_name(name, **settings)
+
+
+def test_frozen_parameters_neither_move_nor_decay_nor_count_in_the_norm():
+    start = {
+        "gru": {"w": np.ones((1, 1), "f")},
+        "gru_1": {"w": np.ones((1, 1), "f"), "scale": np.ones((1, 1), "f")},
+    }
+    gradients = {
+        "gru": {"w": np.float32([[[99]]])},
+        "gru_1": {"w": np.float32([[[3]]]), "scale": np.float32([[[4]]])},
+    }
+    optimizer = optim.by_name("sgd", 1.0, clip_norm=1, weight_decay=0.1, frozen=["gru"])
+    assert_close(np.ravel(jax.tree.leaves(descend(optimizer, start, gradients)[0])), np.array([1, 0.2, 0.3]))
+    with pytest.raises(FuncnetError, match="no parameter is at 'lstm"):
+        optim.freeze(optimizer, "lstm/*").init(start)

@@ -1,0 +1,72 @@
+"""Write the API reference from the docstrings: `python docs/make_reference.py`."""
+
+import dataclasses
+import inspect
+import textwrap
+from pathlib import Path
+
+import funcnet
+
+PAGE = Path(__file__).with_name("reference.md")
+MODULES = ["ops", "layers", "optim", "shapes", "decoding", "training", "devices", "interop"]
+METHODS = {
+    "Layer": ["init", "apply", "with_carry", "build", "build_carry", "forward"],
+    "Recurrent": ["cell_params", "cell_carry", "step"],
+    "Context": ["child", "shared", "first_row", "batch_sum"],
+    "Masked": ["from_lengths", "sum", "mean"],
+    "Run": ["evaluate", "predict", "write_predictions", "generate"],
+}
+ALIASES = {"Params", "State", "Record", "LossFunction"}
+
+
+class _Named:
+    """A default that prints as its name, the same under every version of JAX."""
+
+    def __init__(self, value):
+        self.name = value.__name__
+
+    def __repr__(self):
+        return self.name
+
+
+def signature(value) -> str:
+    parameters = [
+        p.replace(
+            annotation=p.empty,
+            default=_Named(p.default)
+            if p.default is not p.empty and isinstance(p.default, type)
+            else p.default,
+        )
+        for p in inspect.signature(value).parameters.values()
+        if p.name != "self"
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def entry(name: str, value, level: str = "###") -> list[str]:
+    built_by_users = not inspect.isclass(value) or (dataclasses.is_dataclass(value) and name != "Result")
+    doc = inspect.cleandoc(value.__doc__ or "")
+    summary, _, more = doc.partition("\n\n")
+    lines = [
+        f"{level} {name}",
+        f"`{name}{signature(value)}`" * built_by_users,
+        summary,
+        textwrap.dedent(more),
+    ]
+    for method in METHODS.get(name, []):
+        lines += entry(f"{name}.{method}", getattr(value, method), "####")
+    return [line for line in lines if line]
+
+
+def render() -> str:
+    blocks = ["# API reference", "Every public name. `python docs/make_reference.py` writes this page."]
+    for module in (funcnet, *(getattr(funcnet, name) for name in MODULES)):
+        blocks += [f"## {module.__name__}", module.__doc__]
+        for name in sorted(set(module.__all__) - ALIASES - set(MODULES), key=str.lower):
+            if (module, name) != (funcnet.layers, "Masked"):  # it is under ops
+                blocks += entry(name, getattr(module, name))
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

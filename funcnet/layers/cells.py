@@ -1,0 +1,116 @@
+"""GRU, LSTM, Elman and Jordan layers. As in PyTorch, every weight starts uniform in ±1/√size."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.layers.base import Params, register
+from funcnet.layers.context import Context
+from funcnet.layers.recurrent import Recurrent
+from funcnet.ops.activations import ActivationName
+from funcnet.ops.gru_cell import gru_of_lookup
+from funcnet.ops.lookup import Lookup
+from funcnet.settings import option, require_counts
+
+
+def _cell_weights(key: Array, features: int, size: int, width: int, dtype: Any) -> Params:
+    # One draw, cut in four: each further draw is one more random generator to compile.
+    block = jax.random.uniform(key, (features + size + 2, width), dtype, -(size**-0.5), size**-0.5)
+    return {
+        "input_weights": block[:features],
+        "hidden_weights": block[features:-2],
+        "input_bias": block[-2],
+        "hidden_bias": block[-1],
+    }
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GRU(Recurrent):
+    """The gated recurrent unit of `ops.gru_step`."""
+
+    _reads_lookups: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # The tuned path does not call `step`, so it is wrong for a subclass that changes the mathematics.
+        cls._reads_lookups = False
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        return _cell_weights(key, features, self.size, 3 * self.size, dtype)
+
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        h = ops.gru_step(params, carry, x)
+        return h, h
+
+    def _run_cell(
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
+    ) -> tuple[Array, Any]:
+        if type(self).step is not GRU.step:
+            return super()._run_cell(params, carry, xs, mask, reverse, context)
+        if isinstance(xs, Lookup):
+            return gru_of_lookup(params, xs, carry, mask=mask, reverse=reverse)
+        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=context.fast)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class LSTM(Recurrent):
+    """The long short-term memory of `ops.lstm_step`. Its carry is the output and the memory."""
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        return _cell_weights(key, features, self.size, 4 * self.size, dtype)
+
+    def cell_carry(self, params: Params, batch_size: int, dtype: Any, context: Context) -> Any:
+        return tuple(jnp.zeros((batch_size, self.size), dtype) for _ in range(2))
+
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        carry = ops.lstm_step(params, carry, x)
+        return carry, carry[0]
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Elman(Recurrent):
+    """The simple recurrent cell of `ops.elman_step`."""
+
+    _: dataclasses.KW_ONLY
+    activation: ActivationName = "tanh"
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        return _cell_weights(key, features, self.size, self.size, dtype)
+
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        h = ops.elman_step(params, carry, x, activation=self.activation)
+        return h, h
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Jordan(Recurrent):
+    """The cell of `ops.jordan_step`, which feeds back its output of `size`."""
+
+    _: dataclasses.KW_ONLY
+    hidden_size: int | None = option(None, "width between the input and the output; null is size")
+    activation: ActivationName = "tanh"
+    output_activation: ActivationName = "tanh"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "hidden_size")
+
+    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+        hidden, (first, second) = self.hidden_size or self.size, jax.random.split(key)
+        block = jax.random.uniform(second, (hidden + 1, self.size), dtype, -(hidden**-0.5), hidden**-0.5)
+        output = {"output_weights": block[:-1], "output_bias": block[-1]}
+        return _cell_weights(first, features, self.size, hidden, dtype) | output
+
+    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        y = ops.jordan_step(
+            params, carry, x, activation=self.activation, output_activation=self.output_activation
+        )
+        return y, y

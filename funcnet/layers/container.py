@@ -1,0 +1,109 @@
+"""What all layers made of layers share: names, building, and handing out state."""
+
+import contextvars
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax import Array
+
+from funcnet.layers.base import STATE_PARTS, Layer, Params, State, blame, new_state, whole_state
+from funcnet.layers.context import Context, key_for
+
+# While a model is built, each layer's output by path, for `shapes.summary`.
+OUTPUTS: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("outputs", default=None)
+
+
+def names_of(layers: Sequence[Layer]) -> list[str]:
+    """Each layer's `name`, or its kind with a count: `gru`, `gru_1`, `gru_2`."""
+    seen: Counter[str] = Counter()
+    names = []
+    for layer in layers:
+        names.append(layer.name or layer.kind + (f"_{seen[layer.kind]}" if seen[layer.kind] else ""))
+        seen[layer.kind] += layer.name is None
+    return names
+
+
+@dataclasses.dataclass(frozen=True)
+class Wiring:
+    """How `connect` reaches its parts. While a model is built, all that flows is shapes."""
+
+    run: Callable[[str, Any], Any]  # the part of that name, on an input
+    call: Callable[..., Any]  # any function of arrays
+    params: Params
+    context: Context
+    building: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Container(Layer):
+    """A layer made of named `parts`. One method, `connect`, says how data flows through them."""
+
+    def parts(self, context: Context) -> dict[str, Layer]:
+        raise NotImplementedError
+
+    def connect(self, wiring: Wiring, x: Any) -> Any:
+        raise NotImplementedError
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        parts, stats = self.parts(context), {}
+        params: Params = {}
+
+        def run(name: str, x: Any) -> Any:
+            inner = context.child(name, params)
+            with blame(name, x):
+                params[name], stats[name] = parts[name].build(key_for(key, name), x, inner)
+                y = output_of(parts[name], params[name], stats[name], x, inner)
+            if (outputs := OUTPUTS.get()) is not None:
+                outputs["/".join(inner.path)] = y
+            return y
+
+        self.connect(Wiring(run, jax.eval_shape, params, context, building=True), x)
+        return _without_empty(params), _without_empty(stats)
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        carry = {}
+        for name, layer in self.parts(context).items():
+            with blame(name):
+                carry[name] = layer.build_carry(params.get(name, {}), batch_size, context.child(name, params))
+        return _without_empty(carry)
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        parts, after = self.parts(context), {part: dict(state[part]) for part in STATE_PARTS}
+
+        def run(name: str, x: Any) -> Any:
+            own = {part: state[part].get(name, {}) for part in STATE_PARTS}
+            with blame(name, x):
+                y, own = parts[name].forward(params.get(name, {}), own, x, context.child(name, params))
+                for part, branch in whole_state(own).items():
+                    after[part][name] = branch
+            return y
+
+        y = self.connect(Wiring(run, lambda function, *xs: function(*xs), params, context, building=False), x)
+        return y, {part: _without_empty(after[part]) for part in STATE_PARTS}
+
+
+def walk(layer: Layer, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Layer]]:
+    """`layer` and every layer in it with their paths, each container before its parts."""
+    yield path, layer
+    if isinstance(layer, Container):
+        for name, part in layer.parts(Context()).items():
+            yield from walk(part, (*path, name))
+
+
+def branch_at(tree: Any, path: Sequence[str]) -> Any:
+    """The parameters or statistics of the layer at `path`."""
+    for name in path:
+        tree = tree.get(name, {})
+    return tree
+
+
+def output_of(layer: Layer, params: Params, stats: dict[str, Any], x: Any, context: Context) -> Any:
+    """The shape and dtype of a layer's output."""
+    return jax.eval_shape(lambda x: layer.forward(params, new_state(stats), x, context)[0], x)
+
+
+def _without_empty(tree: dict[str, Any]) -> dict[str, Any]:
+    return {name: branch for name, branch in tree.items() if jax.tree.leaves(branch)}

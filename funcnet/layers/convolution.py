@@ -1,0 +1,115 @@
+"""Convolution layers."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.basic import affine_params, require_numbers
+from funcnet.layers.context import Context
+from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.initializers import BiasInitializerName, InitializerName
+from funcnet.ops.masks import choose, remask, unmask
+from funcnet.ops.sliding import Padding, Sizes, Slide, explicit_padding, per_axis, slides
+from funcnet.settings import option, require, require_counts
+
+LAYOUTS = {1: "a sequence, [batch, time, channels]", 2: "images, [batch, height, width, channels]"}
+
+
+def mask_after(mask: Array | None, along: list[Slide], padding: Padding) -> Array | None:
+    """The mask of padded sequences after a window has slid along them."""
+    if mask is None:
+        return None
+    if len(along) > 1:
+        raise FuncnetError("cannot take masked images.")
+    if padding == "same" and along[0].stride > 1:
+        raise FuncnetError(
+            "cannot stride over padded sequences with padding 'same', which depends on the padded length. "
+            "Give the padding as a number."
+        )
+    return along[0].output_mask(mask)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Convolution(Layer):
+    _axes: ClassVar[int]
+
+    channels: int = option(32, "output channels")
+    kernel_size: Sizes = 3
+    _: dataclasses.KW_ONLY
+    stride: Sizes = 1
+    padding: Padding = option("valid", "valid, same, full, causal or numbers")
+    dilation: Sizes = 1
+    groups: int = 1
+    flip: bool = option(False, "turn the kernel half round, for a true convolution")
+    activation: ActivationName = "identity"
+    bias: bool = True
+    weights_init: InitializerName = "he_uniform"
+    bias_init: BiasInitializerName = "zeros"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "channels", "groups")
+        require(self.channels % self.groups == 0, "groups", f"must divide the {self.channels} channels.")
+        for key in ("kernel_size", "stride", "dilation"):
+            per_axis(getattr(self, key), self._axes, key)
+        explicit_padding(self.padding, self._axes)
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        require_numbers(x)
+        if len(x.shape) != self._axes + 2:
+            raise FuncnetError(f"needs {LAYOUTS[self._axes]}.")
+        if x.shape[-1] % self.groups:
+            raise FuncnetError(f"needs a number of channels that its {self.groups} groups divide.")
+        shape = (
+            *per_axis(self.kernel_size, self._axes, "kernel_size"),
+            x.shape[-1] // self.groups,
+            self.channels,
+        )
+        return affine_params(self, key, shape, x, "kernel"), {}
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        if self._axes > 1 or self.padding != "causal" or self.stride not in (1, (1,)):
+            raise FuncnetError(
+                "can go on step by step only in one dimension, with padding causal and stride 1."
+            )
+        kernel, dilation = params["kernel"], per_axis(self.dilation, 1, "dilation")[0]
+        shape = (batch_size, (kernel.shape[0] - 1) * dilation, kernel.shape[1] * self.groups)
+        return {"recent": jnp.zeros(shape, kernel.dtype)}
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        x, mask = unmask(x)
+        x, padding = choose(mask, x), self.padding
+        if state["carry"]:
+            if mask is not None:
+                raise FuncnetError("cannot carry padded sequences from one call to the next.")
+            recent, steps = state["carry"]["recent"], x.shape[1]
+            x, padding = jnp.concatenate([recent.astype(x.dtype), x], 1), "valid"
+            state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
+        how: dict[str, Any] = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
+        convolve = ops.conv1d if self._axes == 1 else ops.conv2d
+        y = convolve(x, params["kernel"], params["bias"] if self.bias else None, padding=padding, **how)
+        mask = mask_after(
+            mask, slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation), padding
+        )
+        return remask(choose(mask, ACTIVATIONS[self.activation](y)), mask), state
+
+
+@register("conv1d")
+@dataclasses.dataclass(frozen=True)
+class Conv1D(_Convolution):
+    """`ops.conv1d` and an activation. A padded sequence gives what it would by itself."""
+
+    _axes = 1
+
+
+@register("conv2d")
+@dataclasses.dataclass(frozen=True)
+class Conv2D(_Convolution):
+    """`ops.conv2d` and an activation."""
+
+    _axes = 2

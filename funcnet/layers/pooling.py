@@ -1,0 +1,102 @@
+"""Pooling layers, for sequences and images. A padded sequence gives what it would by itself."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.basic import require_numbers
+from funcnet.layers.context import Context
+from funcnet.layers.convolution import LAYOUTS, mask_after
+from funcnet.ops.masks import choose, remask, unmask
+from funcnet.ops.pooling import pooling_slides
+from funcnet.ops.sliding import Padding, Sizes
+from funcnet.settings import option
+
+
+@dataclasses.dataclass(frozen=True)
+class AcrossPositions(Layer):
+    """A layer that mixes a sequence's positions, later ones included."""
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        raise FuncnetError("reads later steps, so it cannot go on step by step.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pooling(AcrossPositions):
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        require_numbers(x)
+        if len(x.shape) not in (3, 4):
+            raise FuncnetError(f"needs {' or '.join(LAYOUTS.values())}.")
+        return {}, {}
+
+
+@dataclasses.dataclass(frozen=True)
+class _WindowPooling(_Pooling):
+    window: Sizes = 2
+    _: dataclasses.KW_ONLY
+    stride: Sizes | None = option(None, "null is the window's size")
+    padding: Padding = "valid"
+    ceil_mode: bool = option(False, "keep a last window that is only partly filled")
+
+    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+        raise NotImplementedError
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        x, mask = unmask(x)
+        how: dict[str, Any] = {
+            key: getattr(self, key) for key in ("window", "stride", "padding", "ceil_mode")
+        }
+        after = mask_after(mask, pooling_slides(x, **how), self.padding)
+        if mask is not None and after is not None:  # a window inside a gap holds nothing
+            after &= ops.max_pool(mask[..., None].astype(x.dtype), **how)[..., 0] > 0
+        return remask(choose(after, self._pool(x, mask, **how)), after), state
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class MaxPool(_WindowPooling):
+    """`ops.max_pool`."""
+
+    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+        return ops.max_pool(choose(mask, x, -jnp.inf), **how)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class AveragePool(_WindowPooling):
+    """`ops.average_pool`."""
+
+    _: dataclasses.KW_ONLY
+    count_padding: bool = False
+
+    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+        mean = ops.average_pool(choose(mask, x), count_padding=self.count_padding, **how)
+        if mask is None or self.count_padding:
+            return mean
+        real_share = ops.average_pool(mask[..., None].astype(x.dtype), **how)
+        return mean / jnp.where(real_share > 0, real_share, 1)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GlobalMaxPool(_Pooling):
+    """`ops.global_max_pool`: `[batch, ..., channels]` to `[batch, channels]`."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        x, mask = unmask(x)
+        return ops.global_max_pool(x, mask=mask), state
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GlobalAveragePool(_Pooling):
+    """`ops.global_average_pool`: `[batch, ..., channels]` to `[batch, channels]`."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        x, mask = unmask(x)
+        return ops.global_average_pool(x, mask=mask), state

@@ -1,0 +1,148 @@
+"""Elman, Jordan and LSTM cells.
+
+As for the GRU, `params` holds `input_weights` W, `hidden_weights` U, `input_bias` b and `hidden_bias` c.
+The whole-sequence forms take `[B, T, F]`, and return `[B, T, H]` with the last state. Where `mask`,
+`[B, T]`, is False, the state stays and the output is 0.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.arithmetic import dense
+from funcnet.ops.checks import check
+from funcnet.ops.recurrence import recur
+
+CellParams = Mapping[str, Array]
+
+
+def cell_shapes(width: str, state: str = "H") -> dict[str, str]:
+    """The spec of a cell's parameters, for `check`."""
+    return {
+        "hidden_weights": f"{state} {width}",
+        "input_weights": f"F {width}",
+        "input_bias": width,
+        "hidden_bias": width,
+    }
+
+
+_ELMAN, _LSTM = cell_shapes("H"), cell_shapes("4*H")
+_JORDAN = cell_shapes("M") | {"output_weights": "M H", "output_bias": "H"}
+
+
+def _drive(params: CellParams, h: Array, x: Array) -> Array:
+    """`x W + b + h U + c`."""
+    from_state = dense(h.astype(x.dtype), params["hidden_weights"], params["hidden_bias"])
+    return dense(x, params["input_weights"], params["input_bias"]) + from_state
+
+
+def first_state(params: CellParams, xs: Array, given: Array | None) -> Array:
+    shape = (xs.shape[0], params["hidden_weights"].shape[0])
+    return jnp.zeros(shape, xs.dtype) if given is None else given.astype(xs.dtype)
+
+
+def emitting_state(step: Callable[[Array, Array], Array]) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """A step for `recur`, from one whose state is its output."""
+
+    def advance(state: Array, x: Array) -> tuple[Array, Array]:
+        state = step(state, x)
+        return state, state
+
+    return advance
+
+
+@partial(jax.jit, static_argnames="activation")
+@check(_ELMAN, "... H", "... F: float")
+def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationName = "tanh") -> Array:
+    """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`."""
+    return ACTIVATIONS[activation](_drive(params, h, x))
+
+
+@partial(jax.jit, static_argnames=("activation", "reverse"))
+@check(_ELMAN, "B T F: float", "B H")
+def elman(
+    params: CellParams,
+    xs: Array,
+    h: Array | None = None,
+    *,
+    activation: ActivationName = "tanh",
+    mask: Array | None = None,
+    reverse: bool = False,
+) -> tuple[Array, Array]:
+    """Run `elman_step` along `xs`, from `h` or zeros."""
+    step = emitting_state(partial(elman_step, params, activation=activation))
+    return recur(step, first_state(params, xs, h), xs, mask=mask, reverse=reverse)
+
+
+@partial(jax.jit, static_argnames=("activation", "output_activation"))
+@check(_JORDAN, "... H", "... F: float")
+def jordan_step(
+    params: CellParams,
+    y: Array,
+    x: Array,
+    *,
+    activation: ActivationName = "tanh",
+    output_activation: ActivationName = "tanh",
+) -> Array:
+    """A cell that feeds back its output: `y' = output_activation(activation(x W + b + y U + c) V + d)`.
+
+    W is `[F, M]` and U `[H, M]`. `params` also holds `output_weights` V `[M, H]` and `output_bias` d.
+    """
+    hidden = ACTIVATIONS[activation](_drive(params, y, x))
+    return ACTIVATIONS[output_activation](dense(hidden, params["output_weights"], params["output_bias"]))
+
+
+@partial(jax.jit, static_argnames=("activation", "output_activation", "reverse"))
+@check(_JORDAN, "B T F: float", "B H")
+def jordan(
+    params: CellParams,
+    xs: Array,
+    y: Array | None = None,
+    *,
+    activation: ActivationName = "tanh",
+    output_activation: ActivationName = "tanh",
+    mask: Array | None = None,
+    reverse: bool = False,
+) -> tuple[Array, Array]:
+    """Run `jordan_step` along `xs`, from `y` or zeros."""
+    step = partial(jordan_step, params, activation=activation, output_activation=output_activation)
+    return recur(emitting_state(step), first_state(params, xs, y), xs, mask=mask, reverse=reverse)
+
+
+@jax.jit
+@check(_LSTM, ("... H", "... H"), "... F: float")
+def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple[Array, Array]:
+    """Advance `state`, the output h and the memory m, as in cuDNN and PyTorch.
+
+    i, f, g, o = x W + b + h U + c, in four blocks
+    m' = σ(f) ⊙ m + σ(i) ⊙ tanh(g)        h' = σ(o) ⊙ tanh(m')
+    """
+    h, memory = state
+    i, f, g, o = jnp.split(_drive(params, h, x), 4, -1)
+    memory = jax.nn.sigmoid(f) * memory.astype(x.dtype) + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return jax.nn.sigmoid(o) * jnp.tanh(memory), memory
+
+
+@partial(jax.jit, static_argnames="reverse")
+@check(_LSTM, "B T F: float", ("B H", "B H"))
+def lstm(
+    params: CellParams,
+    xs: Array,
+    state: tuple[Array, Array] | None = None,
+    *,
+    mask: Array | None = None,
+    reverse: bool = False,
+) -> tuple[Array, tuple[Array, Array]]:
+    """Run `lstm_step` along `xs`, from `state` or zeros."""
+
+    def step(state: Any, x: Array) -> tuple[Any, Array]:
+        state = lstm_step(params, state, x)
+        return state, state[0]
+
+    first: Any = tuple(first_state(params, xs, part) for part in state or (None, None))
+    return recur(step, first, xs, mask=mask, reverse=reverse)

@@ -1,0 +1,81 @@
+"""Convolution in one and two dimensions, with channels last."""
+
+from functools import partial
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from funcnet.ops.arithmetic import add_bias
+from funcnet.ops.checks import check
+from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
+
+_STATIC = ("stride", "padding", "flip", "dilation", "groups")
+
+
+@partial(jax.jit, static_argnames=_STATIC)
+@check("B H W C: float", "_ _ _ O: float", "O")
+def conv2d(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    flip: bool = False,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """Return `y[n, i, j, o] = bias[o] + Σ x[n, i + u, j + v, c] kernel[u, v, c, o]`.
+
+    `x` is `[B, H, W, C]` and `kernel` `[height, width, C / groups, O]`. `flip` turns the kernel half
+    round, for a true convolution. `padding` is `valid`; `same`, with the odd cell at the end; `full`;
+    `causal`, all before; a number; or for each axis a number or `(before, after)`.
+    """
+    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups)
+
+
+@partial(jax.jit, static_argnames=_STATIC)
+@check("B T C: float", "_ _ O: float", "O")
+def conv1d(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    flip: bool = False,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """`conv2d` along one axis: `x` is `[B, T, C]` and `kernel` `[width, C / groups, O]`."""
+    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups)
+
+
+def _convolve(
+    x: Array,
+    kernel: Array,
+    bias: Array | None,
+    stride: Sizes,
+    padding: Padding,
+    flip: bool,
+    dilation: Sizes,
+    groups: int,
+) -> Array:
+    axes, needed = x.ndim - 2, kernel.shape[-2] * groups
+    problem = f"The kernel needs {needed} input channels, but x has {x.shape[-1]}"
+    chex.assert_shape(x, (..., needed), custom_message=problem)
+    chex.assert_is_divisible(kernel.shape[-1], groups)
+    along = slides(x.shape[1:-1], kernel.shape[:-2], stride, padding, dilation)
+    letters = "HW"[:axes]
+    y = lax.conv_general_dilated(
+        x,
+        (jnp.flip(kernel, range(axes)) if flip else kernel).astype(x.dtype),
+        [slide.stride for slide in along],
+        [(slide.before, slide.after) for slide in along],
+        rhs_dilation=per_axis(dilation, axes, "dilation"),
+        dimension_numbers=(f"N{letters}C", f"{letters}IO", f"N{letters}C"),
+        feature_group_count=groups,
+    )
+    return add_bias(y, bias)

@@ -1,0 +1,72 @@
+"""Treating parameters differently by their paths."""
+
+import fnmatch
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from funcnet.errors import SettingError, suggest
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _matches(path: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern.rstrip('/')}/*")
+
+
+def check_patterns(params: Any, patterns: Sequence[str]) -> None:
+    paths = [_name(path) for path, _ in jax.tree.leaves_with_path(params)]
+    for pattern in patterns:
+        if not any(_matches(path, pattern) for path in paths):
+            known = dict.fromkeys([*(path.split("/")[0] for path in paths), *paths])
+            raise SettingError("frozen", f"no parameter is at {pattern!r}. {suggest(pattern, known)}")
+
+
+def freeze(
+    optimizer: optax.GradientTransformation, paths: str | Sequence[str]
+) -> optax.GradientTransformation:
+    """Keep the parameters at or under `paths`, such as `embedding` or `gru/*/hidden_bias`, as they are.
+
+    Their gradients count for nothing, in a clipping norm either. A path that matches none is an error.
+    """
+    patterns, inner = (
+        [paths] if isinstance(paths, str) else list(paths),
+        optax.with_extra_args_support(optimizer),
+    )
+
+    def blank(tree: Any) -> Any:
+        def leaf(path: Any, array: Any) -> Any:
+            return jnp.zeros_like(array) if any(_matches(_name(path), p) for p in patterns) else array
+
+        return jax.tree.map_with_path(leaf, tree)
+
+    def init(params: Any) -> Any:
+        check_patterns(params, patterns)
+        return inner.init(params)
+
+    def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        updates, state = inner.update(blank(gradients), state, params, **extra)
+        return blank(updates), state
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def decay_weights(rate: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
+    """Decoupled weight decay, as in AdamW and Graves RMSProp. It spares vectors, biases and norms' scales."""
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        def decay(path: Any, step: Any, weights: Any) -> Any:
+            spared = jnp.ndim(weights) < 2 or _name(path).endswith(("bias", "scale"))
+            return step if spared else (step - rate(state.count) * weight_decay * weights).astype(step.dtype)
+
+        if weight_decay and params is None:
+            raise ValueError("weight_decay needs the weights: pass params to update.")
+        updates = jax.tree.map_with_path(decay, updates, params) if weight_decay else updates
+        return updates, state._replace(count=optax.safe_increment(state.count))
+
+    return optax.GradientTransformation(optax.scale_by_schedule(rate).init, update)

@@ -1,0 +1,154 @@
+"""Holds every exported layer to the contract. A new layer fails here until it has a row in the table."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import funcnet
+from funcnet import devices, layers, shapes
+from funcnet.layers import Dense, LayerError, Masked, unmask
+from funcnet.layers.base import KINDS
+from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
+
+KEY = jax.random.key(0)
+SEQUENCE, IMAGE, IDS = normal(0, 2, 7, 4), normal(1, 2, 4, 3, 2), np.arange(14).reshape(2, 7) % 5
+CAUSAL = layers.Conv1D(2, 3, padding="causal", dilation=2, groups=2, bias_init="gaussian")
+
+# Each layer, its input, and whether it takes padded sequences and can go on step by step.
+TABLE = [
+    (layers.Embedding(5, 3), IDS, "pads steps"),
+    (Dense(3, activation="elu", bias_init="gaussian"), SEQUENCE, "pads steps"),
+    (layers.DropConnect(3, 0.5), SEQUENCE, "pads steps"),
+    (layers.SoftmaxOutput(3), SEQUENCE, "pads steps"),
+    (layers.Softmax(log=True, temperature=2.0), SEQUENCE, "pads steps"),
+    (layers.Activation("softplus"), SEQUENCE, "pads steps"),
+    (layers.Dropout(0.5), SEQUENCE, "pads steps"),
+    (layers.GRU(2), SEQUENCE, "pads steps"),
+    (layers.LSTM(2, layers=2, bidirectional=True), SEQUENCE, "pads"),
+    (layers.Elman(2, layers=2, dropout=0.5), SEQUENCE, "pads steps"),
+    (layers.Jordan(2, hidden_size=3), SEQUENCE, "pads steps"),
+    (layers.Conv1D(3, 3, stride=2, padding=1, bias_init="gaussian"), SEQUENCE, "pads"),
+    (layers.Conv2D(3, (2, 3), padding=((1, 0), (1, 1)), flip=True), IMAGE, ""),
+    (layers.MaxPool(3, stride=2, ceil_mode=True), SEQUENCE, "pads"),
+    (layers.AveragePool(3, stride=1, padding="same"), SEQUENCE, "pads"),
+    (layers.GlobalMaxPool(), SEQUENCE, "pads"),
+    (layers.GlobalAveragePool(), SEQUENCE, "pads"),
+    (layers.BatchNorm(), SEQUENCE, "pads steps"),
+    (layers.LayerNorm(), SEQUENCE, "pads steps"),
+    (layers.RMSNorm(), SEQUENCE, "pads steps"),
+    (layers.Flatten("row"), IMAGE, ""),
+    (layers.Reshape((2, -1), order="column"), IMAGE, ""),
+    (layers.Inception(1, 2, 2, 1, 1, 2, pooling="average"), IMAGE, ""),
+    (layers.Sequential([CAUSAL, layers.LSTM(2)]), SEQUENCE, "pads steps"),
+    (layers.Parallel([[Dense(2), layers.Residual([Dense(2)])], CAUSAL]), SEQUENCE, "pads steps"),
+    (layers.Residual([Dense(3)], shortcut=Dense(3, bias=False)), SEQUENCE, "pads steps"),
+    (layers.SideBranch([Dense(3)], outputs=5), SEQUENCE, "pads steps"),
+]
+each_layer = pytest.mark.parametrize(("layer", "x", "can"), TABLE, ids=[row[0].kind for row in TABLE])
+
+
+def made(layer, x):
+    """Random parameters, so that no bias is zero, and the state."""
+    params, state = jax.jit(layer.init)(KEY, x)
+    return jax.tree.map(lambda w: normal(w.size, *w.shape, dtype=w.dtype) / 2, params), state
+
+
+def training(layer, state):
+    def run(params, x):
+        targets = IDS[: x.shape[0], : x.shape[1]]
+        y, after = layer.apply(params, state, x, key=KEY, train=True, inputs={"targets": targets})
+        return unmask(y)[0], layers.side_loss(after)
+
+    return run
+
+
+def test_every_exported_layer_is_registered_and_has_a_row():
+    exported = {
+        value
+        for value in vars(layers).values()
+        if isinstance(value, type) and issubclass(value, layers.Layer)
+    }
+    concrete = exported - {layers.Layer, layers.Pointwise, layers.Recurrent}
+    assert concrete == {type(row[0]) for row in TABLE} == {KINDS[cls.kind] for cls in concrete}
+
+
+@each_layer
+def test_derivatives_agree_under_every_transformation_in_float64(x64, layer, x, can):
+    x = cast(x, "float64")
+    params, state = made(layer, x)
+    run = training(layer, state)
+    function, inputs = (
+        ((lambda params: run(params, x)), [params]) if x.dtype.kind == "i" else (run, [params, x])
+    )
+    found = jax.jit(everything_about(function))(*inputs)
+    assert found["value"][0].dtype == np.float64
+    assert_close(
+        found["mapped"], jax.tree.map(lambda *ys: np.stack(ys), found["value"], found["shrunk"]), 1e-12
+    )
+    assert_close(found["forward_slope"], found["backward_slope"], 1e-10)
+    assert_close(found["curvature"], found["curvature_by_differences"], 1e-4)
+
+
+@each_layer
+def test_dtypes_symbolic_shapes_and_lowering_for_cuda(layer, x, can):
+    params, state = made(layer, x)
+    run = training(layer, state)
+    halved = (cast(params, "bfloat16") if x is IDS else params, cast(x, "bfloat16"))
+    assert jax.eval_shape(run, *halved)[0].dtype == jnp.bfloat16
+    both = jax.jit(jax.value_and_grad(lambda params: weigh(run(params, x))))
+    assert jax.export.export(both, platforms=["cuda"])(params).platforms == ("cuda",)
+    spec = ", ".join(["B", "T" if "pads" in can else str(x.shape[1]), *map(str, x.shape[2:])])
+    symbolic = shapes.infer(layer, f"{spec}: {x.dtype}", constraints=["T >= 4"])
+    assert (str(symbolic.shape[0]), symbolic.shape[-1]) == ("B", jax.eval_shape(run, params, x)[0].shape[-1])
+
+
+@each_layer
+def test_it_is_saved_and_loaded_whole(tmp_path, layer, x, can):
+    params, state = made(layer, x)
+    funcnet.save_model(tmp_path / "m", layer, params, state, x)
+    loaded, *weights = funcnet.load_model(tmp_path / "m", device="cpu")
+    assert (loaded, hash(loaded)) == (layer, hash(layer))
+    assert_identical(weights, [params, state])
+
+
+@each_layer
+def test_padding_changes_no_output_and_no_gradient_or_is_refused(layer, x, can):
+    params, state = made(layer, x)
+    real = np.arange(x.shape[1]) < np.array([[4], [0]])
+    padded = Masked(
+        np.where(real.reshape(real.shape + (1,) * (x.ndim - 2)), x, 99 if x is IDS else np.nan), real
+    )
+    run = training(layer, state)
+    if "pads" not in can:
+        with pytest.raises(LayerError, match="cannot take"):
+            jax.eval_shape(run, params, padded)
+        return
+
+    @jax.jit
+    def summed(params, x):
+        return jax.value_and_grad(lambda p: sum(jnp.sin(y).sum() for y in run(p, x)))(params)
+
+    assert_close(summed(params, padded), summed(params, x[:1, :4]), 1e-4)
+
+
+@each_layer
+def test_stepping_equals_the_whole_call_or_is_refused(layer, x, can):
+    params, state = made(layer, x)
+    if "steps" not in can:
+        with pytest.raises(LayerError, match="step by step"):
+            layer.with_carry(params, state, 2)
+        return
+    apply, carried, pieces = jax.jit(layer.apply), layer.with_carry(params, state, 2), []
+    for t in range(7):
+        y, after = apply(params, carried, x[:, t : t + 1])
+        carried, pieces = {**carried, "carry": after["carry"]}, [*pieces, y]
+    assert_close(np.concatenate(pieces, 1), apply(params, state, x)[0])
+
+
+@pytest.mark.gpu
+@each_layer
+def test_on_a_gpu(layer, x, can):
+    params, state = made(layer, x)
+    run = jax.jit(jax.value_and_grad(lambda params, x, state: weigh(training(layer, state)(params, x))))
+    assert_close(*(run(*devices.to_device((params, x, state), name)) for name in ("gpu", "cpu")), 1e-4)
