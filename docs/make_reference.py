@@ -49,7 +49,7 @@ def entry(name: str, value, level: str = "###") -> list[str]:
     summary, _, more = doc.partition("\n\n")
     lines = [
         f"{level} {name}",
-        f"`{name}{signature(value)}`" * built_by_users,
+        f"`{name}{signature(value)}`" if built_by_users else "",
         summary,
         textwrap.dedent(more),
     ]

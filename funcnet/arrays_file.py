@@ -41,7 +41,11 @@ def load_arrays(
     """The arrays by path, and the note. `examine` goes before the checksum, which cannot name a cause."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["funcnet"])
+            if "funcnet" not in (file.metadata() or {}):
+                raise DamagedFileError(
+                    f"{path} was not written by funcnet. For PyTorch's weights, see from_torch."
+                )
+            header = json.loads(file.metadata()["funcnet"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if examine is not None:
             examine(arrays, header["note"])

@@ -90,33 +90,50 @@ def describe(devices: Sequence[jax.Device]) -> str:
     return f"{first.platform} ({count} x {first.device_kind})"
 
 
-def to_device(tree: Any, device: str = "auto") -> Any:
-    """A copy of every array on the first device of that name. A 64-bit one that loses by it is warned of."""
-    target = select(device)[0]
+def to_device(tree: Any, device: str | jax.Device = "auto") -> Any:
+    """A copy of every array on a device, or the first of that name. It warns if 64-bit values change.
 
-    def put(array: Any) -> jax.Array:
+    With `auto`, the arrays stay free to follow a computation to other devices.
+    """
+    target = None if device == "auto" else select(device)[0] if isinstance(device, str) else device
+    changed = []
+
+    def put(path: Any, array: Any) -> jax.Array:
         if isinstance(array, jax.Array):
-            return jax.device_put(jax.numpy.copy(array), target)
+            return jax.device_put(array.copy(), target)
         host = np.array(array, order="C")  # a copy, as a CPU device may take over the very memory
         placed = jax.device_put(host, target)
-        if placed.dtype != host.dtype and not np.array_equal(placed, host, equal_nan=True):
-            message = (
-                f"{host.dtype} values changed on becoming {placed.dtype}. To keep them, set jax_enable_x64."
-            )
-            warnings.warn(message, stacklevel=2)
+        narrowed = placed.dtype != host.dtype and not isinstance(array, float)
+        if narrowed and not np.array_equal(placed, host, equal_nan=True):
+            changed.append(f"tree{jax.tree_util.keystr(path)}: {host.dtype} values changed as {placed.dtype}")
         return placed
 
-    return jax.tree.map(put, tree)
+    tree = jax.tree.map_with_path(put, tree)
+    if changed:
+        warnings.warn(f"{changed[0]}. To keep them, set jax_enable_x64.", stacklevel=2)
+    return tree
 
 
 def to_host(tree: Any, order: Literal["row", "column"] = "row") -> Any:
-    """A writable NumPy copy of every array, laid out in memory row by row or column by column."""
+    """A writable NumPy copy of every array, laid out by row or by column. A random key stays a key."""
     require(order in ("row", "column"), "order", f"must be 'row' or 'column', but is {order!r}.")
-    return jax.tree.map(lambda array: np.array(array, order="C" if order == "row" else "F"), tree)
+
+    def fetch(array: Any) -> Any:
+        return (
+            jax.device_get(array) if is_key(array) else np.array(array, order="C" if order == "row" else "F")
+        )
+
+    return jax.tree.map(fetch, tree)
+
+
+def is_key(array: Any) -> bool:
+    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def view(array: jax.Array) -> np.ndarray:
     """A read-only NumPy array on the memory of one on a CPU device. It keeps that memory alive."""
+    if not isinstance(array, jax.Array) or is_key(array):
+        raise FuncnetError(f"view takes a JAX array of numbers, but was given a {type(array).__name__}.")
     if [device.platform for device in array.devices()] != ["cpu"]:
         raise FuncnetError("Only an array on one CPU device can be viewed. Copy this one with to_host.")
     # NumPy cannot take bfloat16 through DLPack; its own route shares the memory too.

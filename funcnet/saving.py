@@ -17,7 +17,8 @@ from funcnet.config.structure import Builder
 from funcnet.config.writing import to_values
 from funcnet.console import log
 from funcnet.errors import FuncnetError
-from funcnet.layers.base import Layer, Params, State, new_state, whole_state
+from funcnet.layers.base import KINDS, Layer, Params, State, new_state, whole_state
+from funcnet.layers.container import walk
 from funcnet.manifest import FORMAT_VERSION
 from funcnet.ops.masks import Masked
 from funcnet.shapes import as_specs
@@ -42,6 +43,11 @@ def save_model(
     weights = {"params": params, "stats": whole_state(state)["stats"]}
     fill(_template(model, example), by_path(weights), path, dtypes=False)
     try:
+        for at, layer in walk(model):
+            if KINDS.get(layer.kind) is not type(layer):
+                raise FuncnetError(
+                    f"'{'/'.join(at) or layer.kind}' wraps a Flax module, or is not registered."
+                )
         settings = json.loads(json.dumps(to_values(model)))
         if _build(settings, path) != model:
             raise FuncnetError("they do not read back the same")
@@ -52,7 +58,7 @@ def save_model(
 
 
 def load_model(
-    path: str | os.PathLike[str], *, device: str = "auto", model: Layer | None = None
+    path: str | os.PathLike[str], *, device: str | jax.Device = "auto", model: Layer | None = None
 ) -> tuple[Layer, Params, State]:
     """The model, parameters and state from `save_model`. Import any layers of your own first.
 
@@ -70,6 +76,11 @@ def load_model(
         if model is None and note["model"] is None:
             raise FuncnetError(f"{path} holds weights but no settings. Give the model, as model=...")
         layer = _build(note["model"], path) if model is None else model
+        if model is not None and note["model"] not in (
+            None,
+            json.loads(json.dumps(to_values(model), default=str)),
+        ):
+            log.warning("%s was saved with other settings than those of the model given.", path)
         found.append((layer, fill(_template(layer, note["example"]), arrays, path, dtypes=False)))
 
     load_arrays(path, examine)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,16 +22,21 @@ def infer(
 ) -> Any:
     """The shapes and dtypes that a function or a layer gives, as `jax.ShapeDtypeStruct`s.
 
-    An argument is a shape, as `(5, 4)`, `"T, 4"` or `"B, T: int"`; an array; or a dict or list of these.
+    An argument is a shape, as `(5, 4)`, `"T, 4"` or `"B T: int"`; an array; or a dict or list of these.
     Names are symbolic sizes, shared by all arguments, with `constraints` such as `"T >= 3"`. The dtype
-    is float32 unless given. Keywords go to the function as they are, or to a layer's `init` and `apply`
+    is float32 unless given. Numbers and keywords go to the function as they are, or to a layer's `init` and `apply`
     as `inputs`, where they are shapes too.
     """
     if isinstance(function, Layer):
         if len(args) != 1 or set(kwargs) - {"inputs"}:
             raise TypeError("A layer takes one shape, and perhaps inputs={...}.")
         return _trace_layer(function, args[0], kwargs.get("inputs"), constraints)[1]
-    return jax.eval_shape(lambda *args: function(*args, **kwargs), *as_specs(list(args), constraints))
+    traced = {index: arg for index, arg in enumerate(args) if not isinstance(arg, numbers.Number)}
+
+    def call(traced: dict[int, Any]) -> Any:
+        return function(*(traced.get(index, arg) for index, arg in enumerate(args)), **kwargs)
+
+    return jax.eval_shape(call, as_specs(traced, constraints))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,14 +103,20 @@ def as_specs(tree: Any, constraints: Sequence[str] = ()) -> Any:
     scope = jax.export.SymbolicScope(tuple(constraints))
 
     def is_shape(value: Any) -> bool:
-        sizes = isinstance(value, tuple) and all(isinstance(n, numbers.Integral | str) for n in value)
+        if isinstance(value, list):
+            return bool(value) and all(isinstance(n, numbers.Integral) for n in value)
+        sizes = isinstance(value, tuple) and all(isinstance(n, numbers.Integral | str | None) for n in value)
         return sizes and not any(isinstance(n, str) and set(n) & set(",:") for n in value)
 
     def spec(value: Any) -> Any:
         if not (isinstance(value, str) or is_shape(value)):
             return value
         text, _, dtype = (value if isinstance(value, str) else ", ".join(map(str, value))).partition(":")
+        if re.fullmatch(r"[\w\s]+", text):  # as `check` writes it
+            text = ", ".join(text.split())
         try:
+            if re.search(r"\bNone\b|(^|,)\s*-", text):
+                raise ValueError("give an unknown size a name")
             shape = jax.export.symbolic_shape(text, scope=scope)
             return jax.ShapeDtypeStruct(
                 shape, jax.dtypes.canonicalize_dtype(jnp.dtype(dtype.strip() or "float32"))

@@ -69,8 +69,14 @@ def test_infer_takes_dtypes_trees_and_constraints():
     assert (
         str(shapes.infer(ops.conv1d, "B, T, 2", (3, 2, 4), constraints=["T >= 3"]).shape) == "(B, T - 2, 4)"
     )
-    with pytest.raises(FuncnetError, match="is not a shape"):
-        shapes.infer(ops.relu, "B T")
+    assert shapes.infer(ops.split, [6, 2], 3).shape == (3, 2, 2)
+    assert str(shapes.infer(Dense(2), "B F").shape) == "(B, 2)"
+    assert str(shapes.infer(layers.Conv1D(2, padding="same", stride=2), "B, 2*T, 1").shape) == "(B, T, 2)"
+    with pytest.raises(layers.LayerError, match="constraints"):
+        shapes.infer(MaxPool(), "B T 1")
+    for wrong in ("B; T", (None, 3), (-1, 3)):
+        with pytest.raises(FuncnetError, match="is not a shape"):
+            shapes.infer(ops.relu, wrong)
 
 
 def test_the_summary_of_neuralnetwork_nets_example():

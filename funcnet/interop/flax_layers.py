@@ -10,16 +10,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from funcnet.console import log
+from funcnet.devices import is_key
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.masks import choose, remask, unmask
+from funcnet.settings import require
 
 # The arguments by which modules are told that they are training, and the value that says so.
 _TRAINING = {
     "train": True,
     "training": True,
     "is_training": True,
+    "is_train": True,
     "deterministic": False,
     "use_running_average": False,
 }
@@ -31,19 +34,31 @@ def from_linen(module: Any, *, pointwise: bool = False, name: str | None = None)
     Say `pointwise=True` if it treats each position alone: only then may it take padded sequences, or
     go on step by step.
     """
-    return Linen(module, pointwise, name=name)
+    from flax import linen
+
+    require(
+        isinstance(module, linen.Module),
+        "module",
+        f"must be a Linen module, but is a {type(module).__name__}.",
+    )
+    return Linen(_Held(module), pointwise, name=name)
 
 
 def from_nnx(module: Any, *, pointwise: bool = False, name: str | None = None) -> Layer:
     """A `flax.nnx.Module` as a layer, whose `init` gives the weights that it has now. See `from_linen`."""
     from flax import nnx
 
-    return NNX(_Held(nnx.split(nnx.clone(module), nnx.Param, nnx.RngState, ...)), pointwise, name=name)
+    require(
+        isinstance(module, nnx.Module), "module", f"must be an NNX module, but is a {type(module).__name__}."
+    )
+    return NNX(
+        _Held(nnx.split(_without_sown(nnx.clone(module)), nnx.Param, nnx.RngState, ...)), pointwise, name=name
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Held:
-    """Arrays inside settings, hashed by identity."""
+    """What settings hold but cannot hash, such as arrays and lists. It is hashed by identity."""
 
     parts: Any = dataclasses.field(repr=False)
 
@@ -64,6 +79,10 @@ class _Flax(Layer):
         x, mask = unmask(x)
         if mask is not None:
             self._require_pointwise("take padded sequences")
+            if context.train and state["stats"]:
+                raise FuncnetError(
+                    "keeps statistics, which would count the padding. Use funcnet's BatchNorm."
+                )
         if context.train and context.key is None:
             raise FuncnetError("needs a key when train=True: pass key=... to apply.")
         key = jax.random.key(0) if context.key is None else context.key
@@ -85,6 +104,14 @@ class _Flax(Layer):
             )
 
 
+def _without_sown(module: Any) -> Any:
+    """Sown values would pile up in the state, call after call."""
+    from flax import nnx
+
+    nnx.pop(module, nnx.Intermediate)
+    return module
+
+
 def _mode(call: Callable[..., Any], train: bool) -> dict[str, bool]:
     return {
         name: value == train
@@ -95,22 +122,37 @@ def _mode(call: Callable[..., Any], train: bool) -> dict[str, bool]:
 
 @dataclasses.dataclass(frozen=True)
 class Linen(_Flax):
-    def _arguments(self, train: bool) -> dict[str, bool]:
-        # Linen refuses an argument that the module has already been given as an attribute.
-        mode = _mode(self.module.__call__, train)
-        return {name: value for name, value in mode.items() if getattr(self.module, name, None) is None}
+    def _in_mode(self, train: bool) -> tuple[Any, dict[str, bool]]:
+        """The module and its call's arguments. Linen takes a mode as a field or an argument, not as both."""
+        module = self.module.parts
+        fields = {
+            name: on == train
+            for name, on in _TRAINING.items()
+            if isinstance(getattr(module, name, None), bool)
+        }
+        arguments = {
+            name: value for name, value in _mode(module.__call__, train).items() if name not in fields
+        }
+        return module.clone(**fields), arguments
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         zeros = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), unmask(x)[0])
-        variables = dict(self.module.init(key, zeros, **self._arguments(train=False)))
-        return variables.pop("params", {}), variables
+        module, arguments = self._in_mode(train=False)
+        variables = dict(module.init(key, zeros, **arguments))
+
+        def is_sown(value: Any) -> bool:  # such values would pile up in the state, call after call
+            return type(value) is tuple
+
+        params = variables.pop("params", {})
+        return params, {
+            k: v for k, v in variables.items() if not any(map(is_sown, jax.tree.leaves(v, is_sown)))
+        }
 
     def _call(self, params: Params, stats: Any, x: Any, key: Array, train: bool) -> tuple[Any, Any]:
         # A stream that is not given falls back on "params".
         rngs, mutable = {"params": key, "dropout": key_for(key, "dropout")}, list(stats) if train else []
-        y, changed = self.module.apply(
-            {"params": params, **stats}, x, rngs=rngs, mutable=mutable, **self._arguments(train)
-        )
+        module, arguments = self._in_mode(train)
+        y, changed = module.apply({"params": params, **stats}, x, rngs=rngs, mutable=mutable, **arguments)
         return y, {**stats, **changed}
 
 
@@ -133,7 +175,7 @@ class NNX(_Flax):
             return state
 
         def reseed(path: Any, leaf: Array) -> Array:
-            if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            if not is_key(leaf):
                 return leaf
             fresh = key_for(key, jax.tree_util.keystr(path))
             return jax.random.split(fresh, leaf.shape) if leaf.ndim else fresh
@@ -142,5 +184,8 @@ class NNX(_Flax):
             graph, filled(own_params, params), jax.tree.map_with_path(reseed, rngs), filled(own_stats, stats)
         )
         module.train() if train else module.eval()
-        y = module(x, **_mode(module.__call__, train))
-        return y, nnx.to_pure_dict(nnx.state(module, nnx.Not((nnx.Param, nnx.RngState))))
+        arguments: dict[str, Any] = _mode(module.__call__, train)
+        if "rngs" in inspect.signature(module.__call__).parameters:
+            arguments["rngs"] = nnx.Rngs(key)
+        y = module(x, **arguments)
+        return y, nnx.to_pure_dict(nnx.state(_without_sown(module), nnx.Not((nnx.Param, nnx.RngState))))

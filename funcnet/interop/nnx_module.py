@@ -9,14 +9,15 @@ from flax import nnx
 from funcnet.layers.base import Layer, Params, State, new_state, whole_state
 
 
-def to_nnx(model: Layer, params: Params, state: State, *, seed: int = 0) -> "NNXModel":
-    """A model as an `nnx.Module` for `nnx.grad`, `nnx.Optimizer` and `nnx.jit`. `seed` is for dropout.
+def to_nnx(model: Layer, params: Params, state: State, *, rngs: nnx.Rngs) -> "NNXModel":
+    """A model as an `nnx.Module` for `nnx.grad`, `nnx.Optimizer` and `nnx.jit`. Dropout draws from `rngs`.
 
     Like any NNX module it starts in training mode, and `eval()` and `train()` switch that.
     `module(x, inputs=...)` is `apply`; with `return_state=True` it also gives the state, for
     `layers.side_loss`. `module.weights()` gives back the parameters and the state.
     """
-    return NNXModel(model, params, whole_state(state), seed)
+    params, state = jax.tree.map(jax.numpy.array, (params, whole_state(state)))  # copies, safe to donate
+    return NNXModel(model, params, state, rngs)
 
 
 def _values(variables: Any) -> Any:
@@ -26,12 +27,12 @@ def _values(variables: Any) -> Any:
 
 
 class NNXModel(nnx.Module):
-    def __init__(self, model: Layer, params: Params, state: State, seed: int) -> None:
+    def __init__(self, model: Layer, params: Params, state: State, rngs: nnx.Rngs) -> None:
         self.model = nnx.static(model)
         self.params = nnx.data(jax.tree.map(nnx.Param, params))
         self.stats = nnx.data(jax.tree.map(nnx.BatchStat, state["stats"]))
         self.carry = nnx.data(jax.tree.map(nnx.Cache, state["carry"]))
-        self.rngs = nnx.Rngs(dropout=seed)
+        self.rngs = nnx.Rngs(dropout=rngs.dropout())
         self.deterministic = False  # the attribute that train() and eval() set
 
     def weights(self) -> tuple[Params, State]:

@@ -11,6 +11,7 @@ import numpy as np
 from funcnet import layers
 from funcnet.errors import FuncnetError, suggest
 from funcnet.layers import Layer, Params, State
+from funcnet.layers.base import whole_state
 from funcnet.layers.container import Container, branch_at, walk
 
 _CELL = {
@@ -35,34 +36,45 @@ def from_torch(
     state: State,
     state_dict: Mapping[str, Any],
     *,
-    names: Mapping[str, str] | None = None,
+    names: Mapping[str, str | None] | None = None,
     check_flatten: bool = True,
 ) -> tuple[Params, State]:
     """`params` and `state` with every weight taken from `state_dict`, all of which must be used.
 
-    A layer takes the module that `names` gives for its path, or else the one at its own path, or else
-    the only one of its shape. Of several in one `nn.Sequential` it takes the first; any other doubt is
-    an error. Settings that are not weights, such as strides and `eps`, must be set alike by you.
+    A layer takes the module that `names` gives for its path, where None keeps its present weights; or
+    else the one of its own name; or else the only one of its shape. Numbered modules are taken in order,
+    and any other doubt is an error. Settings such as strides and `eps` must be set alike by you.
     """
+    if not isinstance(state_dict, Mapping) or not all(hasattr(v, "shape") for v in state_dict.values()):
+        raise FuncnetError("state_dict must map names to tensors, as module.state_dict() does.")
     if check_flatten:
         _check_flatten(model)
     modules: dict[str, dict[str, np.ndarray]] = {}
     for key, tensor in state_dict.items():
         prefix, _, name = key.rpartition(".")
         modules.setdefault(prefix, {})[name] = _to_numpy(tensor)
-    params, stats = jax.tree.map(lambda leaf: leaf, (params, state["stats"]))  # new dicts, filled in place
+    params, stats = jax.tree.map(
+        lambda leaf: leaf, (params, whole_state(state)["stats"])
+    )  # new dicts, filled in place
     targets = {
         "/".join(path): (layer, (branch_at(params, path), branch_at(stats, path)))
         for path, layer in walk(model)
         if not isinstance(layer, Container) and branch_at(params, path)
     }
-    chosen = {path: path.replace("/", ".") for path in targets if path.replace("/", ".") in modules}
-    chosen = {path: prefix for path, prefix in chosen.items() if prefix not in (names or {}).values()}
-    for path, prefix in (names or {}).items():
-        for name, known, noun in ((path, targets, "layer with weights"), (prefix, modules, "PyTorch module")):
-            if name not in known:
-                raise FuncnetError(f"names: there is no {noun} '{name}'. {suggest(name, known)}")
-        chosen[path] = prefix
+    names = dict(names or {})
+    for path, given in names.items():
+        if path not in targets:
+            raise FuncnetError(f"names: no layer with weights is at '{path}'. {suggest(path, targets)}")
+        if given is not None and given not in modules:
+            raise FuncnetError(f"names: there is no PyTorch module '{given}'. {suggest(given, modules)}")
+    # Our `dense_1` is a second layer, and theirs may be a first: trust such paths only if all agree.
+    same = {path: path.replace("/", ".") for path in targets if path not in names}
+    agree = all(prefix in modules for prefix in same.values())
+    chosen = {path: given for path, given in names.items() if given is not None}
+    for path, prefix in same.items():
+        if prefix in modules and prefix not in chosen.values() and (agree or targets[path][0].name):
+            chosen[path] = prefix
+    targets = {path: target for path, target in targets.items() if names.get(path, "") is not None}
     for path, (layer, own) in targets.items():
         if not isinstance(layer, _KNOWN):
             raise FuncnetError(f"layer '{path}' is a {layer.kind}, for which PyTorch has no weights.")
@@ -78,8 +90,8 @@ def from_torch(
             ) from error
         for branch, values in zip(own, converted, strict=True):
             branch.update(values)
-    if unused := [prefix for prefix in modules if prefix not in chosen.values()]:
-        raise FuncnetError(f"No layer takes the weights of {', '.join(map(repr, unused))}.")
+    if unused := [key for key in state_dict if key.rpartition(".")[0] not in chosen.values()]:
+        raise FuncnetError(f"No layer takes {', '.join(map(repr, unused))}.")
     return params, {**state, "stats": stats}
 
 
@@ -91,14 +103,11 @@ def _to_numpy(tensor: Any) -> np.ndarray:
 
 
 def _check_flatten(model: Layer) -> None:
-    after_convolution = False
     for path, layer in walk(model):
-        if isinstance(layer, layers.Conv1D | layers.Conv2D | layers.GlobalAveragePool | layers.GlobalMaxPool):
-            after_convolution = isinstance(layer, layers.Conv1D | layers.Conv2D)
-        elif after_convolution and isinstance(layer, layers.Flatten) and layer.order != "row":
+        if isinstance(layer, layers.Flatten | layers.Reshape) and layer.order != "row":
             raise FuncnetError(
-                f"layer '{'/'.join(path)}' does not flatten as PyTorch does, with channels first. "
-                "Use Flatten(order='row'), or check_flatten=False if the PyTorch model permutes them."
+                f"layer '{'/'.join(path)}' keeps channels last, but PyTorch's images and convolutions have them "
+                "first. Give it order='row' or, if they are last there too, pass check_flatten=False."
             )
 
 
@@ -111,7 +120,9 @@ def _find(path: str, layer: Layer, own: Any, modules: Mapping[str, dict[str, np.
         except FuncnetError as error:
             problems.append(f"'{prefix}': {error}")
     if not fitting:
-        raise FuncnetError(f"No PyTorch module that is left fits layer '{path}'. {'; '.join(problems[:3])}")
+        raise FuncnetError(
+            f"No PyTorch module that is left fits layer '{path}'. {'; '.join(problems[:3]) or 'All are taken.'}"
+        )
     places = [re.fullmatch(r"(.*?)((?:\.?\b\d+)+)", prefix) for prefix in fitting]
     if len(fitting) == 1:
         return fitting[0]
@@ -129,7 +140,8 @@ def _convert(layer: Layer, own: Any, tensors: dict[str, np.ndarray]) -> Any:
     def take(path: Any, ours: Any) -> Any:
         *_, cell, name = (None, *(str(getattr(entry, "key", "")) for entry in path))
         if name in _CELL:
-            key = f"{_CELL[name]}_l{cell}"
+            single = cell == "0" and "weight_ih" in tensors  # a GRUCell or the like
+            key = _CELL[name] if single else f"{_CELL[name]}_l{cell}"
         elif (key := _NAMES.get(name, name)) not in tensors:
             raise FuncnetError(f"it has no {key}")
         if key not in tensors and not (name.endswith("_bias") and not any("bias" in k for k in tensors)):

@@ -7,7 +7,7 @@ from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv1D, Conv2D
 from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
-from funcnet.layers.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
+from funcnet.layers.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, LastStep, MaxPool
 from funcnet.layers.recurrent import Recurrent
 from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
@@ -32,6 +32,7 @@ __all__ = [
     "GlobalMaxPool",
     "Inception",
     "Jordan",
+    "LastStep",
     "Layer",
     "LayerError",
     "LayerNorm",

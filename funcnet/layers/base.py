@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar, overload
 
 import jax
 from jax import Array
+from jax.errors import InconclusiveDimensionOperation
 
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.layers.context import Context
@@ -41,6 +42,12 @@ class LayerError(SettingError):
         return f"layer '{self.key}' {self.problem}"
 
 
+def _check_input(x: Any) -> None:
+    values, mask = unmask(x)
+    if mask is not None:
+        assert_mask(mask, values.shape[: max(mask.ndim, 2)])
+
+
 @contextlib.contextmanager
 def blame(name: str, x: Any = None, outermost: bool = False) -> Iterator[None]:
     """Name the layer, and what it was given, in a refusal or a failed shape assertion."""
@@ -50,12 +57,15 @@ def blame(name: str, x: Any = None, outermost: bool = False) -> Iterator[None]:
         if outermost:  # paths start inside the model
             raise
         raise LayerError(f"{name}/{error.key}", error.problem) from error.__cause__
-    except (FuncnetError, AssertionError, KeyError) as error:
+    except (ValueError, TypeError, AssertionError, KeyError, InconclusiveDimensionOperation) as error:
         values = unmask(x)[0]
         given = f" It was given {values.dtype}{list(values.shape)}." if hasattr(values, "shape") else ""
         if isinstance(error, KeyError):
             raise LayerError(name, f"finds no {error} in its parameters, state or inputs.") from error
-        verb = "failed a check: " if isinstance(error, AssertionError | SettingError) else ""
+        if isinstance(error, InconclusiveDimensionOperation):
+            problem = f'needs to know more of a symbolic size, as in constraints=["T >= 8"].{given}'
+            raise LayerError(name, problem) from error
+        verb = "" if type(error) is FuncnetError else "failed: "
         raise LayerError(name, f"{verb}{error}{given}") from error
 
 
@@ -76,6 +86,8 @@ class Layer:
 
     def init(self, key: Array, x: Any, *, inputs: Mapping[str, Any] | None = None) -> tuple[Params, State]:
         """Make parameters and state for `x`, of which only the shape and dtype are read."""
+        if isinstance(x, str) or (isinstance(x, tuple) and all(isinstance(size, int) for size in x)):
+            raise FuncnetError(f"init takes an array or a jax.ShapeDtypeStruct, but was given {x!r}.")
         spec, context = jax.eval_shape(lambda x: x, x), Context(inputs=dict(inputs or {}))
 
         def rehearse(key: Array, x: Any) -> None:
@@ -83,6 +95,7 @@ class Layer:
             self.forward(params, new_state(stats), x, context)
 
         with blame(self.name or self.kind, spec, outermost=True):
+            _check_input(spec)
             if not isinstance(key, jax.core.Tracer):  # find any mismatch before anything is allocated
                 jax.eval_shape(rehearse, key, spec)
             params, stats = self.build(key, spec, context)
@@ -107,6 +120,7 @@ class Layer:
         context = dataclasses.replace(context, inputs={**context.inputs, **(inputs or {})}, **changes)
         state = {**whole_state(state), "side": {}}
         with blame(self.name or self.kind, x, outermost=True):
+            _check_input(x)
             return self.forward(params, state, x, context)
 
     def with_carry(
@@ -137,12 +151,15 @@ class Pointwise(Layer):
     Padding reaches `transform` as zeros, so it and its gradient must be finite there.
     """
 
+    _keeps_cells_apart: ClassVar[bool] = False  # along the last axis too
+
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define transform.")
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         values, mask = unmask(x)
-        assert_mask(mask, values.shape[:2])
+        if mask is not None and mask.ndim == values.ndim and not self._keeps_cells_apart:
+            raise FuncnetError("works along the last axis, which here is the padded one. Add a feature axis.")
         return remask(choose(mask, self.transform(params, choose(mask, values), context)), mask), state
 
 

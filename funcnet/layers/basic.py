@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -18,7 +19,7 @@ from funcnet.settings import option, require_counts, require_positive, require_s
 
 def require_numbers(x: Any) -> None:
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        raise FuncnetError("needs floating-point input. Ids go through an embedding layer first.")
+        raise FuncnetError("needs floating-point input. Embed ids first, or convert numbers to float.")
 
 
 def weights_dtype(x: Any) -> Any:
@@ -34,6 +35,14 @@ def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: 
     return params
 
 
+def affine_weights(layer: Any, params: Params, name: str, shape: tuple[Any, ...]) -> tuple[Array, Any]:
+    """The weights and the bias, which must be those of this layer's settings."""
+    chex.assert_shape(params[name], shape, custom_message=f"The {name} are not of this layer's size")
+    if "bias" in params and not layer.bias:
+        raise FuncnetError("has bias=False, but its parameters hold one.")
+    return params[name], params["bias"] if layer.bias else None
+
+
 def drop(x: Array, rate: float, context: Context) -> Array:
     """Dropout while training, with the same draws however the batch is split."""
     if not context.train or rate == 0:
@@ -47,6 +56,8 @@ def drop(x: Array, rate: float, context: Context) -> Array:
 @dataclasses.dataclass(frozen=True)
 class Embedding(Pointwise):
     """Ids `[...]` to vectors `[..., size]`. The table starts as N(0, 1)."""
+
+    _keeps_cells_apart = True
 
     vocabulary_size: int | None = option(None, "rows of the table; a task sets it from the data")
     size: int = option(64, "length of each vector")
@@ -87,7 +98,7 @@ class _Affine(Pointwise):
         return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ops.dense(x, params["weights"], params["bias"] if self.bias else None)
+        return ops.dense(x, *affine_weights(self, params, "weights", (None, self.size)))
 
 
 @register
@@ -135,6 +146,8 @@ class SoftmaxOutput(_Affine):
 class Activation(Pointwise):
     """One of the activations in `ops`, by name."""
 
+    _keeps_cells_apart = True
+
     function: ActivationName = "relu"
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
@@ -161,6 +174,8 @@ class Softmax(Pointwise):
 @dataclasses.dataclass(frozen=True)
 class Dropout(Pointwise):
     """While training, zero a share `rate` of the input and scale up the rest."""
+
+    _keeps_cells_apart = True
 
     rate: float = option(0.1, "the share dropped while training")
 

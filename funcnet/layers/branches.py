@@ -11,7 +11,7 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.errors import FuncnetError
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Layer, LayerError, Params, State, register
 from funcnet.layers.basic import Activation, Dense
 from funcnet.layers.container import Container, Wiring, names_of
 from funcnet.layers.context import Context
@@ -45,7 +45,7 @@ def _join(wiring: Wiring, how: Join, outputs: Mapping[str, Any]) -> Any:
 @register
 @dataclasses.dataclass(frozen=True)
 class Parallel(Sequential):
-    """Each of `layers` is a branch on the same input. Their outputs are summed, or joined on the last axis."""
+    """Each of `layers` is a branch on the same input. The outputs are summed, or joined on the last axis."""
 
     _: dataclasses.KW_ONLY
     join: Join = "concat"
@@ -71,6 +71,7 @@ class Residual(Sequential):
         if self.shortcut is not None:
             object.__setattr__(self, "shortcut", as_layer(self.shortcut, "shortcut"))
         super().__post_init__()
+        require(bool(self.layers), "layers", "must hold at least one layer. In YAML, indent them under it.")
 
     def _own_parts(self, context: Context) -> dict[str, Layer]:
         return {} if self.shortcut is None else {"shortcut": self.shortcut}
@@ -129,7 +130,7 @@ class SideBranch(Sequential):
 
     _: dataclasses.KW_ONLY
     outputs: int | None = option(None, "width of the head; a task sets it from the data")
-    loss: Literal["cross_entropy", "binary_cross_entropy", "squared_error", "huber"] = "cross_entropy"
+    loss: Literal["cross_entropy", "binary_cross_entropy", "squared_error", "huber_loss"] = "cross_entropy"
     weight: float = 0.3
 
     def __post_init__(self) -> None:
@@ -146,6 +147,12 @@ class SideBranch(Sequential):
             raise FuncnetError("needs outputs, the width of its head.")
         return Sequential.build(dataclasses.replace(self, outputs=outputs), key, x, context)
 
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        try:
+            return super().build_carry(params, batch_size, context)
+        except LayerError:  # what it reads reaches no output, so it need not be causal
+            return {}
+
     def connect(self, wiring: Wiring, x: Any) -> Any:
         return wiring.run("head", super().connect(wiring, x))
 
@@ -154,7 +161,8 @@ class SideBranch(Sequential):
             return x, state
         if "targets" not in context.inputs:
             raise FuncnetError('needs the targets while training: pass inputs={"targets": ...} to apply.')
-        y, state = super().forward(params, state, x, context)
+        built = dataclasses.replace(self, outputs=self.outputs or params["head"]["bias"].shape[0])
+        y, state = Sequential.forward(built, params, state, x, context)
         targets, mask = unmask(context.inputs["targets"])
         losses = getattr(ops, self.loss)(y, targets, mask=mask, reduction="none")
         return x, {

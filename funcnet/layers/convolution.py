@@ -1,7 +1,7 @@
 """Convolution layers."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +9,7 @@ from jax import Array
 from funcnet import ops
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
-from funcnet.layers.basic import affine_params, require_numbers
+from funcnet.layers.basic import affine_params, affine_weights, require_numbers
 from funcnet.layers.context import Context
 from funcnet.ops.activations import ACTIVATIONS, ActivationName
 from funcnet.ops.initializers import BiasInitializerName, InitializerName
@@ -20,10 +20,12 @@ from funcnet.settings import option, require, require_counts
 LAYOUTS = {1: "a sequence, [batch, time, channels]", 2: "images, [batch, height, width, channels]"}
 
 
-def mask_after(mask: Array | None, along: list[Slide], padding: Padding) -> Array | None:
-    """The mask of padded sequences after a window has slid along them."""
+def slide_over(
+    x: Array, mask: Array | None, along: list[Slide], padding: Padding
+) -> tuple[Array, Array | None, Array | None]:
+    """Padded sequences and their mask, ready for a window to slide along them, and the mask afterwards."""
     if mask is None:
-        return None
+        return x, None, None
     if len(along) > 1:
         raise FuncnetError("cannot take masked images.")
     if padding == "same" and along[0].stride > 1:
@@ -31,7 +33,8 @@ def mask_after(mask: Array | None, along: list[Slide], padding: Padding) -> Arra
             "cannot stride over padded sequences with padding 'same', which depends on the padded length. "
             "Give the padding as a number."
         )
-    return along[0].output_mask(mask)
+    x, aligned = along[0].align(x, mask)
+    return x, aligned, along[0].output_mask(cast(Array, aligned))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,12 +76,14 @@ class _Convolution(Layer):
         return affine_params(self, key, shape, x, "kernel"), {}
 
     def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
-        if self._axes > 1 or self.padding != "causal" or self.stride not in (1, (1,)):
+        if self._axes == 1:
+            [slide] = slides([2**20], self.kernel_size, self.stride, self.padding, self.dilation)
+        if self._axes > 1 or (slide.before, slide.after, slide.stride) != (slide.span - 1, 0, 1):
             raise FuncnetError(
                 "can go on step by step only in one dimension, with padding causal and stride 1."
             )
-        kernel, dilation = params["kernel"], per_axis(self.dilation, 1, "dilation")[0]
-        shape = (batch_size, (kernel.shape[0] - 1) * dilation, kernel.shape[1] * self.groups)
+        kernel = params["kernel"]
+        shape = (batch_size, slide.before, kernel.shape[1] * self.groups)
         return {"recent": jnp.zeros(shape, kernel.dtype)}
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
@@ -92,10 +97,10 @@ class _Convolution(Layer):
             state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
         how: dict[str, Any] = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
         convolve = ops.conv1d if self._axes == 1 else ops.conv2d
-        y = convolve(x, params["kernel"], params["bias"] if self.bias else None, padding=padding, **how)
-        mask = mask_after(
-            mask, slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation), padding
-        )
+        along = slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation)
+        x, _, mask = slide_over(x, mask, along, padding)
+        expected = (*per_axis(self.kernel_size, self._axes, "kernel_size"), None, self.channels)
+        y = convolve(x, *affine_weights(self, params, "kernel", expected), padding=padding, **how)
         return remask(choose(mask, ACTIVATIONS[self.activation](y)), mask), state
 
 

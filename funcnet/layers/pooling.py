@@ -11,10 +11,10 @@ from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import require_numbers
 from funcnet.layers.context import Context
-from funcnet.layers.convolution import LAYOUTS, mask_after
+from funcnet.layers.convolution import LAYOUTS, slide_over
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.ops.pooling import pooling_slides
-from funcnet.ops.sliding import Padding, Sizes
+from funcnet.ops.sliding import Padding, Sizes, explicit_padding, per_axis
 from funcnet.settings import option
 
 
@@ -43,6 +43,13 @@ class _WindowPooling(_Pooling):
     padding: Padding = "valid"
     ceil_mode: bool = option(False, "keep a last window that is only partly filled")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        axes = max(len(v) if isinstance(v, tuple) else 1 for v in (self.window, self.stride, self.padding))
+        per_axis(self.window, axes, "window")
+        per_axis(1 if self.stride is None else self.stride, axes, "stride")
+        explicit_padding(self.padding, axes)
+
     def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
         raise NotImplementedError
 
@@ -51,7 +58,7 @@ class _WindowPooling(_Pooling):
         how: dict[str, Any] = {
             key: getattr(self, key) for key in ("window", "stride", "padding", "ceil_mode")
         }
-        after = mask_after(mask, pooling_slides(x, **how), self.padding)
+        x, mask, after = slide_over(x, mask, pooling_slides(x, **how), self.padding)
         if mask is not None and after is not None:  # a window inside a gap holds nothing
             after &= ops.max_pool(mask[..., None].astype(x.dtype), **how)[..., 0] > 0
         return remask(choose(after, self._pool(x, mask, **how)), after), state
@@ -100,3 +107,25 @@ class GlobalAveragePool(_Pooling):
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         x, mask = unmask(x)
         return ops.global_average_pool(x, mask=mask), state
+
+
+@register
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LastStep(AcrossPositions):
+    """Each sequence's last real step, `[batch, features]`, or 0 if it has none.
+
+    After a bidirectional layer, say `bidirectional`: the second half then comes from the first step,
+    where the backward reading ends.
+    """
+
+    bidirectional: bool = False
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        x, mask = unmask(x)
+        if x.ndim != 3 or (self.bidirectional and x.shape[2] % 2):
+            raise FuncnetError(f"needs {LAYOUTS[1]}{', with an even number of them' * self.bidirectional}.")
+        mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
+        ends = x.shape[1] - 1 - mask[:, ::-1].argmax(1), mask.argmax(1)
+        halves = jnp.split(choose(mask, x), 1 + self.bidirectional, 2)
+        steps = [jnp.take_along_axis(h, at[:, None, None], 1) for h, at in zip(halves, ends, strict=False)]
+        return jnp.concatenate(steps, 2)[:, 0], state

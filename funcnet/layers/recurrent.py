@@ -88,6 +88,9 @@ class Recurrent(Layer):
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         xs, mask = unmask(x)
         rows, dtype = (xs.ids.shape[0], xs.table.dtype) if isinstance(xs, Lookup) else (xs.shape[0], xs.dtype)
+        names = {name for depth in range(self.layers) for name in self._cell_names(depth)}
+        if not set(params) <= names:
+            raise FuncnetError(f"has the cells {sorted(names)}, but its parameters are for {sorted(params)}.")
         carried = dict(state["carry"])
         for depth in range(self.layers):
             if depth:

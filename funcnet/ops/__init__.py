@@ -35,7 +35,7 @@ from funcnet.ops.losses import (
     cross_entropy,
     cross_entropy_of_probabilities,
     cross_entropy_signal,
-    huber,
+    huber_loss,
     quantile_loss,
     squared_error,
 )
@@ -95,7 +95,7 @@ __all__ = [
     "gru_step",
     "he_normal",
     "he_uniform",
-    "huber",
+    "huber_loss",
     "identity",
     "im2col",
     "jordan",

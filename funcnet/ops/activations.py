@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from funcnet.errors import SettingError, suggest
 from funcnet.ops.checks import check
 from funcnet.ops.masks import widen
 
@@ -18,6 +19,12 @@ ActivationName = Literal[
     "gelu", "silu",
 ]  # fmt: skip
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {}
+
+
+def activation_named(name: str) -> Callable[[Array], Array]:
+    if name not in ACTIVATIONS:
+        raise SettingError("activation", f"cannot be {name!r}. {suggest(name, ACTIVATIONS)}")
+    return ACTIVATIONS[name]
 
 
 def _activation(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -98,8 +105,8 @@ def softmax(
 ) -> Array:
     """Return `exp(x / t) / Σ exp(x / t)` along `axis`, or over the whole tensor if it is None.
 
-    `mask` broadcasts to `x`. Where it is False the result is 0, even if that leaves nothing to
-    sum. A temperature that is not above 0 gives NaN.
+    `mask` has the axes of `x`, of which any may have size 1. Where it is False the result is 0, even if
+    that leaves nothing to sum. A temperature that is not above 0 gives NaN.
     """
     scaled, live, total = _normaliser(x, axis, temperature, mask)
     return (jnp.where(live, jnp.exp(scaled), 0) / total).astype(x.dtype)
@@ -123,6 +130,7 @@ def _normaliser(
     live = x != -jnp.inf  # an infinite logit would give the temperature a NaN gradient
     if mask is not None:
         chex.assert_type(mask, jnp.bool_)
+        chex.assert_rank(mask, x.ndim)  # other masks cover the leading axes, so a shorter one is ambiguous
         chex.assert_is_broadcastable(mask.shape, x.shape)
         live &= jnp.broadcast_to(mask, x.shape)
     temperature = jnp.asarray(temperature, x.dtype)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.activations import ActivationName, activation_named
 from funcnet.ops.arithmetic import dense
 from funcnet.ops.checks import check
 from funcnet.ops.recurrence import recur
@@ -60,7 +60,7 @@ def emitting_state(step: Callable[[Array, Array], Array]) -> Callable[[Array, Ar
 @check(_ELMAN, "... H", "... F: float")
 def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationName = "tanh") -> Array:
     """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`."""
-    return ACTIVATIONS[activation](_drive(params, h, x))
+    return activation_named(activation)(_drive(params, h, x))
 
 
 @partial(jax.jit, static_argnames=("activation", "reverse"))
@@ -93,8 +93,8 @@ def jordan_step(
 
     W is `[F, M]` and U `[H, M]`. `params` also holds `output_weights` V `[M, H]` and `output_bias` d.
     """
-    hidden = ACTIVATIONS[activation](_drive(params, y, x))
-    return ACTIVATIONS[output_activation](dense(hidden, params["output_weights"], params["output_bias"]))
+    hidden = activation_named(activation)(_drive(params, y, x))
+    return activation_named(output_activation)(dense(hidden, params["output_weights"], params["output_bias"]))
 
 
 @partial(jax.jit, static_argnames=("activation", "output_activation", "reverse"))

@@ -45,6 +45,8 @@ def check(*specs: Any, returns: Any = None, **named: Any) -> Callable[[F], F]:
             given, sizes = signature.bind(*args, **kwargs).arguments, cast(Sizes, {})
             _check_all(title, [(name, wanted[name], given.get(name)) for name in order], sizes)
             result = function(*args, **kwargs)
+            missing = result is None and result_spec is not None
+            _through_chex(chex.assert_equal, missing, False, message=f"{title}: the result is None")
             _check_all(title, [("the result", result_spec, result)], sizes)
             return result
 
@@ -86,7 +88,8 @@ class _Spec:
         for dimension, size in zip(dimensions, actual, strict=False):
             if dimension != "_":
                 expected, source = _expected(dimension, size, name, sizes)
-                message = f"{said}: {dimension} is {size} here, and {expected}{source}"
+                label = "the shape at ..." if dimension == "..." else dimension
+                message = f"{said}: {label} is {size} here, and {expected}{source}"
                 _through_chex(chex.assert_equal, bool(size == expected), True, message=message)
 
 

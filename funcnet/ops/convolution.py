@@ -73,7 +73,7 @@ def _convolve(
         x,
         (jnp.flip(kernel, range(axes)) if flip else kernel).astype(x.dtype),
         [slide.stride for slide in along],
-        [(slide.before, slide.after) for slide in along],
+        "SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
         rhs_dilation=per_axis(dilation, axes, "dilation"),
         dimension_numbers=(f"N{letters}C", f"{letters}IO", f"N{letters}C"),
         feature_group_count=groups,

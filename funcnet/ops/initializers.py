@@ -3,6 +3,7 @@
 No normal distribution here is truncated, unlike those of the same names in `jax.nn.initializers`.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,7 +11,6 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.nn.initializers import variance_scaling
 
 InitializerName = Literal[
     "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_uniform", "gaussian", "zeros"
@@ -32,8 +32,16 @@ def _blank(shape: tuple[int, ...], dtype: Any, least_rank: int = 0) -> Array:
     return blank
 
 
-def _scaled(key: Array, shape: tuple[int, ...], dtype: Any, *how: Any) -> Array:
-    return variance_scaling(*how)(key, shape, _blank(shape, dtype, least_rank=2).dtype)
+def _scaled(
+    key: Array, shape: tuple[int, ...], dtype: Any, gain: float, fan: str, distribution: str
+) -> Array:
+    """`jax.nn.initializers.variance_scaling`, which cannot take symbolic sizes."""
+    dtype = _blank(shape, dtype, least_rank=2).dtype
+    n, m = (jnp.asarray(math.prod(shape[:-2]) * size, float) for size in shape[-2:])
+    variance = gain / (n if fan == "fan_in" else (n + m) / 2)
+    if distribution == "normal":
+        return jax.random.normal(key, shape, dtype) * jnp.sqrt(variance).astype(dtype)
+    return jax.random.uniform(key, shape, dtype, -1) * jnp.sqrt(3 * variance).astype(dtype)
 
 
 @_initializer

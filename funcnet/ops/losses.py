@@ -43,6 +43,8 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, but is {label_smoothing}.")
     values, shares, counted, in_range = _class_targets(logits, targets, mask, filler=0)
+    if values.shape[-1] == 1 and targets.ndim == values.ndim:
+        raise ValueError("cross_entropy over one logit is always 0. Use binary_cross_entropy.")
     if label_smoothing:
         shares = (1 - label_smoothing) * shares + label_smoothing / values.shape[-1]
     if class_weights is not None:
@@ -87,7 +89,10 @@ def binary_cross_entropy(
 def binary_cross_entropy_of_probabilities(
     probabilities: Outputs, targets: Array, *, mask: Array | None = None, reduction: Reduction = "mean"
 ) -> Any:
-    """The mean of `-y ln p - (1 - y) ln(1 - p)` over the elements. A y outside 0 to 1 gives NaN."""
+    """The mean of `-y ln p - (1 - y) ln(1 - p)` over the elements. A y outside 0 to 1 gives NaN.
+
+    A wrong answer whose p has rounded to 0 or 1 costs infinity, so train on logits where you have them.
+    """
     loss = _of_shares(lambda p, y: -_times_log(y, p) - _times_log(1 - y, 1 - p))
     return _elementwise(loss, probabilities, targets, mask, reduction)
 
@@ -103,7 +108,7 @@ def squared_error(
 
 @partial(jax.jit, static_argnames="reduction")
 @check("...: float", "...", "")
-def huber(
+def huber_loss(
     predictions: Outputs,
     targets: Array,
     delta: ArrayLike = 1.0,
@@ -176,7 +181,7 @@ def _class_targets(
     else:
         chex.assert_type(targets, jnp.integer)
         chex.assert_shape(targets, positions)
-        ids = targets.astype(jnp.promote_types(jnp.int32, targets.dtype))
+        ids = targets.astype(jnp.result_type(jnp.int32, targets))
         # A comparison fuses into its neighbours, where a gather's gradient is a scatter into zeros.
         shares = lax.broadcasted_iota(ids.dtype, values.shape, ids.ndim) == ids[..., None]
         in_range = (ids >= 0) & (ids < values.shape[-1])

@@ -23,6 +23,8 @@ class Masked:
 
     @classmethod
     def from_lengths(cls, values: Array, lengths: Any) -> "Masked":
+        """Sequences whose padding is at the end."""
+        chex.assert_shape(jnp.asarray(lengths), values.shape[:1])
         return cls(values, jnp.arange(values.shape[1])[None, :] < jnp.asarray(lengths)[:, None])
 
     @property

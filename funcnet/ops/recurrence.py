@@ -39,12 +39,14 @@ def recur(
     """
     chex.assert_shape(xs, (None, None, ...))
     assert_mask(mask, xs.shape[:2])
+    if mask is not None:
+        chex.assert_tree_shape_prefix(carry, xs.shape[:1], custom_message="A masked carry is batch first")
 
     def advance(old: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         x, real = inputs
         new, y = step(old, x)
-        return jax.tree.map(partial(choose, real), new, old), choose(real, y)
+        return jax.tree.map(partial(choose, real), new, old), jax.tree.map(partial(choose, real), y)
 
     time_first = jax.tree.map(lambda array: array.swapaxes(0, 1), (choose(mask, xs), mask))
     carry, ys = lax.scan(advance, carry, time_first, reverse=reverse)
-    return ys.swapaxes(0, 1), carry
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), ys), carry

@@ -54,6 +54,13 @@ class Slide:
         )
         return [lax.slice_in_dim(padded, cell, cell + reach, self.stride, axis) for cell in range(self.span)]
 
+    def align(self, x: Array, mask: Array | None) -> tuple[Array, Array | None]:
+        """Move sequences to the start of their rows, if padding before them would shift the windows."""
+        if mask is None or self.stride == 1:
+            return x, mask
+        source = (jnp.arange(mask.shape[1])[None] + mask.argmax(1)[:, None]) % mask.shape[1]
+        return jnp.take_along_axis(x, source[..., None], 1), jnp.take_along_axis(mask, source, 1)
+
     def output_mask(self, mask: Array) -> Array:
         """The windows that each padded sequence of `mask`, `[B, T]`, would have by itself."""
         if self.stride == 1 and self.before + self.after == self.span - 1:
@@ -83,9 +90,10 @@ def explicit_padding(padding: Any, axes: int) -> list[tuple[int, int]] | None:
         for pair in pairs
     )
     if len(pairs) != axes or not valid:
-        example = ((1, 0),) * axes
+        example = [[1, 0]] * axes
         raise SettingError(
-            "padding", f"must be {', '.join(_NAMED)}, a number or as {example}, but is {padding!r}."
+            "padding",
+            f"must be {', '.join(_NAMED)}, a number, or pairs such as {example}, but is {padding!r}.",
         )
     return pairs
 

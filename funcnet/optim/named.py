@@ -8,7 +8,7 @@ import optax
 from funcnet.errors import SettingError, suggest
 from funcnet.optim.graves import graves_rmsprop
 from funcnet.optim.schedules import Cosine, Schedule
-from funcnet.optim.selection import decay_weights, freeze
+from funcnet.optim.selection import add_l2, decay_weights, freeze
 from funcnet.settings import option, require_not_negative, require_positive, require_share
 
 _COSINE = Cosine()
@@ -23,12 +23,13 @@ class Optimizer:
     learning_rate: float = 1e-3
     schedule: Schedule = option(_COSINE, "cosine, constant or inverse_time")
     weight_decay: float = option(0.0, "each step takes learning rate * this off all but biases and norms")
+    l2: float = option(0.0, "adds this * the same weights to their clipped gradient")
     clip_value: float | None = option(None, "clamp each element of the gradient to ± this")
     clip_norm: float | None = option(None, "then scale the whole gradient down to this norm")
     frozen: tuple[str, ...] = option((), "paths of parameters that stay as they are, such as embedding")
 
     def __post_init__(self) -> None:
-        require_not_negative(self, "learning_rate", "weight_decay")
+        require_not_negative(self, "learning_rate", "weight_decay", "l2")
         require_positive(self, *(key for key in ("clip_value", "clip_norm", "eps") if hasattr(self, key)))
         require_share(self, *(key for key in _SHARES if hasattr(self, key)))
 
@@ -47,6 +48,7 @@ class Optimizer:
         stages = optax.named_chain(
             ("clip_value", optax.clip(self.clip_value) if self.clip_value else optax.identity()),
             ("clip_norm", optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()),
+            ("l2", add_l2(self.l2)),
             ("rule", self.rule(rate)),
             ("weight_decay", decay_weights(rate, self.weight_decay)),
         )
@@ -152,12 +154,12 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 
 
 def by_name(
-    name: str, learning_rate: float | optax.Schedule | None = None, **settings: Any
+    name: str, learning_rate: optax.ScalarOrSchedule | None = None, **settings: Any
 ) -> optax.GradientTransformation:
     """An optimizer with a config's name, settings and defaults, at a constant rate or on a schedule.
 
     The names are graves_rmsprop, sgd, momentum, nesterov, adagrad, rmsprop, adadelta, adam, adamw and
-    adamax. Each takes `weight_decay`, `clip_value`, `clip_norm` and `frozen`, beside its own settings.
+    adamax. Each takes `weight_decay`, `l2`, `clip_value`, `clip_norm` and `frozen`, beside its own settings.
     """
     if name not in OPTIMIZERS:
         raise SettingError("name", f"unknown optimizer {name!r}. {suggest(name, OPTIMIZERS)}")
@@ -165,8 +167,8 @@ def by_name(
     for key in settings:
         if key not in known:
             raise SettingError(key, f"is not a setting of {name}. {suggest(key, known)}")
-    if learning_rate is not None and not callable(learning_rate):
+    if isinstance(learning_rate, int | float):  # an array may be traced, so it cannot be checked
         settings["learning_rate"] = learning_rate
     optimizer = OPTIMIZERS[name](**settings)
-    constant = optax.constant_schedule(optimizer.learning_rate)
-    return optimizer.with_rate(learning_rate if callable(learning_rate) else constant)
+    rate = optimizer.learning_rate if learning_rate is None else learning_rate
+    return optimizer.with_rate(rate if callable(rate) else optax.constant_schedule(rate))

@@ -1,6 +1,7 @@
 """Treating parameters differently by their paths."""
 
 import fnmatch
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,13 +57,33 @@ def freeze(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
+def _spared(path: Any, weights: Any) -> bool:
+    return jnp.ndim(weights) < 2 or re.search(r"(^|[/_])(bias|scale)$", _name(path)) is not None
+
+
+def add_l2(strength: float) -> optax.GradientTransformation:
+    """Add the gradient of `strength * Σ w² / 2`, over the weights that `decay_weights` shrinks."""
+
+    def add(gradients: Any, params: Any) -> Any:
+        if params is None:
+            raise ValueError("l2 needs the weights: pass params to update.")
+        return jax.tree.map_with_path(
+            lambda at, g, w: g if _spared(at, w) else g + strength * w, gradients, params
+        )
+
+    return optax.stateless(add) if strength else optax.identity()
+
+
 def decay_weights(rate: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
     """Decoupled weight decay, as in AdamW and Graves RMSProp. It spares vectors, biases and norms' scales."""
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         def decay(path: Any, step: Any, weights: Any) -> Any:
-            spared = jnp.ndim(weights) < 2 or _name(path).endswith(("bias", "scale"))
-            return step if spared else (step - rate(state.count) * weight_decay * weights).astype(step.dtype)
+            return (
+                step
+                if _spared(path, weights)
+                else (step - rate(state.count) * weight_decay * weights).astype(step.dtype)
+            )
 
         if weight_decay and params is None:
             raise ValueError("weight_decay needs the weights: pass params to update.")

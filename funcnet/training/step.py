@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from funcnet.devices import is_key
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.branches import side_losses
@@ -141,17 +142,13 @@ def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainSt
     return jax.tree.map(partial(jnp.where, healthy), after, before)._replace(healthy=healthy)
 
 
-def _is_key(array: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
-
-
 def _keys_as_data(tree: Any) -> Any:
-    return jax.tree.map(lambda array: jax.random.key_data(array) if _is_key(array) else array, tree)
+    return jax.tree.map(lambda array: jax.random.key_data(array) if is_key(array) else array, tree)
 
 
 def _keys_like(tree: Any, template: Any) -> Any:
     def wrap(data: Array, like: Array) -> Array:
-        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like)) if _is_key(like) else data
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like)) if is_key(like) else data
 
     return jax.tree.map(wrap, tree, template)
 

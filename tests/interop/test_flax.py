@@ -79,7 +79,7 @@ def test_an_nnx_module_keeps_its_weights_and_is_not_changed():
 
 def test_a_model_trains_as_an_nnx_module():
     model = Sequential([Dense(8), layers.BatchNorm(), layers.Dropout(0.1), Dense(1)])
-    module = interop.to_nnx(model, *model.init(KEY, X))
+    module = interop.to_nnx(model, *model.init(KEY, X), rngs=nnx.Rngs(0))
     optimizer = nnx.Optimizer(module, optax.adam(0.02), wrt=nnx.Param)
     assert (module(X) != module(X)).any()
 
@@ -94,3 +94,28 @@ def test_a_model_trains_as_an_nnx_module():
     assert state["stats"]["batch_norm"]["batches"] == 202
     assert_close(module(X), model.apply(params, state, X)[0])
     assert ops.squared_error(module(X), Y) < 0.02 * Y.var()
+
+
+class WithFields(linen.Module):
+    sizes: list
+    training: bool = True
+
+    @linen.compact
+    def __call__(self, x):
+        self.sow("losses", "aux", x.sum())
+        return linen.Dropout(0.5, deterministic=not self.training)(linen.Dense(self.sizes[0])(x))
+
+
+def test_a_mode_in_a_field_is_set_and_sown_values_do_not_pile_up():
+    layer = interop.from_linen(WithFields([4]))
+    params, state = layer.init(KEY, X)
+    apply = jax.jit(layers.Layer.apply, static_argnums=0, static_argnames="train")
+    assert apply(layer, params, state, X)[0].all()
+    y, after = apply(layer, params, state, X, key=KEY, train=True)
+    assert not y.all()
+    assert after["stats"] == {}
+
+
+def test_a_mismatch_inside_a_module_names_its_layer():
+    with pytest.raises(LayerError, match=r"'mine' failed.*float32\[32, 5\]"):
+        Sequential([Dense(5), interop.from_nnx(nnx_block(), name="mine")]).init(KEY, X)

@@ -64,10 +64,15 @@ def test_doubt_and_leftovers_are_errors_and_torch_is_not_needed():
     y, _ = model.apply(*converted(model, x, weights, names={"dense": "hidden"}), x)
     assert_close(y, x @ weights["hidden.weight"].T @ weights["out.weight"].T)
     for more, message in [
-        ({"spare.weight": np.ones(1)}, "takes the weights of 'spare'"),
+        ({"spare.weight": np.ones(1)}, "takes 'spare.weight'"),
         ({"hidden.bias": np.ones(2)}, "also has bias"),
     ]:
         with pytest.raises(FuncnetError, match=message):
             converted(model, x, weights | more, names={"dense": "hidden"})
+    with pytest.raises(FuncnetError, match="Say which"):
+        converted(model, x, {f"dense_{n}.weight": np.eye(2) for n in (1, 2)})
+    fresh, _ = model.init(jax.random.key(0), x)
+    body, _ = interop.from_torch(model, fresh, {}, {"fc.weight": np.eye(2)}, names={"dense_1": None})
+    assert_close(body, {"dense": {"weights": np.eye(2)}, "dense_1": fresh["dense_1"]})
     with pytest.raises(FuncnetError, match="order='row'"):
         converted(Sequential([Conv2D(2, 1), Flatten()]), normal(0, 1, 2, 2, 1), {})

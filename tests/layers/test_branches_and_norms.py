@@ -128,6 +128,7 @@ def test_nested_layers_train_from_a_config_with_frozen_parameters(book):
     ("override", "message"),
     [
         ("model=[embedding, conv1d: {padding: same}]", "only in one dimension, with padding causal"),
+        ("model=[embedding, residual]", "at least one layer"),
         ("model=[embedding, residual: [dense: {size: 3}]]", "branches of one shape"),
         ("model=[embedding, conv1d: {padding: sme}]", "padding: must be valid, same"),
         ("model=[embedding, dense: {activation: rlu}]", "Did you mean 'relu'"),
@@ -137,3 +138,32 @@ def test_nested_layers_train_from_a_config_with_frozen_parameters(book):
 def test_a_config_that_cannot_work_is_refused(override, message):
     with pytest.raises(funcnet.FuncnetError, match=message):
         read_config(None, [override])
+
+
+def test_the_last_step_is_each_directions_final_state():
+    model = Sequential([layers.GRU(2, bidirectional=True), layers.LastStep(bidirectional=True)])
+    x = layers.Masked.from_lengths(normal(0, 3, 4, 2), [4, 2, 0])
+    params, state = model.init(KEY, x)
+    cells = [(params["gru"]["0"], False), (params["gru"]["0_reverse"], True)]
+    last = [reference.gru(cell, x.values, np.zeros((3, 2)), x.mask, reverse)[1] for cell, reverse in cells]
+    assert_close(model.apply(params, state, x)[0], np.concatenate(last, 1))
+
+
+@pytest.mark.parametrize(
+    ("layer", "params", "x", "message"),
+    [
+        (layers.Softmax(), {}, layers.Masked(X, X > 0), "here is the padded one"),
+        (layers.MaxPool(), {}, layers.Masked(X[..., None], X), "bool"),
+        (layers.MaxPool(), {}, layers.Masked(X[..., None], X[:1] > 0), "shape"),
+        (Dense(8, bias=False), {"weights": X.T}, X, "not of this layer's size"),
+        (
+            layers.GRU(2),
+            dict.fromkeys("01", reference.gru_params(0, 1, 2)),
+            X[..., None],
+            "parameters are for",
+        ),
+    ],
+)
+def test_what_would_go_silently_wrong_is_refused(layer, params, x, message):
+    with pytest.raises(LayerError, match=message):
+        layer.apply(params, {}, x)

@@ -9,6 +9,7 @@ import funcnet
 from funcnet import devices, layers, shapes
 from funcnet.layers import Dense, LayerError, Masked, unmask
 from funcnet.layers.base import KINDS
+from funcnet.ops.masks import choose
 from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
 
 KEY = jax.random.key(0)
@@ -34,6 +35,7 @@ TABLE = [
     (layers.AveragePool(3, stride=1, padding="same"), SEQUENCE, "pads"),
     (layers.GlobalMaxPool(), SEQUENCE, "pads"),
     (layers.GlobalAveragePool(), SEQUENCE, "pads"),
+    (layers.LastStep(bidirectional=True), SEQUENCE, "pads"),
     (layers.BatchNorm(), SEQUENCE, "pads steps"),
     (layers.LayerNorm(), SEQUENCE, "pads steps"),
     (layers.RMSNorm(), SEQUENCE, "pads steps"),
@@ -58,7 +60,8 @@ def training(layer, state):
     def run(params, x):
         targets = IDS[: x.shape[0], : x.shape[1]]
         y, after = layer.apply(params, state, x, key=KEY, train=True, inputs={"targets": targets})
-        return unmask(y)[0], layers.side_loss(after)
+        y, mask = unmask(y)
+        return choose(mask, y) if isinstance(layer, layers.SideBranch) else y, layers.side_loss(after)
 
     return run
 
@@ -129,7 +132,12 @@ def test_padding_changes_no_output_and_no_gradient_or_is_refused(layer, x, can):
     def summed(params, x):
         return jax.value_and_grad(lambda p: sum(jnp.sin(y).sum() for y in run(p, x)))(params)
 
-    assert_close(summed(params, padded), summed(params, x[:1, :4]), 1e-4)
+    alone = summed(params, x[:1, :4])
+    assert_close(summed(params, padded), alone, 1e-4)
+    if not isinstance(
+        layer, layers.Dropout | layers.Elman | layers.SideBranch
+    ):  # draws and targets go by place
+        assert_close(summed(params, jax.tree.map(lambda array: np.roll(array, 3, 1), padded)), alone, 1e-4)
 
 
 @each_layer

@@ -106,7 +106,7 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
     "binary_cross_entropy": Row(ops.binary_cross_entropy, (X, Q), lambda x, y: bce(ref.sigmoid(x), y), wide=True),
     "binary_cross_entropy_of_probabilities": Row(ops.binary_cross_entropy_of_probabilities, (P, Q), bce, wide=True),
     "squared_error": Row(ops.squared_error, (X, P), lambda x, y: ((x - y) ** 2).mean() / 2, wide=True),
-    "huber": Row(partial(ops.huber, delta=0.5), (X, P),
+    "huber_loss": Row(partial(ops.huber_loss, delta=0.5), (X, P),
                  lambda x, y: np.where(abs(x - y) < 0.5, (x - y) ** 2 / 2, 0.5 * (abs(x - y) - 0.25)).mean(),
                  wide=True),
     "quantile_loss": Row(partial(ops.quantile_loss, quantiles=WEIGHTS / 4), (X, n(3)),

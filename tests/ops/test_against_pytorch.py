@@ -38,7 +38,7 @@ def pairs(torch):
         lambda x: ops.binary_cross_entropy(x, Y),
         lambda x: f.binary_cross_entropy_with_logits(x, tensor(Y)),
     )
-    yield X, lambda x: ops.huber(x, Y, 0.5), lambda x: f.huber_loss(x, tensor(Y), delta=0.5)
+    yield X, lambda x: ops.huber_loss(x, Y, 0.5), lambda x: f.huber_loss(x, tensor(Y), delta=0.5)
     yield X, ops.layer_norm, lambda x: f.layer_norm(x, (4,))
     yield X, ops.rms_norm, lambda x: f.rms_norm(x, (4,), eps=1e-6)
     for name in ("relu", "leaky_relu", "elu", "softplus", "gelu", "silu"):

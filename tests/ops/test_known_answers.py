@@ -73,7 +73,7 @@ ANSWERS = {
     "bw-column-major-matmul": lambda x: [ops.to_vector(ops.dot(x, x))],
     "bw-maxpool-unpool": lambda x: [unpooled(x)],
     "bw-clamp": lambda **case: [ops.clamp(**case)],
-    "bw-huber": lambda predicted, target, delta: [ops.huber(predicted, target, delta)],
+    "bw-huber": lambda predicted, target, delta: [ops.huber_loss(predicted, target, delta)],
     "thea-scan-running-sum": lambda xs, init: [ops.scan(jnp.add, init, xs)[-1]],
     "thea-scan-two-outputs": scan_gradient_step,
     "thea-sigmoid": lambda x: [jax.grad(lambda x: ops.sigmoid(x).sum())(x)],

@@ -45,7 +45,7 @@ def test_a_padded_sequence_has_the_windows_that_it_has_alone(window, stride, pad
 
 LOSSES = [
     "cross_entropy", "cross_entropy_of_probabilities", "binary_cross_entropy",
-    "binary_cross_entropy_of_probabilities", "squared_error", "huber", "quantile_loss",
+    "binary_cross_entropy_of_probabilities", "squared_error", "huber_loss", "quantile_loss",
 ]  # fmt: skip
 
 

@@ -21,16 +21,21 @@ PEERS = {
 }
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_each_name_matches_pytorch(torch, name):
-    start, gradients = normal(0, 3, 4), normal(1, 20, 3, 4)
+def with_pytorch(torch, name, start, gradients, **settings):
     weights = torch.tensor(start, requires_grad=True)
-    peer = getattr(torch.optim, PEERS[name][0])([weights], lr=0.01, **PEERS[name][1])
+    peer = getattr(torch.optim, name)([weights], **settings)
     for gradient in gradients:
         weights.grad = torch.tensor(gradient)
         peer.step()
+    return weights.detach().numpy()
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_name_matches_pytorch(torch, name):
+    start, gradients = normal(0, 3, 4), normal(1, 20, 3, 4)
+    theirs = with_pytorch(torch, PEERS[name][0], start, gradients, lr=0.01, **PEERS[name][1])
     ours, _ = descend(OPTIMIZERS[name](0.01, Constant()).build(20), start, gradients)
-    assert_close(ours, weights.detach().numpy(), 1e-4 if name == "graves_rmsprop" else 1e-5)
+    assert_close(ours, theirs, 1e-4 if name == "graves_rmsprop" else 1e-5)
 
 
 @pytest.mark.parametrize("name", ["adagrad", "adam"])
@@ -89,3 +94,16 @@ def test_frozen_parameters_neither_move_nor_decay_nor_count_in_the_norm():
     assert_close(np.ravel(jax.tree.leaves(descend(optimizer, start, gradients)[0])), np.array([1, 0.2, 0.3]))
     with pytest.raises(FuncnetError, match="no parameter is at 'lstm"):
         optim.freeze(optimizer, "lstm/*").init(start)
+
+
+def test_l2_is_pytorchs_weight_decay(torch):
+    start, gradients = normal(0, 3, 4), normal(1, 8, 3, 4)
+    ours, _ = descend(optim.by_name("momentum", l2=0.1), start, gradients)
+    assert_close(ours, with_pytorch(torch, "SGD", start, gradients, lr=0.1, momentum=0.9, weight_decay=0.1))
+
+
+def test_the_rate_may_be_traced():
+    def moved(rate):
+        return descend(optim.by_name("sgd", rate), np.zeros((), "f"), np.ones(2, "f"))[0]
+
+    assert_close(jax.vmap(moved)(np.float32([1, 3])), np.array([-2, -6]))
