@@ -24,8 +24,8 @@ def infer(
 
     An argument is a shape, as `(5, 4)`, `"T, 4"` or `"B T: int"`; an array; or a dict or list of these.
     Names are symbolic sizes, shared by all arguments, with `constraints` such as `"T >= 3"`. The dtype
-    is float32 unless given. Numbers and keywords go to the function as they are, or to a layer's `init` and `apply`
-    as `inputs`, where they are shapes too.
+    is float32 unless given. Numbers and keywords go to the function as they are. A layer takes one
+    shape, and perhaps `inputs`, which are shapes too.
     """
     if isinstance(function, Layer):
         if len(args) != 1 or set(kwargs) - {"inputs"}:

@@ -106,7 +106,7 @@ def _check_flatten(model: Layer) -> None:
     for path, layer in walk(model):
         if isinstance(layer, layers.Flatten | layers.Reshape) and layer.order != "row":
             raise FuncnetError(
-                f"layer '{'/'.join(path)}' keeps channels last, but PyTorch's images and convolutions have them "
+                f"layer '{'/'.join(path)}' keeps channels last, but PyTorch's images have them "
                 "first. Give it order='row' or, if they are last there too, pass check_flatten=False."
             )
 
@@ -121,7 +121,7 @@ def _find(path: str, layer: Layer, own: Any, modules: Mapping[str, dict[str, np.
             problems.append(f"'{prefix}': {error}")
     if not fitting:
         raise FuncnetError(
-            f"No PyTorch module that is left fits layer '{path}'. {'; '.join(problems[:3]) or 'All are taken.'}"
+            f"No PyTorch module left fits layer '{path}'. {'; '.join(problems[:3]) or 'All are taken.'}"
         )
     places = [re.fullmatch(r"(.*?)((?:\.?\b\d+)+)", prefix) for prefix in fitting]
     if len(fitting) == 1:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from funcnet.devices import is_key
 from funcnet.errors import FuncnetError
@@ -44,7 +45,7 @@ class TrainState(NamedTuple):
 class Sums(NamedTuple):
     """Over the batches of one optimizer step, in float32 or wider."""
 
-    gradients: Any
+    gradient: Array  # of all parameters in one vector, as each array would be more kernels to compile
     loss: Array
     counted: Array
 
@@ -97,21 +98,22 @@ class Stepper:
     def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
         after, sums = self._differentiate(state, placed, earlier)
         count = jnp.maximum(sums.counted, 1)
-        gradients = jax.tree.map(lambda total: total / count, sums.gradients)
-        norm = optax.tree.norm(gradients)
+        gradient = sums.gradient / count
+        norm = jnp.linalg.norm(gradient)
+        gradients = ravel_pytree(jax.tree.map(widen, state.params))[1](gradient)
         updates, caches = self.optimizer.update(
             optax.tree.cast_like(gradients, state.params),
             _keys_like(state.optimizer, self.optimizer.init(state.params)),
             state.params,
             value=sums.loss / count,
         )
-        moved = (optax.apply_updates(state.params, updates), _keys_as_data(caches))
+        params = optax.apply_updates(state.params, updates)
+        finite = jnp.isfinite(sums.loss) & jnp.isfinite(norm) & jnp.isfinite(ravel_pytree(params)[0]).all()
+        after = _if_healthy(finite, after, state)
         # With nothing to score there is no gradient, and momentum alone must not move the weights.
-        params, caches = jax.tree.map(
-            partial(jnp.where, sums.counted > 0), moved, (state.params, state.optimizer)
-        )
-        checks = [jnp.isfinite(array).all() for array in jax.tree.leaves((sums.loss, norm, params))]
-        state = _if_healthy(jnp.stack(checks).all(), after._replace(params=params, optimizer=caches), state)
+        moves = partial(jnp.where, after.healthy & (sums.counted > 0))
+        params, caches = jax.tree.map(moves, (params, _keys_as_data(caches)), (state.params, state.optimizer))
+        state = after._replace(params=params, optimizer=caches)
         return state, jnp.stack([sums.loss, sums.counted, norm, state.healthy])
 
     def _differentiate(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Sums]:
@@ -128,8 +130,9 @@ class Stepper:
         loss, pull_back, (counted, after) = jax.vjp(summed_loss, state.params, has_aux=True)
         # A mean's gradient stays in half precision's range, where a sum's may not. A power of two is exact.
         scale = 2.0 ** math.ceil(math.log2(counted.size))
-        gradients = jax.tree.map(lambda g: widen(g) * scale, pull_back(jnp.asarray(1 / scale, loss.dtype))[0])
-        sums = lax.psum(Sums(gradients, loss, counted.sum().astype(loss.dtype)), AXIS)
+        [gradients] = pull_back(jnp.asarray(1 / scale, loss.dtype))
+        gradient = ravel_pytree(jax.tree.map(widen, gradients))[0] * scale
+        sums = lax.psum(Sums(gradient, loss, counted.sum().astype(loss.dtype)), AXIS)
         if earlier is not None:
             sums = jax.tree.map(jnp.add, sums, earlier)
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
@@ -139,7 +142,10 @@ class Stepper:
 
 def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:
     healthy = before.healthy & finite
-    return jax.tree.map(partial(jnp.where, healthy), after, before)._replace(healthy=healthy)
+    stats, carry = jax.tree.map(
+        partial(jnp.where, healthy), (after.stats, after.carry), (before.stats, before.carry)
+    )
+    return after._replace(stats=stats, carry=carry, healthy=healthy)
 
 
 def _keys_as_data(tree: Any) -> Any:
