@@ -111,7 +111,10 @@ def run_training(
     if manifest is not None:
         _check_same_data(manifest["data_sha256"], dataset.hashes, config, folder)
     with jax.default_device(chosen[0]):
-        params, state = jax.jit(lambda seed: task.init(jax.random.key(seed)))(np.uint32(config.seed))
+        # It runs once, so optimising it would cost more than it saves.
+        unoptimised = {"xla_backend_optimization_level": 0}
+        init = jax.jit(lambda seed: task.init(jax.random.key(seed)), compiler_options=unoptimised)
+        params, state = init(np.uint32(config.seed))
     device = devices.describe(Split(chosen, config.training.batch_size).devices)
     steps = _count_steps(config, dataset)
 
