@@ -33,6 +33,10 @@ def passages_of(corpus: Corpus, vocabulary: Vocabulary, length: int, warm_up: in
             yield Passage(read, warm_up + 1)
 
 
+def _row_sums(losses: Array | None, rows: int) -> Any:
+    return 0 if losses is None else np.asarray(losses)[:rows].sum(1, np.float64)
+
+
 class Scorer:
     """Sums the loss of passages, a window at a time."""
 
@@ -42,7 +46,9 @@ class Scorer:
 
     def __call__(self, weights: Weights, passages: Sequence[Passage], rows: int) -> np.ndarray:
         """The summed loss of each passage, computed `rows` at a time."""
-        rows = min(rows, 1 << (len(passages) - 1).bit_length())  # few sizes, so few compilations
+        rounds = -(-len(passages) // rows)
+        # Evened out so that no round is mostly filling, in fours so that few sizes are compiled.
+        rows = min(rows, 4 * -(-len(passages) // (4 * rounds)))
         split = Split(weights.devices, rows)
         if split.mesh not in self._compiled:
             on_each = split.on_each(self._score_window, (WHOLE, BY_ROW, BY_ROW), BY_ROW)
@@ -53,10 +59,14 @@ class Scorer:
         totals = np.zeros(len(passages))
         by_length = np.argsort([len(passage.ids) for passage in passages], kind="stable")
         for start in range(0, len(passages), rows):
-            group, carry = by_length[start : start + rows], fresh
+            group, carry, earlier = by_length[start : start + rows], fresh, None
             for window in scoring_windows([passages[index] for index in group], rows, self.window):
                 losses, carry = score(model, carry if self.carry else fresh, split.share_out(window))
-                totals[group] += np.asarray(losses)[: len(group)].sum(1, np.float64)
+                totals[group] += _row_sums(
+                    earlier, len(group)
+                )  # read one window late, so the devices never idle
+                earlier = losses
+            totals[group] += _row_sums(earlier, len(group))
         return totals
 
     def _score_window(self, model: Any, carry: Any, window: tuple[Array, Array]) -> tuple[Array, Any]:
