@@ -62,7 +62,9 @@ def render() -> str:
     blocks = ["# API reference", "Every public name. `python docs/make_reference.py` writes this page."]
     for module in (funcnet, *(getattr(funcnet, name) for name in MODULES)):
         blocks += [f"## {module.__name__}", module.__doc__]
-        for name in sorted(set(module.__all__) - ALIASES - set(MODULES), key=str.lower):
+        for name in sorted(
+            set(module.__all__) - ALIASES - set(MODULES), key=lambda name: (name.lower(), name)
+        ):
             if (module, name) != (funcnet.layers, "Masked"):  # it is under ops
                 blocks += entry(name, getattr(module, name))
     return "\n\n".join(blocks) + "\n"
