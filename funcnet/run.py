@@ -35,8 +35,15 @@ class Run:
             None while it goes on, or if it was killed.
     """
 
-    def __init__(self, folder: Path, config: Config, task: Task, weights: Weights, for_files: Task) -> None:
-        manifest = read_manifest(folder)
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        task: Task,
+        weights: Weights,
+        for_files: Task,
+        manifest: dict[str, Any],
+    ) -> None:
         self.folder = folder
         self.config = config
         self.outcome: dict[str, Any] | None = manifest.get("outcome")
@@ -110,7 +117,7 @@ class Run:
 def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
     """Open a run. Import the module of any layers of your own first."""
     folder = Path(folder)
-    read_manifest(folder)
+    manifest = read_manifest(folder)
     keys = [assignment.partition("=")[0] for assignment in overrides]
     for key in keys:
         if key not in _OVERRIDABLE:
@@ -129,4 +136,5 @@ def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (
     # The training files' encoding says nothing of other files, which it could silently misread.
     data = config.data if "data.encoding" in keys else dataclasses.replace(config.data, encoding=None)
     for_files = config.task_class.load(config.model, data, config.training, folder)
-    return Run(folder, config, task, Weights(saved["params"], new_state(saved["stats"]), chosen), for_files)
+    weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
+    return Run(folder, config, task, weights, for_files, manifest)

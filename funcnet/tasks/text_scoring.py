@@ -62,9 +62,8 @@ class Scorer:
             group, carry, earlier = by_length[start : start + rows], fresh, None
             for window in scoring_windows([passages[index] for index in group], rows, self.window):
                 losses, carry = score(model, carry if self.carry else fresh, split.share_out(window))
-                totals[group] += _row_sums(
-                    earlier, len(group)
-                )  # read one window late, so the devices never idle
+                # Read one window late, so that the devices never idle.
+                totals[group] += _row_sums(earlier, len(group))
                 earlier = losses
             totals[group] += _row_sums(earlier, len(group))
         return totals
