@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from funcnet import __version__
 from funcnet.console import log, printable, show_notices
 from funcnet.errors import FuncnetError, suggest
-from funcnet.files import atomic_writer
 
 if TYPE_CHECKING:
     from funcnet.run import Run
@@ -75,7 +74,11 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
     evaluate, predict = add(_evaluate, "FILE"), add(_predict, "FILE")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    predict.add_argument("--out", metavar="FILE", help="default: standard output")
+    predict.add_argument(
+        "--out",
+        metavar="FILE",
+        help="a table may be .csv, .tsv, .xlsx, .parquet or .jsonl (default: standard output)",
+    )
     for sub in (evaluate, predict):
         sub.add_argument("--batch-size", type=int, metavar="N", help="changes speed and memory, not results")
     generate = add(_generate)
@@ -116,39 +119,20 @@ def _train(arguments: argparse.Namespace) -> int:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Score files as one split, or else the run's test or validation split."""
+    from funcnet.reports.scores import format_scores
     from funcnet.training.store import to_json
 
     files, overrides = _files_and_overrides(arguments.words)
     metrics = _load(arguments, overrides).evaluate(*files, batch_size=arguments.batch_size)
-    if arguments.json:
-        print(to_json(metrics))
-        return
-    for name, value in metrics.items():
-        print(f"{name:<20}{value:.4f}" if isinstance(value, float) else f"{name:<20}{value}")
+    _show(to_json(metrics) if arguments.json else printable(format_scores(metrics)))
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    """Answer each input. A language model writes each line's loss, perplexity and token count."""
-    from funcnet.data.sources import find_files
-
+    """Answer each input: a table's rows, examples, images or lines; or forecast from a history."""
     files, overrides = _files_and_overrides(arguments.words, most=1)
-    run = _load(arguments, overrides)
+    out = sys.stdout.buffer if arguments.out in (None, "-", "/dev/stdout") else arguments.out
     source = files[0] if files else "-"
-    if arguments.out in (None, "-", "/dev/stdout"):
-        run.write_predictions(source, sys.stdout.buffer, batch_size=arguments.batch_size)
-        return
-    inputs, out = find_files(source), Path(arguments.out)
-    target = Path(os.path.realpath(out))
-    if str(target) in inputs.paths():
-        raise FuncnetError(f"--out {out} would overwrite the input.")
-    if (
-        target.is_relative_to(run.folder.resolve())
-        and target.suffix in (".safetensors", ".json", ".jsonl", ".yaml")
-        and target.exists()
-    ):
-        raise FuncnetError(f"--out {out} would overwrite a file of the run.")
-    with atomic_writer(out) as file:
-        run.write_predictions(inputs, file, batch_size=arguments.batch_size)
+    _load(arguments, overrides).write_predictions(source, out, batch_size=arguments.batch_size)
 
 
 def _generate(arguments: argparse.Namespace) -> None:

@@ -8,18 +8,22 @@ from funcnet.errors import FuncnetError
 
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
-    "device", "data.train", "data.valid", "data.test", "data.encoding", "optimizer",
+    "device", "data.train", "data.valid", "data.test", "optimizer", "decoding",
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
 )  # fmt: skip
 
 
-def allowed_changes(saved: Config, config: Config, folder: Path) -> list[str]:
+def allowed_changes(saved: Config, config: Config, folder: Path, settled: bool = True) -> list[str]:
+    """Before the config is `settled` from the data, a null in it may yet become the saved value."""
+    free_keys = (*_FREE_ON_RESUME, *(f"data.{key}" for key in config.task_class.of_one_file))
     allowed: list[str] = []
     refused: list[str] = []
     for key, (old, new) in differences(saved, config).items():
-        free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in _FREE_ON_RESUME)
-        moves_split = key in ("data.valid", "data.test") and float in (type(old), type(new))
+        if new is None and not settled:
+            continue
+        free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in free_keys)
+        moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})
         (allowed if free and not moves_split else refused).append(f"{key} was {old}, and is now {new}")
     if refused:
         raise FuncnetError(f"Cannot resume {folder}: {'; '.join(refused)}. Undo that, or start a new run.")

@@ -1,9 +1,10 @@
 """A run folder as an object: load, evaluate, predict, generate."""
 
-import dataclasses
+import contextlib
+import gzip
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,17 +13,18 @@ import jax
 from funcnet import devices
 from funcnet.arrays_file import fill, load_arrays
 from funcnet.config.schema import Config, read_config
-from funcnet.data.sources import Files, find_files
+from funcnet.data.sources import Files, as_files
 from funcnet.errors import FuncnetError
+from funcnet.files import atomic_writer
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
 from funcnet.settings import require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
-from funcnet.training.store import MODEL_FILE
+from funcnet.training.store import METRICS_FILE, MODEL_FILE
 
 PathLike = str | os.PathLike[str]
 
-_OVERRIDABLE = ("device", "data.encoding", "data.train", "data.valid", "data.test")
+_OVERRIDABLE = ("device", "data.train", "data.valid", "data.test")
 
 
 class Run:
@@ -41,14 +43,14 @@ class Run:
         config: Config,
         task: Task,
         weights: Weights,
-        for_files: Task,
         manifest: dict[str, Any],
+        overridden: Sequence[str] = (),
     ) -> None:
         self.folder = folder
         self.config = config
         self.outcome: dict[str, Any] | None = manifest.get("outcome")
         self._hashes = manifest["data_sha256"]
-        self._task, self._for_files, self._weights = task, for_files, weights
+        self._task, self._for_files, self._weights = task, task.for_other_files(overridden), weights
 
     def __repr__(self) -> str:
         return f"<funcnet.Run {self.config.task} in {self.folder}>"
@@ -66,26 +68,39 @@ class Run:
     def state(self) -> State:
         return self._weights.state
 
-    def evaluate(self, *files: PathLike, batch_size: int | None = None) -> dict[str, Any]:
-        """Score `files` as one split. Without any, the run's test split, or else its validation split."""
+    def evaluate(self, *files: Any, batch_size: int | None = None) -> dict[str, Any]:
+        """Score `files` as one split. Without any, the run's test split, or else its validation split.
+
+        In place of paths, give the data itself: a table, a mapping of arrays, or `x, y`.
+        """
         require_whole("batch_size", batch_size, 1)
         if files:
-            named, split = {}, self._for_files.read_split(find_files([os.fspath(file) for file in files]))
+            named, split = {}, self._for_files.read_split(as_files(files[0] if len(files) == 1 else files))
         else:
             name, split = self._task.held_out(self._hashes)
             named = {"split": name}
         return {**named, **self._task.evaluate(self._weights, split, batch_size)}
 
-    def predict(self, inputs: PathLike | Iterable[Any], *, batch_size: int | None = None) -> list[Any]:
-        """An answer for each input, in order. `inputs` is a path, or the inputs themselves in a list."""
-        return list(self._predictions(inputs, batch_size))
+    def predict(self, inputs: Any, *, batch_size: int | None = None) -> list[Any]:
+        """An answer for each input, in order. `inputs` is a path, or the inputs themselves."""
+        return list(self._for_files.predict(self._weights, _checked(inputs, batch_size), batch_size))
 
     def write_predictions(
-        self, inputs: PathLike | Files | Iterable[Any], out: BinaryIO, *, batch_size: int | None = None
+        self, inputs: Any, out: BinaryIO | PathLike, *, batch_size: int | None = None
     ) -> None:
-        """Write the predictions file to `out`, as answers come."""
-        for prediction in self._predictions(inputs, batch_size):
-            out.write(f"{self._task.format_prediction(prediction)}\n".encode())
+        """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
+        inputs = _checked(inputs, batch_size)
+        if not isinstance(out, str | os.PathLike):
+            self._for_files.write_predictions(self._weights, inputs, batch_size, out, "")
+            return
+        self._check_not_needed(Path(out), inputs)
+        name = Path(out).name.lower()
+        with atomic_writer(Path(out)) as file, contextlib.ExitStack() as stack:
+            sink: Any = (
+                stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
+            )
+            suffix = Path(name.removesuffix(".gz")).suffix
+            self._for_files.write_predictions(self._weights, inputs, batch_size, sink, suffix)
 
     def generate(
         self,
@@ -107,34 +122,46 @@ class Run:
         sampling = {"temperature": float(temperature), "top_k": top_k, "top_p": top_p}
         return self._task.generate(self._weights, prompt, length, seed, **sampling)
 
-    def _predictions(self, inputs: Any, batch_size: int | None) -> Iterator[Any]:
-        require_whole("batch_size", batch_size, 1)
-        if isinstance(inputs, str | os.PathLike):
-            inputs = find_files(os.fspath(inputs))
-        return self._for_files.predict(self._weights, inputs, batch_size)
+    def _check_not_needed(self, out: Path, inputs: Any) -> None:
+        target = Path(os.path.realpath(out))
+        if isinstance(inputs, Files) and str(target) in inputs.paths():
+            raise FuncnetError(f"--out {out} would overwrite the input.")
+        ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name == METRICS_FILE
+        if target.is_relative_to(self.folder.resolve()) and ours and target.exists():
+            raise FuncnetError(f"--out {out} would overwrite a file of the run.")
+
+
+def _checked(inputs: Any, batch_size: int | None) -> Any:
+    require_whole("batch_size", batch_size, 1)
+    return as_files(inputs) if isinstance(inputs, str | os.PathLike) else inputs
 
 
 def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
     """Open a run. Import the module of any layers of your own first."""
     folder = Path(folder)
     manifest = read_manifest(folder)
-    keys = [assignment.partition("=")[0] for assignment in overrides]
+    config = saved = read_config(folder / CONFIG_FILE, [f"device={device}"])
+    task, keys = saved.task_class, [assignment.partition("=")[0] for assignment in overrides]
+    free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
+    free += ["decoding"] * bool(task.Decoding)
     for key in keys:
-        if key not in _OVERRIDABLE:
-            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(_OVERRIDABLE)} can.")
-    config = read_config(folder / CONFIG_FILE, [f"device={device}", *overrides])
-    if overrides and config.data.shares != read_config(folder / CONFIG_FILE).data.shares:
+        if not any(f"{key}.".startswith(f"{name}.") for name in free):
+            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
+    if overrides:
+        config = read_config(folder / CONFIG_FILE, [f"device={device}", *overrides])
+    if config.data.shares != saved.data.shares:
         raise FuncnetError("The data's paths can be set on a trained run, but not its shares.")
+    return open_run(folder, manifest, config, keys)
+
+
+def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden: Sequence[str] = ()) -> Run:
     chosen = devices.select(config.device)
     path = folder / MODEL_FILE
     if not path.exists():
         raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
-    task = config.task_class.load(config.model, config.data, config.training, folder)
+    task = config.task_class.load(config.setup, folder)
     params, state = jax.eval_shape(lambda: task.init(jax.random.key(0)))
     saved = fill({"params": params, "stats": state["stats"]}, load_arrays(path)[0], path)
     saved = jax.device_put(saved, chosen[0])
-    # The training files' encoding says nothing of other files, which it could silently misread.
-    data = config.data if "data.encoding" in keys else dataclasses.replace(config.data, encoding=None)
-    for_files = config.task_class.load(config.model, data, config.training, folder)
     weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
-    return Run(folder, config, task, weights, for_files, manifest)
+    return Run(folder, config, task, weights, manifest, overridden)

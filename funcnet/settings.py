@@ -36,6 +36,11 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """A setting that may be one value, several or None."""
+    return () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
 def require_positive(settings: Any, *keys: str) -> None:
     """Each of `keys` must be above zero, or unset."""
     for key in keys:

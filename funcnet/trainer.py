@@ -15,12 +15,13 @@ from funcnet.config.schema import Config, ConfigSource, read_config
 from funcnet.config.writing import to_yaml
 from funcnet.console import log, show_notices
 from funcnet.data.sources import PYTHON_DOCS
-from funcnet.errors import FuncnetError
+from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import write_atomically
 from funcnet.manifest import CONFIG_FILE, read_manifest, write_manifest
 from funcnet.new_run import check_free, new_folder_name, new_run
+from funcnet.optim.selection import check_patterns
 from funcnet.resuming import allowed_changes, check_same_data
-from funcnet.run import PathLike, Run, load
+from funcnet.run import PathLike, Run, open_run
 from funcnet.settings import require
 from funcnet.tasks.base import Dataset, Task, Weights
 from funcnet.training import Result, fit
@@ -58,7 +59,7 @@ def train(
         )
     if progress:
         log.info("%s", result.message)
-    return load(trained.folder, device=trained.config.device)
+    return open_run(trained.folder, read_manifest(trained.folder), trained.config)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,19 +93,26 @@ def run_training(
             f"Cannot resume {folder}: its optimizer.name is {saved.optimizer.name}, and must stay."
         )
     config = read_config(folder / CONFIG_FILE if resume and source is None else source, overrides)
-    changes = [] if saved is None else allowed_changes(saved, config, folder)
-    if not resume:
+    if saved is None:
         check_free(folder)
+    else:
+        allowed_changes(saved, config, folder, settled=False)
     chosen = devices.select(config.device)
 
-    task, dataset = config.task_class.prepare(config.model, config.data, config.training, config.seed)
+    task, dataset = config.task_class.prepare(config.setup)
+    config = config.settled(dataset.setup)
     if manifest is not None:
         check_same_data(manifest["data_sha256"], dataset.hashes, config, folder)
+    changes = [] if saved is None else allowed_changes(saved, config, folder)
     with jax.default_device(chosen[0]):
         # It runs once, so optimising it would cost more than it saves.
         unoptimised = {"xla_backend_optimization_level": 0}
         init = jax.jit(lambda seed: task.init(jax.random.key(seed)), compiler_options=unoptimised)
         params, state = init(np.uint32(config.seed))
+    try:
+        check_patterns(params, config.optimizer.frozen)
+    except SettingError as error:
+        raise SettingError("optimizer.frozen", error.problem) from error
     device = devices.describe(Split(chosen, config.training.batch_size).devices)
     steps = _count_steps(config, dataset)
 
@@ -154,7 +162,8 @@ def _fit(
     progress: bool,
 ) -> Result:
     def validate(params: Any, state: Any) -> dict[str, Any]:
-        return task.evaluate(Weights(params, state, devices.select(config.device)), dataset.valid)
+        scores = task.evaluate(Weights(params, state, devices.select(config.device)), dataset.valid)
+        return {name: value for name, value in scores.items() if isinstance(value, int | float)}
 
     options = {field.name: getattr(config.training, field.name) for field in dataclasses.fields(LoopOptions)}
     return fit(

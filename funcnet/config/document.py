@@ -1,6 +1,5 @@
 """YAML and overrides as plain values that remember where they were written."""
 
-import copy
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -138,7 +137,7 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, np.generic):
         return value.item()
-    return os.fspath(value) if isinstance(value, os.PathLike) else copy.copy(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class _Reader:

@@ -18,7 +18,7 @@ from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
 from funcnet.settings import option, require_seed
 from funcnet.tasks import TASKS, Task
-from funcnet.tasks.base import TrainingOptions
+from funcnet.tasks.base import Setup, TrainingOptions
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -29,9 +29,10 @@ class Config:
     seed: int = 0
     device: str = option("auto", "auto, cpu, gpu or gpu:N")
     data: Any = option(None, "paths are relative to this file")
-    model: Sequence[Layer] = option((), "the body; the task adds the head")
+    model: Sequence[Layer] | None = option(None, "the body; the task adds the head")
     optimizer: Optimizer = dataclasses.field(default_factory=Graves)
     training: TrainingOptions
+    decoding: Any = option(None, "how a trained run answers")
 
     def __post_init__(self) -> None:
         require_seed(self.seed)
@@ -40,6 +41,14 @@ class Config:
     @property
     def task_class(self) -> type[Task]:
         return TASKS[self.task]
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.model, self.data, self.training, self.decoding, self.seed)
+
+    def settled(self, setup: Setup) -> "Config":
+        """With what the task has chosen from the data."""
+        return dataclasses.replace(self, model=tuple(setup.body), data=setup.data, training=setup.training)
 
 
 def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
@@ -53,14 +62,16 @@ def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     task = _apply_overrides(document, overrides)
     values = document.values
     homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
-    for section, cls in (("optimizer", Optimizer), ("data", task.Data), ("training", task.Training)):
+    own = {"data": task.Data, "training": task.Training} | (
+        {"decoding": task.Decoding} if task.Decoding else {}
+    )
+    for section, cls in (("optimizer", Optimizer), *own.items()):
         homes |= dict.fromkeys(keys_of(cls), (section,))
     homes |= dict.fromkeys(keys_of(Cosine), ("optimizer", "schedule"))
     builder = Builder(document, homes)
-    builder.check_keys(values, list(keys_of(Config)), ())
-    data = builder.section(task.Data, values.get("data"), ("data",))
-    training = builder.section(task.Training, values.get("training"), ("training",))
-    config = builder.section(Config, values, (), data=data, training=training)
+    builder.check_keys(values, [key for key in keys_of(Config) if key != "decoding" or key in own], ())
+    sections = {name: builder.section(cls, values.get(name), (name,)) for name, cls in own.items()}
+    config = builder.section(Config, values, (), **sections)
     _check_across_sections(config, document)
     return config
 
@@ -71,9 +82,18 @@ def _apply_overrides(document: Document, overrides: Sequence[str]) -> type[Task]
         if assignment.startswith("task="):
             document.override(assignment)
     task = Builder(document, {}).choice(TASKS, document.values.get("task", Config.task), ("task",), "task")
-    document.values.setdefault("model", copy.deepcopy(task.default_model))
+    if document.values.get("model") is None:
+        document.values["model"] = copy.deepcopy(task.default_model)
     for assignment in overrides:
+        if assignment.startswith("model.") and document.values["model"] is None:
+            raise FuncnetError(
+                f"override {assignment!r}: this task's default model depends on the data. Give the whole "
+                "model; a run's config.yaml shows the one that was chosen."
+            )
         document.override(assignment)
+    if document.values["model"] is None:
+        document.values["model"] = copy.deepcopy(task.default_model)
+    _add_default_optimizer(document.values, task.default_optimizer)
     # Steps and epochs say the same thing, so an override of one replaces the file's other.
     given = {"steps", "epochs"} & {o.partition("=")[0].removeprefix("training.") for o in overrides}
     training = document.values.get("training")
@@ -82,22 +102,30 @@ def _apply_overrides(document: Document, overrides: Sequence[str]) -> type[Task]
     return task
 
 
+def _add_default_optimizer(values: dict[str, Any], default: dict[str, Any]) -> None:
+    """The task's settings go under the config's, unless that names another optimizer."""
+    given = values.get("optimizer") or {}
+    given = {"name": given} if isinstance(given, str) else given
+    if default and isinstance(given, dict) and given.get("name", default["name"]) == default["name"]:
+        values["optimizer"] = copy.deepcopy(default) | given
+
+
 def _check_across_sections(config: Config, document: Document) -> None:
     task, training = config.task_class, config.training
-    if training.monitor not in task.metrics:
+    if training.monitor not in (None, *task.metrics):
         problem = f"unknown metric {training.monitor!r}. {suggest(training.monitor, task.metrics)}"
         raise document.error(("training", "monitor"), problem)
     if training.patience is not None and not config.data.valid:
         raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
     try:
-        params = task.check_model(config.model, config.data, training)
+        params = task.check_model(config.setup)
     except LayerError as error:
-        names, outermost = names_of(config.model), error.key.split("/")[0]
+        names, outermost = names_of(config.model or ()), error.key.split("/")[0]
         key: Key = ("model", names.index(outermost)) if outermost in names else ("model",)
         raise document.error(key, str(error)) from error
     except SettingError as error:
         raise document.error(("model",), error.problem) from error
     try:
-        check_patterns(params, config.optimizer.frozen)
+        check_patterns(params, () if params is None else config.optimizer.frozen)
     except SettingError as error:
         raise document.error(("optimizer", "frozen"), error.problem) from error

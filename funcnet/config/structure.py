@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 import os
 import types
 import typing
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import pydantic
 
 from funcnet.config.document import Document, Key, dotted
-from funcnet.data.sources import PYTHON_DOCS
+from funcnet.data.sources import GIVEN, PYTHON_DOCS, Download, Given
 from funcnet.errors import SettingError, suggest
 from funcnet.layers.base import KINDS, Layer
 from funcnet.layers.sequential import Sequential
@@ -51,7 +52,21 @@ def _in_words(hint: Any) -> str:
         return " or ".join(map(str, get_args(hint)))
     if get_origin(hint) in _SEQUENCES:
         return "a list"
-    return "a mapping" if dataclasses.is_dataclass(hint) else _WORDS.get(hint, str(hint))
+    return (
+        "a mapping"
+        if dataclasses.is_dataclass(hint) or get_origin(hint) is dict
+        else _WORDS.get(hint, str(hint))
+    )
+
+
+def _holds_data(value: Any) -> bool:
+    """Whether a config given in Python has arrays, a table or columns where paths could stand."""
+    if isinstance(value, list):
+        return any(isinstance(item, list) or _holds_data(item) for item in value)
+    if isinstance(value, dict):
+        plain = all(isinstance(item, str | int | float | None) for item in value.values())
+        return not plain or (len(value) > 1 and not keys_of(Download).keys() & value.keys() - {"name"})
+    return not isinstance(value, str | int | float | None)
 
 
 @dataclasses.dataclass
@@ -64,7 +79,15 @@ class Builder:
             return self.value(hint.__origin__, value, key, paths=True)
         if hint in NAMED:
             return self._named(NAMED[hint], value, key)
+        if Given in _options(hint):
+            if _holds_data(value):
+                return Given(value)
+            hint = functools.reduce(
+                operator.or_, (option for option in _options(hint) if option is not Given)
+            )
         for option in _options(hint):
+            if get_origin(option) is dict and isinstance(value, dict):
+                return {name: self.value(get_args(option)[1], value[name], (*key, name)) for name in value}
             if isinstance(option, type) and issubclass(option, Layer) and value is not None:
                 return self._layer(value, key)
             if dataclasses.is_dataclass(option) and isinstance(value, dict):
@@ -167,6 +190,6 @@ class Builder:
             raise self.document.error(key, "the path is empty.")
         if text.startswith(("http://", "https://")):
             raise self.document.error(key, "a download is given as {url: ..., sha256: ..., name: ...}.")
-        if text == PYTHON_DOCS:
+        if text in (PYTHON_DOCS, GIVEN):
             return text
         return str(self.document.origin(key).folder / os.path.expanduser(text))  # noqa: PTH111

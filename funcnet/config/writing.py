@@ -9,6 +9,7 @@ from ruamel.yaml.comments import CommentedMap
 
 from funcnet.config.schema import Config
 from funcnet.config.structure import NAMED, keys_of
+from funcnet.data.sources import GIVEN, Given
 from funcnet.layers import Layer
 
 _COMMENT_COLUMN = 32
@@ -18,13 +19,16 @@ def to_values(value: Any, comments: bool = False) -> Any:
     """What would be written in a config to get `value`, with every default filled in."""
     if isinstance(value, list | tuple):
         return [to_values(item, comments) for item in value]
+    if isinstance(value, Given):
+        return GIVEN
     if not dataclasses.is_dataclass(value):
         return value
     values = CommentedMap() if comments else {}
     if isinstance(value, tuple(NAMED)):
         values["name"] = vars(type(value))["name"]
     for name, field in keys_of(value).items():
-        if isinstance(value, Layer) and name == "name" and value.name is None:
+        absent = "name" if isinstance(value, Layer) else "decoding" if isinstance(value, Config) else None
+        if name == absent and getattr(value, name) is None:
             continue
         values[name] = to_values(getattr(value, name), comments)
         if isinstance(values, CommentedMap) and "doc" in field.metadata:

@@ -6,7 +6,9 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
@@ -17,6 +19,8 @@ from funcnet.files import cache_folder
 from funcnet.settings import require
 
 PYTHON_DOCS = "python:docs"
+GIVEN = "python:given"  # what a saved config says of data that was given in Python
+_MOST_HELD = 32 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +63,16 @@ class Download:
 Source = str | Download | list[str | Download]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Given:
+    """Data that a program holds, such as arrays or a data frame."""
+
+    value: Any
+
+    def __repr__(self) -> str:
+        return GIVEN
+
+
 @dataclasses.dataclass(frozen=True)
 class InputFile:
     """A file at the path `name`, or else `content` in memory. One that was `found` was not named itself."""
@@ -66,17 +80,34 @@ class InputFile:
     name: str
     content: bytes | None = None
     found: bool = False
+    spool: Any = None  # a temporary file that holds a long stream
+
+    @classmethod
+    def of_stream(cls, name: str, stream: BinaryIO) -> "InputFile":
+        """A stream can be read only once, and readers go back."""
+        head = stream.read(_MOST_HELD)
+        if len(head) < _MOST_HELD:
+            return cls(name, head)
+        spool = tempfile.NamedTemporaryFile(dir=cache_folder("spool"))  # noqa: SIM115
+        spool.write(head)
+        shutil.copyfileobj(stream, spool)
+        spool.flush()
+        return cls(name, spool=spool)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.spool.name if self.spool else self.name)
 
     def open(self) -> BinaryIO:
         if self.content is not None:
             return io.BytesIO(self.content)
         try:
-            return Path(self.name).open("rb")
+            return self.path.open("rb")
         except OSError as error:
             raise FuncnetError(f"Cannot read {self.name}: {error.strerror}.") from error
 
     def size(self) -> int:
-        return Path(self.name).stat().st_size if self.content is None else len(self.content)
+        return self.path.stat().st_size if self.content is None else len(self.content)
 
     def sha256(self) -> str:
         file: Any
@@ -86,10 +117,11 @@ class InputFile:
 
 @dataclasses.dataclass(frozen=True)
 class Files:
-    """The files that one `name` in a config or a command stands for."""
+    """The files that one `name` in a config or a command stands for, or else `given` data."""
 
     name: str
     items: Sequence[InputFile]
+    given: Given | None = None
 
     def paths(self) -> set[str]:
         return {os.path.realpath(file.name) for file in self.items if file.content is None}
@@ -97,14 +129,18 @@ class Files:
     def without(self, other: "Files") -> "Files":
         taken = other.paths()
         kept = [f for f in self.items if f.content is not None or os.path.realpath(f.name) not in taken]
-        return Files(self.name, kept)
+        return Files(self.name, kept, self.given)
 
 
-def find_files(source: Source) -> Files:
+def find_files(source: Source | Given) -> Files:
     """The files of a path, a folder, a pattern, a download or a list of these, in a fixed order."""
     if isinstance(source, list):
         parts = [find_files(part) for part in source]
         return Files(", ".join(part.name for part in parts), [file for part in parts for file in part.items])
+    if isinstance(source, Given):
+        return Files("the given data", [], source)
+    if source == GIVEN:
+        raise FuncnetError("This data was given in Python, and is not saved with the run. Give it again.")
     if isinstance(source, Download):
         return Files(source.name, [InputFile(str(source.fetch()))])
     if source == PYTHON_DOCS:
@@ -112,13 +148,24 @@ def find_files(source: Source) -> Files:
 
         return in_memory(PYTHON_DOCS, _each_paragraph_once("\n\n".join(topics.values())).encode())
     if source == "-":
-        return in_memory("standard input", sys.stdin.buffer.read())
+        return Files("standard input", [InputFile.of_stream("standard input", sys.stdin.buffer)])
     if not source or "\0" in source:
         raise FuncnetError(f"{source!r} is not a path.")
     try:
         return Files(source, _files_at(Path(source)))
     except OSError as error:
         raise FuncnetError(f"Cannot read {error.filename or source}: {error.strerror}.") from error
+
+
+def as_files(inputs: Any) -> Files:
+    """A path, a list of paths or else data itself, as an argument in Python may be."""
+    if isinstance(inputs, Files):
+        return inputs
+    if isinstance(inputs, str | os.PathLike):
+        return find_files(os.fspath(inputs))
+    if isinstance(inputs, list | tuple) and inputs and all(isinstance(i, str | os.PathLike) for i in inputs):
+        return find_files([os.fspath(path) for path in inputs])
+    return find_files(Given(inputs))
 
 
 def in_memory(name: str, content: bytes) -> Files:
@@ -133,8 +180,9 @@ def _each_paragraph_once(text: str) -> str:
 def _files_at(path: Path) -> list[InputFile]:
     if path.is_file():
         return [InputFile(str(path))]
-    if path.exists() and not path.is_dir():  # a pipe can be read only once
-        return [InputFile(str(path), path.read_bytes())]
+    if path.exists() and not path.is_dir():
+        with path.open("rb") as pipe:
+            return [InputFile.of_stream(str(path), pipe)]
     if path.is_dir():
         matches, problem = [path], f"The folder {path} holds no files."
     else:

@@ -12,7 +12,7 @@ from typing import Any
 
 from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
-from funcnet.errors import FuncnetError
+from funcnet.errors import FuncnetError, SettingError
 
 BLOCK = 1 << 20
 GZIP_MAGIC = b"\x1f\x8b"
@@ -35,12 +35,13 @@ class NotTextError(FuncnetError):
         )
 
 
-def is_text_encoding(name: str) -> bool:
+def require_encoding(name: str | None) -> None:
     try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        return False
-    return True
+        "a".encode(name or "utf-8" * (name is None))
+    except (LookupError, ValueError) as error:
+        raise SettingError(
+            "encoding", f"{name!r} is not an encoding, as utf-8 and windows-1252 are."
+        ) from error
 
 
 def read_text(file: InputFile, encoding: str | None = None) -> Iterator[str]:
@@ -83,7 +84,8 @@ def clean(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _open_bytes(file: InputFile) -> Iterator[Any]:
+def open_bytes(file: InputFile) -> Iterator[Any]:
+    """The file's bytes, unpacked if they are gzip's."""
     with file.open() as raw:
         compressed = raw.read(2) == GZIP_MAGIC
         raw.seek(0)
@@ -95,7 +97,7 @@ def _open_bytes(file: InputFile) -> Iterator[Any]:
 
 
 def _blocks(file: InputFile, encoding: str) -> Iterator[str]:
-    with _open_bytes(file) as raw, io.TextIOWrapper(raw, encoding) as text:
+    with open_bytes(file) as raw, io.TextIOWrapper(raw, encoding) as text:
         try:
             # Ending on a line keeps a letter and its accents in one block.
             while block := text.read(BLOCK) + text.readline(BLOCK):
@@ -110,7 +112,7 @@ def _blocks(file: InputFile, encoding: str) -> Iterator[str]:
 
 def _first_bad_line(file: InputFile, encoding: str) -> int | None:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    with _open_bytes(file) as raw:
+    with open_bytes(file) as raw:
         while True:
             block, before = raw.read(BLOCK), decoder.getstate()
             try:
@@ -127,7 +129,7 @@ def _first_bad_line(file: InputFile, encoding: str) -> int | None:
 
 def choose_encoding(file: InputFile, given: str | None) -> str:
     """A mark's encoding, or the `given` one, or UTF-8 if the whole file is that, or an announced guess."""
-    with _open_bytes(file) as raw:
+    with open_bytes(file) as raw:
         head = raw.read(1 << 16)
     encoding = next((name for mark, name in _MARKS if head.startswith(mark)), given)
     if encoding is None and (encoding := _unmarked_utf16(head)):
@@ -159,7 +161,7 @@ def _guess_western(file: InputFile, bad_line: int) -> str:
     high: set[int] = set()
     sample = b""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    with _open_bytes(file) as raw:
+    with open_bytes(file) as raw:
         while block := raw.read(BLOCK):
             if block.isascii():
                 continue

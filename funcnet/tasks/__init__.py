@@ -1,6 +1,16 @@
 """Tasks: each turns files into batches, and a model's outputs into answers."""
 
+from funcnet.tasks.arrays import ArrayTask
 from funcnet.tasks.base import Task
+from funcnet.tasks.forecast import ForecastTask
+from funcnet.tasks.images import ImageTask
 from funcnet.tasks.language_model import LanguageModel
+from funcnet.tasks.table import TableTask
 
-TASKS: dict[str, type[Task]] = {"language_model": LanguageModel}
+TASKS: dict[str, type[Task]] = {
+    "language_model": LanguageModel,
+    "table": TableTask,
+    "arrays": ArrayTask,
+    "image_classification": ImageTask,
+    "forecast": ForecastTask,
+}

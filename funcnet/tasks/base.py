@@ -1,10 +1,11 @@
 """The task contract."""
 
 import abc
+import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 import jax
 from jax import Array
@@ -20,7 +21,7 @@ from funcnet.training.options import LoopOptions
 class TrainingOptions(LoopOptions):
     """The `training` section of a config. A task adds its own keys."""
 
-    default_steps: ClassVar[int] = 2000
+    default_steps: ClassVar[int | None] = 2000
     epochs: float | None = option(None, "passes over the training data, in place of steps")
     batch_size: int = 32
 
@@ -34,6 +35,17 @@ class TrainingOptions(LoopOptions):
 
 
 @dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a config says to a task. The task settles from the data what is None, the `body` included."""
+
+    body: Any
+    data: Any
+    training: Any
+    decoding: Any
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Dataset:
     """What the loop needs of a task's data."""
 
@@ -42,6 +54,7 @@ class Dataset:
     valid: Any | None  # for `Task.evaluate`
     hashes: dict[str, str]  # by split
     summary: str
+    setup: Setup  # with nothing left to settle
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,28 +67,33 @@ class Weights:
 
 
 class Task(abc.ABC):
-    """A model with its fitted preprocessing. `data` and `training` are the config's sections."""
+    """A model with its fitted preprocessing. `Data`, `Training` and `Decoding` are its config sections."""
 
     Data: ClassVar[Any]
     Training: ClassVar[type[TrainingOptions]]
-    default_model: ClassVar[list[Any]]  # as in a config
+    Decoding: ClassVar[Any] = None
+    default_model: ClassVar[list[Any] | None] = None  # as in a config; None if it depends on the data
+    default_optimizer: ClassVar[dict[str, Any]] = {}  # likewise
+    of_one_file: ClassVar[tuple[str, ...]] = ()  # `data` keys that say nothing of files met later
+    overridable: ClassVar[tuple[str, ...]] = ()  # further `data` keys that a trained run may change
     metrics: ClassVar[dict[str, bool]]  # those that `training.monitor` may name, and whether higher is better
     unit: ClassVar[str]
     model: Layer  # the body and the head
+    data: Any
+
+    @classmethod
+    def check_model(cls, setup: Setup) -> Params | None:
+        """The parameters' shapes, if stand-in data gives them. It raises for what is wrong on any data."""
+        return None
 
     @classmethod
     @abc.abstractmethod
-    def check_model(cls, body: Sequence[Layer], data: Any, training: Any) -> Params:
-        """The parameters' shapes on stand-in data, or a `LayerError` for what is wrong on any data."""
-
-    @classmethod
-    @abc.abstractmethod
-    def prepare(cls, body: Sequence[Layer], data: Any, training: Any, seed: int) -> tuple[Self, Dataset]:
+    def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         """Read the data, and fit the preprocessing on its training split."""
 
     @classmethod
     @abc.abstractmethod
-    def load(cls, body: Sequence[Layer], data: Any, training: Any, folder: Path) -> Self: ...
+    def load(cls, setup: Setup, folder: Path) -> Self: ...
 
     @abc.abstractmethod
     def save(self, folder: Path) -> None:
@@ -104,13 +122,21 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def predict(
-        self, weights: Weights, inputs: Files | Iterable[Any], batch_size: int | None = None
+        self, weights: Weights, inputs: Any, batch_size: int | None = None
     ) -> Iterator[dict[str, Any]]:
         """An answer for each input, in order."""
 
     @abc.abstractmethod
-    def format_prediction(self, prediction: dict[str, Any]) -> str:
-        """An answer as a line of the predictions file."""
+    def write_predictions(
+        self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str
+    ) -> None:
+        """Write the predictions file as answers come. `suffix`, such as `.csv`, may choose its format."""
+
+    def for_other_files(self, overridden: Sequence[str]) -> Self:
+        """This task without what the config says of its own files, which could silently misread others."""
+        other, stale = copy.copy(self), [key for key in self.of_one_file if f"data.{key}" not in overridden]
+        other.data = dataclasses.replace(self.data, **dict.fromkeys(stale))
+        return other
 
     def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: Any) -> str:
         raise FuncnetError("Only a language model generates text.")

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, BinaryIO, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from funcnet import decoding, ops
 from funcnet.console import log
 from funcnet.data.corpus import Corpus, load_corpus
 from funcnet.data.sources import Files
+from funcnet.data.splits import check_unchanged
 from funcnet.data.text import clean, read_lines
 from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
@@ -25,7 +26,7 @@ from funcnet.files import write_atomically
 from funcnet.layers import Context, Dense, Layer, LayerError, Params, Sequential, State
 from funcnet.ops.masks import choose
 from funcnet.settings import option, require_counts
-from funcnet.tasks.base import Dataset, Task, TrainingOptions, Weights
+from funcnet.tasks.base import Dataset, Setup, Task, TrainingOptions, Weights
 from funcnet.tasks.text_scoring import PASSAGE_TOKENS, WARM_UP_TOKENS, Scorer, passages_of
 from funcnet.tasks.text_splits import TextData
 
@@ -58,6 +59,7 @@ class LanguageModel(Task):
         "bits_per_character": False,
     }
     unit = "tokens"
+    of_one_file = ("encoding",)
 
     def __init__(
         self, body: Sequence[Layer], data: TextData, training: TextTraining, vocabulary: Vocabulary
@@ -69,8 +71,9 @@ class LanguageModel(Task):
         self._sample = jax.jit(self._sample_ids, static_argnames=("top_k", "top_p"))
 
     @classmethod
-    def check_model(cls, body: Sequence[Layer], data: TextData, training: TextTraining) -> Params:
-        task = cls(body, data, training, Vocabulary(data.tokens, (UNKNOWN,)))
+    def check_model(cls, setup: Setup) -> Params:
+        data, training = setup.data, setup.training
+        task = cls(setup.body, data, training, Vocabulary(data.tokens, (UNKNOWN,)))
 
         def trial() -> Params:
             params, state = task.init(jax.random.key(0))
@@ -86,12 +89,11 @@ class LanguageModel(Task):
         return jax.eval_shape(trial)
 
     @classmethod
-    def prepare(
-        cls, body: Sequence[Layer], data: TextData, training: TextTraining, seed: int
-    ) -> tuple[Self, Dataset]:
+    def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
+        data, training = setup.data, setup.training
         splits = data.read("train", "valid", "test")
         train, valid = splits["train"], splits.get("valid")
-        streams = Streams(len(train), training.batch_size, training.sequence_length, seed)
+        streams = Streams(len(train), training.batch_size, training.sequence_length, setup.seed)
         if not streams.batches_per_epoch:
             raise FuncnetError(
                 f"{train.name} is too short: it gives {len(train):,} tokens to train on, and one batch needs "
@@ -102,7 +104,7 @@ class LanguageModel(Task):
         vocabulary = Vocabulary.fit(data.tokens, train.counts(), min_count, data.max_vocabulary)
         if len(vocabulary) == 1:
             raise FuncnetError(f"No token of {train.name} occurs {min_count} times. Lower data.min_count.")
-        task, ids = cls(body, data, training, vocabulary), vocabulary.ids_of(train.pieces)
+        task, ids = cls(setup.body, data, training, vocabulary), vocabulary.ids_of(train.pieces)
 
         def batches(start: int) -> Iterator[dict[str, np.ndarray]]:
             for positions, begins in streams.positions(start):
@@ -116,13 +118,13 @@ class LanguageModel(Task):
             valid = valid.part(0, data.max_valid_tokens)
             task._warn_of_unknown(valid.counts(), "the validation text")
         hashes = {name: part.sha256 for name, part in splits.items()}
-        return task, Dataset(batches, streams.batches_per_epoch, valid, hashes, summary)
+        return task, Dataset(batches, streams.batches_per_epoch, valid, hashes, summary, setup)
 
     @classmethod
-    def load(cls, body: Sequence[Layer], data: TextData, training: TextTraining, folder: Path) -> Self:
+    def load(cls, setup: Setup, folder: Path) -> Self:
         path = folder / VOCABULARY_FILE
         try:
-            return cls(body, data, training, Vocabulary.from_json(path.read_text()))
+            return cls(setup.body, setup.data, setup.training, Vocabulary.from_json(path.read_text()))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FuncnetError(f"{path} is missing or damaged ({error}).") from error
 
@@ -149,20 +151,16 @@ class LanguageModel(Task):
         return ops.cross_entropy(logits, ids[:, 1:], reduction="none"), state
 
     def read_split(self, files: Files) -> Corpus:
+        if files.given is not None:
+            raise FuncnetError("A language model is evaluated on files. To score texts, use predict.")
         corpus = load_corpus(files, self.data.tokens, self.data.encoding)
         self._warn_of_unknown(corpus.counts(), corpus.name)
         return corpus
 
     def held_out(self, hashes: dict[str, str]) -> tuple[str, Corpus]:
-        name = "test" if self.data.test else "valid"
-        corpus = self.data.read(name).get(name)
-        if corpus is None:
-            raise FuncnetError("This run has no validation or test data. Name a file to evaluate.")
-        if corpus.sha256 != hashes.get(name):
-            raise FuncnetError(
-                f"{corpus.name} has changed since the training, so its {name} split is not the one that was "
-                "held out. To score a file as it is now, name it."
-            )
+        name = self.data.held_out_name()
+        corpus = self.data.read(name)[name]
+        check_unchanged(corpus.name, name, corpus.sha256, hashes)
         self._warn_of_unknown(corpus.counts(), f"the {name} split")
         return name, corpus
 
@@ -199,8 +197,11 @@ class LanguageModel(Task):
                 yield {**_loss_and_perplexity(total, len(ids) - 1), "count": len(ids) - 1}
         self._warn_of_unknown(seen.items(), "the input")
 
-    def format_prediction(self, prediction: dict[str, Any]) -> str:
-        return "{loss:.6f}\t{perplexity:.4f}\t{count}".format(**prediction)
+    def write_predictions(
+        self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str
+    ) -> None:
+        for prediction in self.predict(weights, inputs, batch_size):
+            out.write("{loss:.6f}\t{perplexity:.4f}\t{count}\n".format(**prediction).encode())
 
     def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: Any) -> str:
         pieces = self.vocabulary.pieces(clean(prompt))

@@ -53,7 +53,7 @@ def test_a_reset_model_is_scored_a_window_at_a_time(book):
 @pytest.mark.parametrize("state", ["carry", "reset"])
 def test_training_carries_the_state_except_into_a_new_epoch(book, state):
     config = read_config(None, [*TINY, "data.train=book.txt", f"data.state={state}"])
-    task, dataset = config.task_class.prepare(config.model, config.data, config.training, 0)
+    task, dataset = config.task_class.prepare(config.setup)
     params, carried = task.init(jax.random.key(0))
     loss = jax.jit(lambda state, batch: task.loss(params, state, batch, Context()))
     first, second, new_epoch = (next(dataset.batches(n)) for n in (0, 1, dataset.batches_per_epoch))

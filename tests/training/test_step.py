@@ -14,7 +14,7 @@ from tests.support import TINY, assert_close, normal
 
 def language_model(book, chosen, *overrides):
     config = read_config(None, [*TINY, f"data.train={book}", *overrides])
-    task, dataset = config.task_class.prepare(config.model, config.data, config.training, 0)
+    task, dataset = config.task_class.prepare(config.setup)
     optimizer = config.optimizer.build(10)
     stepper = Stepper(task.loss, optimizer, Split(chosen, config.training.batch_size))
     state = stepper.to_devices(TrainState.first(*task.init(jax.random.key(0)), optimizer, 0))

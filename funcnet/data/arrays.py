@@ -1,0 +1,118 @@
+"""Reading `x`, `y` and `lengths` from NumPy's files, or from a program's own arrays."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from funcnet.data.sources import Files, InputFile
+from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_npy, read_npz
+from funcnet.errors import FuncnetError
+
+NAMES = ("x", "y", "lengths")
+
+
+def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
+    """The arrays by name, each with the examples first. Several archives follow one another."""
+    if files.given is not None:
+        parts = [_given(files.given.value)]
+    else:
+        kinds = {file.name: head_of(file) for file in files.items}
+        archives = [file for file in files.items if kinds[file.name].startswith(ZIP_MAGIC)]
+        singles = [file for file in files.items if kinds[file.name].startswith(NPY_MAGIC)]
+        others = [file for file in files.items if file not in (*archives, *singles)]
+        if strays := [file for file in others if not file.found] or others * (not archives and not singles):
+            raise FuncnetError(
+                f"{strays[0].name} is neither an .npz nor an .npy file. For a table, use task=table."
+            )
+        parts = [*map(_archive, archives), *([_singles(singles)] if singles else [])]
+    for arrays in parts:
+        _check(arrays, files.name, needs_targets)
+    if any(set(arrays) != set(parts[0]) for arrays in parts):
+        raise FuncnetError(f"The files of {files.name} do not all hold the same arrays.")
+    return {name: joined([arrays[name] for arrays in parts], f"{name} in {files.name}") for name in parts[0]}
+
+
+def _given(value: Any) -> dict[str, np.ndarray]:
+    if isinstance(value, Mapping):
+        found = {str(name).lower(): value[name] for name in value if str(name).lower() in NAMES}
+    else:
+        # A config makes a tuple into a list. Its first array has more axes than the others, or other lengths.
+        several = isinstance(value, list | tuple) and 2 <= len(value) <= 3 and hasattr(value[0], "shape")
+        apart = several and (isinstance(value, tuple) or len({np.shape(v)[:1] for v in value}) == 1)
+        found = dict(zip(NAMES, value, strict=False)) if apart else {"x": value}
+    try:
+        arrays = {
+            name: np.asanyarray(v.to_pandas() if hasattr(v, "num_columns") else v)
+            for name, v in found.items()
+        }
+    except ValueError as error:
+        raise FuncnetError(
+            "The examples differ in shape. Pad them to one, and give their lengths."
+        ) from error
+    return {name: _without_objects(array) for name, array in arrays.items()}
+
+
+def _without_objects(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "OT":
+        return array
+    cells = array.ravel().tolist()
+    if all(isinstance(cell, int | float | None) for cell in cells):
+        return array.astype(float)
+    return np.array([cell if isinstance(cell, str) else "" for cell in cells]).reshape(array.shape)
+
+
+def _archive(file: InputFile) -> dict[str, np.ndarray]:
+    arrays, names = read_npz(file, NAMES)
+    if "x" not in arrays:
+        raise FuncnetError(f"{file.name} has no array x, only {names}. Save it as np.savez(path, x=x, y=y).")
+    return arrays
+
+
+def _singles(files: list[InputFile]) -> dict[str, np.ndarray]:
+    """By a word in their names, as in `x_train.npy`, or else in the order in which they were given."""
+    arrays = list(map(read_npy, files))
+    if len(files) == 1:
+        fields = arrays[0].dtype.names
+        return {n.lower(): arrays[0][n] for n in fields if n.lower() in NAMES} if fields else {"x": arrays[0]}
+    words = [set(re.split(r"[\W_]+", Path(file.name).stem.lower())) & set(NAMES) for file in files]
+    if all(len(found) == 1 for found in words) and len(set().union(*words)) == len(files):
+        return {found.pop(): array for found, array in zip(words, arrays, strict=True)}
+    if len(files) > len(NAMES) or any(file.found for file in files):
+        raise FuncnetError(
+            f"Cannot tell which of {[file.name for file in files]} is x, y or lengths. "
+            "List one file for each, in that order."
+        )
+    return dict(zip(NAMES, arrays, strict=False))
+
+
+def _check(arrays: dict[str, np.ndarray], name: str, needs_targets: bool) -> None:
+    for key in NAMES[: 1 + needs_targets]:
+        if key not in arrays:
+            raise FuncnetError(f"{name} has no array {key}. Give an .npz with x and y, or [x.npy, y.npy].")
+    shapes = {key: array.shape for key, array in arrays.items()}
+    if len({shape[:1] for shape in shapes.values()}) > 1 or not all(shapes.values()):
+        raise FuncnetError(
+            f"The arrays of {name} must share a first axis of examples, but they are {shapes}."
+        )
+    if 0 in shapes["x"][not needs_targets :]:
+        raise FuncnetError(f"x in {name} is empty: its shape is {shapes['x']}.")
+    for key, array in arrays.items():
+        if array.dtype.kind not in "biuf" + "US" * (key == "y"):
+            raise FuncnetError(f"{key} in {name} must hold real numbers, but its type is {array.dtype}.")
+
+
+def joined(arrays: list[np.ndarray], name: str) -> np.ndarray:
+    if len(arrays) == 1:
+        return arrays[0]
+    if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+        raise FuncnetError(f"{name} has examples of several shapes: {sorted(shapes)}.")
+    whole = new_array((sum(map(len, arrays)), *shapes.pop()), np.result_type(*arrays))
+    start = 0
+    for array in arrays:
+        for rows in pieces(array, np.arange(len(array))):
+            whole[start + rows] = array[rows]
+        start += len(array)
+    return whole

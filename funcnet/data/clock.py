@@ -1,0 +1,149 @@
+"""The regular steps of a time series, and the calendar."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+_UNITS = {
+    "week": 7 * DAY,
+    "day": DAY,
+    "hour": 3600 * SECOND,
+    "minute": 60 * SECOND,
+    "second": SECOND,
+    "microsecond": 1,
+}
+_MONDAY = -3  # days from 1970-01-01
+_FINE = 1e6  # times that are plain numbers count in millionths
+
+Cycle = Literal["day", "week", "year"]
+
+
+def format_times(times: np.ndarray, offset: float | None = None, with_time: bool = False) -> list[str]:
+    """Microseconds since 1970 in ISO 8601: to the day, the second or the microsecond, whichever shows all."""
+    times = np.asarray(times, np.int64)
+    zone = ""
+    if offset is not None:
+        hours, minutes = divmod(abs(int(offset)) // (60 * SECOND), 60)
+        zone = f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}"
+    unit = "us" if (times % SECOND).any() else "s" if with_time or zone or (times % DAY).any() else "D"
+    spelt = np.datetime_as_string(times.astype("datetime64[us]").astype(f"datetime64[{unit}]"))
+    return [text.replace("T", " ") + zone for text in spelt.tolist()]
+
+
+def _months(times: np.ndarray) -> np.ndarray:
+    return times.astype(np.int64).astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
+
+
+def _month_starts(months: np.ndarray) -> np.ndarray:
+    return months.astype("datetime64[M]").astype("datetime64[us]").astype(np.int64)
+
+
+def _is_month_end(times: np.ndarray) -> np.ndarray:
+    return _months(times + DAY) != _months(times)
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """A series has a row every `step` ticks. Times are microseconds since 1970, or plain numbers."""
+
+    tick: Literal["microsecond", "month", "working_day", "number"]
+    step: int
+
+    @classmethod
+    def fit(cls, times: np.ndarray, series: np.ndarray, dated: bool) -> "Clock | None":
+        """By the commonest distance between a series' sorted times, or None if no series has two."""
+
+        def commonest(clock: "Clock") -> int:
+            distances = np.diff(clock.ticks(times))[(np.diff(series) == 0) & (np.diff(times) > 0)]
+            kinds, counts = np.unique(distances, return_counts=True)
+            if not len(kinds):
+                return 0
+            # With many rows absent, the commonest distance may be a multiple of the step.
+            shortest = kinds[0] > 0 and not (kinds % kinds[0]).any() and counts[0] >= 0.05 * counts.sum()
+            return int(kinds[0] if shortest else kinds[counts.argmax()])
+
+        clock = cls("microsecond" if dated else "number", 1)
+        if not (step := commonest(clock)):
+            return None
+        if dated and step >= 28 * DAY:
+            into = times - _month_starts(_months(times))
+            if (into == np.median(into)).mean() > 0.9 or _is_month_end(times).mean() > 0.9:
+                return cls("month", commonest(cls("month", 1)))
+        weeks, weekdays = np.divmod(times // DAY - _MONDAY, 7)
+        if dated and step == DAY and weekdays.max() < 5 and np.ptp(weeks) >= 3:
+            return cls("working_day", 1)
+        return cls(clock.tick, step)
+
+    def ticks(self, times: np.ndarray) -> np.ndarray:
+        if self.tick == "working_day":
+            weeks, weekdays = np.divmod(times.astype(np.int64) // DAY - _MONDAY, 7)
+            return 5 * weeks + np.minimum(weekdays, 4)
+        if self.tick == "month":
+            return _months(times)
+        return np.round(times * (_FINE if self.tick == "number" else 1)).astype(np.int64)
+
+    def after(self, times: np.ndarray, steps: np.ndarray, month_ends: bool = False) -> np.ndarray:
+        ticks = self.ticks(times) + steps * self.step
+        if self.tick == "working_day":
+            return (7 * (ticks // 5) + ticks % 5 + _MONDAY) * float(DAY) + times % DAY
+        if self.tick == "month":
+            days = (times - _month_starts(_months(times))) // DAY + 31 * month_ends
+            return np.minimum(_month_starts(ticks) + days * DAY, _month_starts(ticks + 1) - DAY) + times % DAY
+        return ticks / (_FINE if self.tick == "number" else 1)
+
+    def keeps_to_month_ends(self, times: np.ndarray) -> bool:
+        return self.tick == "month" and bool(_is_month_end(times).all())
+
+    def spell(self, times: np.ndarray, offset: float | None = None) -> list[str]:
+        if self.tick == "number":
+            return [np.format_float_positional(time, trim="-") for time in np.asarray(times, float)]
+        return format_times(times, offset, self.tick == "microsecond" and self.step % DAY > 0)
+
+    def __str__(self) -> str:
+        if self.tick == "number":
+            return f"{self.step / _FINE:g}"
+        name = (
+            next(n for n, size in _UNITS.items() if self.step % size == 0)
+            if self.tick == "microsecond"
+            else self.tick
+        )
+        count = self.step // _UNITS.get(name, 1)
+        return f"{count} {name.replace('_', ' ')}{'s' * (count > 1)}"
+
+    @property
+    def season(self) -> int:
+        """Steps in the cycle that such data usually has."""
+        if self.tick == "microsecond":
+            cycles = (DAY, 7 * DAY, 364 * DAY) if self.step >= 60 * SECOND else ()
+            return next(
+                (cycle // self.step for cycle in cycles if cycle > self.step and cycle % self.step == 0), 1
+            )
+        return {"month": 12 // self.step if 12 % self.step == 0 else 1, "working_day": 5}.get(self.tick, 1)
+
+    def cycles(self, span: float) -> list[Cycle]:
+        """Those that are longer than a step, and that fit twice into `span` microseconds."""
+        step = (
+            self.step * {"microsecond": 1, "working_day": DAY, "month": 31 * DAY, "number": np.inf}[self.tick]
+        )
+        lengths: dict[Cycle, int] = {"day": DAY, "week": 7 * DAY, "year": 365 * DAY}
+        return [name for name, length in lengths.items() if step < length <= span / 2]
+
+
+def calendar_features(times: np.ndarray, cycles: list[Cycle]) -> np.ndarray:
+    """`[times, features]`: the weekday one-hot, and the first harmonics of the day and of the year."""
+    features = [np.zeros((len(times), 0))]
+    for cycle in cycles:
+        if cycle == "week":
+            features.append(((times // DAY - _MONDAY) % 7)[:, None] == np.arange(7))
+        else:
+            angles = (
+                2
+                * np.pi
+                * (times / (DAY * (1 if cycle == "day" else 365.2425)) % 1)[:, None]
+                * np.arange(1, 5)
+            )
+            features += [np.sin(angles), np.cos(angles)]
+    return np.concatenate(features, 1, dtype=np.float32)

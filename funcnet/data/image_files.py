@@ -1,0 +1,113 @@
+"""Decoding PNG and JPEG files into one array."""
+
+import concurrent.futures
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from funcnet.console import log
+from funcnet.data.sources import InputFile
+from funcnet.data.storage import head_of, new_array
+from funcnet.errors import FuncnetError
+from funcnet.host import usable_cores
+
+Fit = Literal["stretch", "crop", "pad"]
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
+_LARGEST_DEFAULT = 64
+_TURNED = 0x0112  # EXIF's orientation, which from 5 on swaps the sides
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """What every image is brought to. None goes by the images."""
+
+    size: tuple[int, int] | None
+    channels: int | None
+    fit: Fit
+
+    def settled(self, sizes: np.ndarray, channels: int) -> "Form":
+        """The images' usual size, made smaller if it is large."""
+        usual = np.median(sizes, 0)
+        height, width = (
+            np.maximum(np.round(usual * min(1, _LARGEST_DEFAULT / usual.max())), 1).astype(int).tolist()
+        )
+        return Form(self.size or (height, width), self.channels or channels, self.fit)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        assert self.size is not None and self.channels is not None
+        return (*self.size, self.channels)
+
+
+def is_image(file: InputFile) -> bool:
+    return file.name.lower().endswith(_SUFFIXES) or head_of(file).startswith((b"\x89PNG", b"\xff\xd8\xff"))
+
+
+def decode_files(files: Sequence[InputFile], form: Form, skip_broken: bool) -> tuple[np.ndarray, list[int]]:
+    """The pixels, `[images, height, width, channels]`, and which files they are from."""
+    from PIL import Image
+
+    broken: dict[int, str] = {}
+
+    def each(action: Callable[[int, Any], Any]) -> list[Any]:
+        def attempt(index: int) -> Any:
+            try:
+                with files[index].open() as raw, Image.open(raw, formats=_FORMATS) as image:
+                    return action(index, image)
+            except Exception as error:  # the decoders have no error class of their own
+                unknown = isinstance(error, Image.UnidentifiedImageError)
+                broken[index] = "it is no image that can be read" if unknown else str(error)
+
+        with (
+            warnings.catch_warnings(action="ignore"),
+            concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool,
+        ):
+            return [result for result in pool.map(attempt, range(len(files))) if result is not None]
+
+    if None in (form.size, form.channels):
+        facts = np.array(each(lambda _, image: _facts(image)) or [(1, 1, 1)])
+        form = form.settled(facts[:, :2], int(facts[:, 2].max()))
+    pixels = new_array((len(files), *form.shape), np.uint8)
+    each(lambda index, image: pixels.__setitem__(index, conform(image, form)))
+    if broken:
+        shown = "; ".join(f"{files[index].name} ({broken[index]})" for index in sorted(broken)[:10])
+        problem = f"{len(broken)} broken image(s): {shown}{'; ...' * (len(broken) > 10)}."
+        if not skip_broken or len(broken) == len(files):
+            raise FuncnetError(f"{problem} Remove them, or set data.broken=skip.")
+        log.warning("Skipped %s", problem)
+    kept = [index for index in range(len(files)) if index not in broken]
+    for place, index in enumerate(kept if broken else ()):
+        pixels[place] = pixels[index]
+    return pixels[: len(kept)], kept
+
+
+def _facts(image: Any) -> tuple[int, int, int]:
+    width, height = image.size[::-1] if image.getexif().get(_TURNED) in (5, 6, 7, 8) else image.size
+    return height, width, 1 if image.mode in _GREY_MODES else 3
+
+
+def conform(image: Any, form: Form) -> np.ndarray:
+    """Upright, on white where it is transparent, in 8 bits, and of that form."""
+    from PIL import Image, ImageOps
+
+    height, width, channels = form.shape
+    image.draft(
+        None, (2 * max(height, width),) * 2
+    )  # a large JPEG decodes far faster at a fraction of its size
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # converting would clip 16 bits, and not scale them
+        image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("its pixels are floats of no known range")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    if image.size != (width, height):
+        resize: Any = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}[form.fit]
+        image = resize(image, (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(form.shape)

@@ -1,0 +1,84 @@
+"""Columns in memory, and categories among them."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """Each cell's place among `names`, or -1 if it has none."""
+
+    names: list[str]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Categories":
+        """From an array of numbers, truth values or text. NaN is none."""
+        present = values == values
+        kinds, places = np.unique(values[present], return_inverse=True)
+        codes = np.full(values.shape, -1, np.int32)
+        codes[present] = places
+        spelt = (kind.decode(errors="replace") if isinstance(kind, bytes) else str(kind) for kind in kinds)
+        return cls([category_key(name) for name in spelt], codes)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Categories":
+        return Categories(self.names, self.codes[rows])
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes.ravel() + 1, minlength=len(self.names) + 1)[1:]
+
+    def merged(self, renamed: Mapping[str, Any] | None = None) -> "Categories":
+        """With some names replaced, and each category under the first of its spellings."""
+        spellings = [str((renamed or {}).get(name, name)) for name in self.names]
+        first: dict[str, int] = {}
+        places = [first.setdefault(category_key(name), index) for index, name in enumerate(spellings)]
+        kept, codes = np.unique(np.array(places, int), return_inverse=True)
+        return Categories([spellings[n] for n in kept], np.append(codes, -1).astype(np.int32)[self.codes])
+
+    def among(self, known: Sequence[str]) -> "Categories":
+        """With the `known` names first, in their order, and then those others that occur."""
+        places = {category_key(name): index for index, name in enumerate(known)}
+        names, codes = list(known), np.full(len(self.names) + 1, -1, np.int32)
+        for index in np.flatnonzero(self.counts()).tolist():
+            codes[index] = places.setdefault(category_key(self.names[index]), len(names))
+            names += [self.names[index]] * bool(codes[index] == len(names))
+        return Categories(names, codes[self.codes])
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # number, date or category
+    values: Any  # float64 with NaN for none, or `Categories`
+    style: str | None = None  # the decimal mark or date order by which it was read
+
+
+def category_key(name: str) -> str:
+    """What spellings of one category share. Programs write a whole number as 1.0, and true as TRUE."""
+    if not name.isascii():
+        return unicodedata.normalize("NFC", name)
+    if name.endswith((".0", ",0")) and re.fullmatch(r"-?\d+", name[:-2]):
+        return name[:-2]
+    return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
+
+
+def look_like_classes(values: np.ndarray, most: int) -> bool:
+    """Whether numbers are two whole ones, or up to `most` that count from 0 or 1 and repeat."""
+    present = values[values == values]
+    kinds = np.unique(present)
+    if not len(kinds) or (kinds % 1).any():
+        return False
+    counting = kinds[0] in (-1, 0, 1) and kinds[-1] - kinds[0] < len(kinds) <= min(most, len(present) / 2)
+    return bool(len(kinds) == 2 or counting)
+
+
+def some_of(names: Sequence[Any], most: int = 5) -> str:
+    return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)

@@ -1,0 +1,127 @@
+"""The `data` keys that name the splits, and dividing examples among them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+
+from funcnet.console import log
+from funcnet.data.sources import Files, Given, Source, find_files
+from funcnet.errors import FuncnetError
+from funcnet.settings import PATHS, option, require, require_share
+
+HELD_OUT = ("valid", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    train: Annotated[Source | Given | None, PATHS] = option(None, "a file, a folder, a pattern or a list")
+    valid: Annotated[float | Source | Given | None, PATHS] = option(0.15, "files, a share of train, or null")
+    test: Annotated[float | Source | Given | None, PATHS] = option(None, "likewise; only evaluate scores it")
+
+    def __post_init__(self) -> None:
+        fractions = {name: share for name, share in self.shares.items() if self._is_fraction(share)}
+        require_share(self, *fractions)
+        require(sum(fractions.values()) < 1, "test", "and valid together leave nothing to train on.")
+        for split in ("train", *HELD_OUT):
+            require(getattr(self, split) != [], split, "is an empty list.")
+
+    def _is_fraction(self, share: float) -> bool:
+        return True
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The splits that are taken out of the training data, in order."""
+        return {name: value for name in HELD_OUT if isinstance(value := getattr(self, name), int | float)}
+
+    @property
+    def separate(self) -> list[str]:
+        """The held-out splits that have data of their own."""
+        return [name for name in HELD_OUT if getattr(self, name) and name not in self.shares]
+
+    def held_out_name(self) -> str:
+        if not (self.test or self.valid):
+            raise FuncnetError("This run has no validation or test data. Name a file to evaluate.")
+        return "test" if self.test else "valid"
+
+    def files(self, split: str) -> Files:
+        """A split's files. The training files leave out any that are held out."""
+        files = self._find(split)
+        for other in self.separate if split == "train" and files.given is None else ():
+            rest = files.without(self._find(other))
+            if not rest.items:
+                raise FuncnetError(f"data.{other} names the training data itself. Give it a share, as 0.1.")
+            if left_out := len(files.items) - len(rest.items):
+                log.warning("Left %d file(s) out of data.train, as they are in data.%s.", left_out, other)
+            files = rest
+        return files
+
+    def _find(self, split: str) -> Files:
+        require(getattr(self, split) is not None, f"data.{split}", "must be given: name your data's file.")
+        try:
+            return find_files(getattr(self, split))
+        except FuncnetError as error:
+            hint = " A share is written 0.1, and null turns the split off." * (split != "train")
+            raise FuncnetError(f"data.{split}: {error}{hint}") from error
+
+
+def check_unchanged(source: str, split: str, found: str, hashes: Mapping[str, str]) -> None:
+    if found != hashes.get(split):
+        raise FuncnetError(
+            f"{source} has changed since the training, so its {split} split is not the one that was "
+            "held out. To score a file as it is now, name it."
+        )
+
+
+def digest(*parts: Any) -> str:
+    """A SHA-256 of texts and of arrays' contents, which are read a piece at a time."""
+    total = hashlib.sha256()
+    for part in parts:
+        if not isinstance(part, np.ndarray):
+            total.update(repr(part).encode())
+            continue
+        rows = max(1, (1 << 24) // max(part[:1].nbytes, 1))
+        for start in range(0, len(part), rows):
+            total.update(part[start : start + rows].tobytes())
+    return total.hexdigest()
+
+
+def split_rows(
+    count: int,
+    shares: Mapping[str, float],
+    seed: int,
+    *,
+    classes: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+) -> dict[str, np.ndarray]:
+    """The rows of `train` and of each share: in proportion by class, whole groups, or the latest times."""
+    rng = np.random.RandomState(seed)  # unlike a Generator, it gives the same rows in every NumPy release
+    # Each row gets a place from 0 to 1, and the splits are stretches of that line.
+    if (keys := groups if times is None else times) is not None:
+        kinds, members, sizes = np.unique(keys, False, True, True)
+        order = rng.permutation(len(kinds)) if times is None else np.arange(len(kinds))
+        middles = np.empty(len(kinds))
+        middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / count
+        places = middles[members]
+    else:
+        _, members, sizes = np.unique(np.zeros(count) if classes is None else classes, False, True, True)
+        order = np.lexsort((rng.permutation(count), members))
+        ranks = np.empty(count)
+        ranks[order] = np.arange(count) - (np.cumsum(sizes) - sizes)[members[order]]
+        # A class's first row is at 0, so that every class is trained on.
+        places = np.where(ranks > 0, (ranks + rng.uniform(size=len(sizes))[members]) / sizes[members], 0)
+    rows, left, taken = {}, np.ones(count, bool), 0.0
+    for name, share in reversed([(name, share) for name, share in shares.items() if share]):
+        taken += share
+        chosen = left & (places >= min(1 - taken, places[left].max()))
+        left &= ~chosen
+        if not left.any():
+            what = "times" if times is not None else "groups" if groups is not None else "examples"
+            raise FuncnetError(
+                f"There are too few {what} to hold some out. Add more, or set data.{name}=null."
+            )
+        rows[name] = np.flatnonzero(chosen)
+    return {"train": np.flatnonzero(left), **dict(reversed(rows.items()))}

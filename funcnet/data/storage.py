@@ -1,0 +1,117 @@
+"""Arrays that may be larger than memory."""
+
+import contextlib
+import math
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from funcnet.data.sources import InputFile
+from funcnet.errors import FuncnetError
+from funcnet.files import cache_folder
+
+NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+MOST_IN_MEMORY = 256 << 20
+_PIECE = 16 << 20
+
+
+def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """In memory if it is small, or else on a temporary file that the system pages in and out."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= MOST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    folder = cache_folder("spool")
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            if hasattr(os, "posix_fallocate"):  # a disk that fills up under a mapping kills the process
+                os.posix_fallocate(file.fileno(), 0, size)
+            return np.memmap(file, dtype, "w+", shape=shape)
+    except (OSError, OverflowError) as error:
+        raise FuncnetError(
+            f"Cannot keep {size / 2**30:,.1f} GB of data in {folder}: {error}. Set FUNCNET_CACHE to a folder "
+            "with room."
+        ) from error
+
+
+def read_into_array(stream: BinaryIO, shape: tuple[int, ...], dtype: Any, name: str) -> np.ndarray:
+    array = new_array(shape, dtype)
+    flat = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(flat), _PIECE):
+        part = flat[start : start + _PIECE]
+        if len(data := stream.read(len(part))) < len(part):
+            raise FuncnetError(f"{name} is cut short: it should hold an array of the shape {shape}.")
+        part[:] = np.frombuffer(data, np.uint8)
+    return array
+
+
+def pieces(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """`rows` in groups that are some megabytes of `array`."""
+    size = max(1, _PIECE // 8 // max(array[:1].size, 1))
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def head_of(file: InputFile) -> bytes:
+    with file.open() as raw:
+        return raw.read(8)
+
+
+def read_npy(file: InputFile) -> np.ndarray:
+    with _failing_clearly(file), file.open() as raw:
+        shape, _, dtype = _header(raw, file.name)
+        if file.content is None and math.prod(shape) * dtype.itemsize:
+            return np.load(file.path, mmap_mode="r")
+        raw.seek(0)
+        return _member(raw, file.name)
+
+
+def read_npz(file: InputFile, wanted: tuple[str, ...]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The `wanted` arrays, in any case of letters, and the names of all."""
+    with _failing_clearly(file), file.open() as raw, zipfile.ZipFile(raw) as archive:
+        names = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        arrays = {}
+        for name, member in names.items():
+            if name in wanted or (name.lower() in wanted and name.lower() not in names):
+                with archive.open(member) as stream:
+                    arrays[name.lower()] = _member(stream, f"{name} in {file.name}")
+        return arrays, list(names)
+
+
+def _header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = read(stream)
+    if dtype.hasobject:
+        raise FuncnetError(
+            f"{name} holds pickled Python objects, which are not read. Save labels with astype(str), and "
+            "sequences of several lengths padded to one, with an array of lengths."
+        )
+    return shape, by_column, dtype
+
+
+def _member(stream: Any, name: str) -> np.ndarray:
+    shape, by_column, dtype = _header(stream, name)
+    array = read_into_array(stream, shape[::-1] if by_column else shape, dtype, name)
+    return array.T if by_column else array
+
+
+@contextlib.contextmanager
+def _failing_clearly(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except FuncnetError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        SyntaxError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise FuncnetError(f"Cannot read {file.name} as NumPy arrays: it is damaged ({error}).") from error

@@ -1,0 +1,173 @@
+"""Rows of one file, with their cells as they were, and what those cells mean."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from funcnet.console import log
+from funcnet.data.clock import format_times
+from funcnet.data.tables import cells as arrow
+from funcnet.data.tables.dates import clock_times, date_readings
+from funcnet.data.tables.numbers import number_readings
+from funcnet.data.tables.options import TableOptions
+from funcnet.errors import FuncnetError, suggest
+
+# These mean no value among numbers or dates only: as a category, NA is North America.
+_NO_VALUE = ["na", "n/a", "#n/a", "<na>", "n.a.", "nan", "nat", "null", "none", "?", "-", "–", "—", "--", "."]
+NO_VALUE = sorted({*_NO_VALUE, *map(str.upper, _NO_VALUE), *map(str.title, _NO_VALUE), "NaN", "NaT", "\\N"})
+
+Readings = dict[str, np.ndarray]
+READINGS: dict[str, Callable[[pa.Array], Readings]] = {"number": number_readings, "date": date_readings}
+_STYLE_KEYS = {"number": "decimal", "date": "date_order"}
+
+
+def tidy(name: object) -> str:
+    return unicodedata.normalize("NFC", " ".join(str(name).split()))
+
+
+def find_name(name: str, names: Sequence[str]) -> int | None:
+    """Where `name` is, or else the one name that differs from it only in case."""
+    if (name := tidy(name)) in names:
+        return names.index(name)
+    alike = [index for index, other in enumerate(names) if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+@dataclasses.dataclass
+class Origin:
+    """What a file's blocks share."""
+
+    name: str
+    options: TableOptions
+    unit: str = "line"
+    separator: str | None = None  # of a delimited file
+    needs_mark: bool = False  # the program that saved it would not take UTF-8 without a byte-order mark
+    styles: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # by type and column
+
+
+@dataclasses.dataclass
+class Block:
+    origin: Origin
+    header: Sequence[str]
+    cells: Sequence[pa.Array]
+    lines: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.cells = [arrow.plain(column) for column in self.cells]
+        self.names = [tidy(name) or f"column_{index}" for index, name in enumerate(self.header, 1)]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.name}, {self.origin.unit} {self.lines[row]}"
+
+    def column(self, name: str) -> pa.Array:
+        index = find_name(name, self.names)
+        if index is None:
+            raise FuncnetError(f"{self.origin.name} has no column {name!r}. {self._advice(name)}")
+        if self.names.count(self.names[index]) > 1:
+            raise FuncnetError(f"{self.origin.name} has several columns called {name!r}. Rename all but one.")
+        return self.cells[index]
+
+    def _advice(self, name: str) -> str:
+        advice = suggest(name, self.names)
+        if self.origin.separator is None or advice.endswith("?"):
+            return advice
+        if len(self.names) == 1:
+            return f"Its only column is {self.names[0]!r}. If it has more, set data.separator."
+        return f"{advice} If it has no header, name its columns with data.columns."
+
+    def texts(self, name: str) -> pa.Array:
+        """The cells without the spaces around them, and null where there is no value."""
+        text = pc.utf8_trim_whitespace(arrow.as_text(self.column(name)))
+        return arrow.blanked(text, ["", *map(str, self.origin.options.missing)])
+
+    def values(self, name: str, kind: str, earlier: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The cells as numbers or dates, with NaN for none, and where they hold something else.
+
+        Where the file leaves the decimal mark or the date order open, `earlier` is the training data's.
+        """
+        cells, markers = self.column(name), self.origin.options.missing
+        if kind == "date" and arrow.is_date(cells):
+            return clock_times(cells), np.zeros(len(self), bool)
+        if kind == "number" and (arrow.is_number(cells) or pa.types.is_boolean(cells.type)):
+            values = arrow.as_floats(cells)
+            strays = np.isinf(values)
+        else:
+            text = arrow.blanked(self.texts(name), NO_VALUE)
+            values = self._choose(name, kind, text, earlier)
+            strays = np.isnan(values) & arrow.as_bools(text.is_valid())
+        if kind == "number" and markers:  # -999 is also written -999.0
+            absent = number_readings(pa.array(map(str, markers), pa.large_string()))
+            values = np.where(np.isin(values, absent.get(".", [])), np.nan, values)
+        return np.where(strays, np.nan, values), strays
+
+    def _choose(self, name: str, kind: str, text: pa.Array, earlier: str | None) -> np.ndarray:
+        """Read by the column's own evidence, the config's key, the other columns, or the training data."""
+        origin, readings = self.origin, READINGS[kind](text)
+        if (kind, name) in origin.styles:  # a file does not change its style on the way
+            fixed = origin.styles[kind, name]
+            return readings[fixed] if fixed in readings else _without_marks(text, *readings.values())
+        best = _best(readings)
+        first = readings[best[0]]
+        differs = np.any([(readings[style] != first) & ~np.isnan(first) for style in best], 0)
+        if not differs.any():
+            if len(best) < len(readings) or len(readings) == 1:
+                origin.styles[kind, name] = best[0]
+            return first
+        key, row = _STYLE_KEYS[kind], int(differs.argmax())
+        told = getattr(origin.options, key)
+        style = told if told in best else self._shown(kind, name, best) or self._usual(kind, text, best)
+        if style is None and earlier in best:
+            style = earlier
+            message = "%s: reading %r in %s as the training data was, with %s %r. data.%s overrides that."
+            log.warning(message, self.place(row), text[row].as_py(), name, key, style, key)
+        if style is None:
+            spell = format_times if kind == "date" else lambda values: [f"{values[0]:.12g}"]
+            ways = " or ".join(f"{spell(readings[s][[row]])[0]} (data.{key}={s})" for s in best)
+            raise FuncnetError(
+                f"{self.place(row)}: {text[row].as_py()!r} in {name} may be {ways}. Say which."
+            )
+        origin.styles[kind, name] = style
+        return readings[style]
+
+    def _shown(self, kind: str, name: str, open_styles: list[str]) -> str | None:
+        """The style that the other columns agree on."""
+        if kind == "number" and self.origin.separator is None:  # its own numbers are not written in any
+            return None
+        shown = set()
+        for other, cells in zip(self.names, self.cells, strict=True):
+            if other != name and arrow.is_text(cells):
+                text = arrow.blanked(pc.utf8_trim_whitespace(sample_of(cells)), ["", *NO_VALUE]).drop_null()
+                readings = READINGS[kind](text)
+                best = [style for style in _best(readings) if style in open_styles]
+                if len(best) == 1 and not np.isnan(readings[best[0]]).any():
+                    shown.add(best[0])
+        return shown.pop() if len(shown) == 1 else None
+
+    def _usual(self, kind: str, text: pa.Array, open_styles: list[str]) -> str | None:
+        """1.234 is what it seems, except between semicolons. With slashes, a short year comes last."""
+        if kind == "date":
+            rest = [style for style in open_styles if style != "ymd"]
+            return rest[0] if len(rest) == 1 and pc.all(pc.match_substring(text, "/")).as_py() else None
+        plain = self.origin.separator != ";" and not pc.any(pc.match_substring(text, ",")).as_py()
+        return "." if plain else None
+
+
+def sample_of(cells: pa.Array, size: int = 2000) -> pa.Array:
+    return cells if len(cells) <= size else cells.take(np.linspace(0, len(cells) - 1, size).astype(int))
+
+
+def _best(readings: Readings) -> list[str]:
+    """The styles that read the most cells."""
+    unread = {style: np.isnan(values).sum() for style, values in readings.items()}
+    return [style for style in readings if unread[style] == min(unread.values())]
+
+
+def _without_marks(text: pa.Array, values: np.ndarray) -> np.ndarray:
+    return np.where(arrow.as_bools(pc.match_substring_regex(text, "[.,]")), np.nan, values)

@@ -1,0 +1,92 @@
+"""Cells as Arrow arrays, whatever they came as."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def to_cells(values: Sequence[Any]) -> pa.Array:
+    """Python values in their own type or, if they have several, as text."""
+    kinds = {type(value) for value in values} - {type(None)}
+    if len(kinds) == 1 or kinds == {int, float}:  # Arrow itself would take True among numbers for 1
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            pass
+    return pa.array([_spelt(value) for value in values], pa.string())
+
+
+def _spelt(value: Any) -> str | None:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(
+        errors="replace"
+    )
+
+
+def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, without a dictionary, and with text in one type."""
+    if pa.types.is_dictionary(cells.type):
+        cells = pa.chunked_array(
+            [plain(chunk.dictionary).take(chunk.indices) for chunk in getattr(cells, "chunks", [cells])]
+            or [pa.nulls(0)]
+        )
+    if pa.types.is_string(cells.type) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):
+        cells = cells.cast(pa.large_string())
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def join(parts: Sequence[pa.Array]) -> pa.Array:
+    kinds = {part.type for part in parts}
+    if len(kinds) > 1:
+        numbers = all(is_number(part) or part.null_count == len(part) for part in parts)
+        parts = [part.cast(pa.float64(), safe=False) if numbers else as_text(part) for part in parts]
+    return pa.concat_arrays(parts)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_large_string(cells.type))
+
+
+def is_number(cells: pa.Array) -> bool:
+    return any(test(cells.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+
+
+def is_date(cells: pa.Array) -> bool:
+    return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """As a text file would hold them. NaN is no value."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    try:
+        text = cells.cast(pa.large_string())
+    except pa.ArrowException:
+        return pa.array(map(_spelt, cells.to_pylist()), pa.large_string())
+    return pc.replace_substring_regex(text, r"\.0+([Z+-]|$)", r"\1") if is_date(cells) else text
+
+
+def as_floats(cells: pa.Array) -> np.ndarray:
+    """Numbers in float64, with NaN for none."""
+    return np.array(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def as_bools(cells: pa.Array) -> np.ndarray:
+    return np.asarray(pc.fill_null(cells, False).to_numpy(zero_copy_only=False))
+
+
+def blanked(text: pa.Array, markers: Sequence[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(markers, text.type)), None, text)
+
+
+def distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, and each cell's place among them. No value is the place after the last."""
+    encoded = text.dictionary_encode()
+    return encoded.dictionary, pc.fill_null(encoded.indices, len(encoded.dictionary)).to_numpy()

@@ -1,0 +1,125 @@
+"""Dates and times in their usual spellings, as microseconds since 1970 on their own clock."""
+
+import datetime
+import math
+import re
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from funcnet.data.clock import DAY, SECOND
+from funcnet.data.tables.cells import as_floats, distinct
+from funcnet.data.tables.options import DateOrder
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:n]: index for index, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_PARTS = r"^(?P<day>.*?)(?:(?:T|,? +|,? at )(?P<time>\d\d?:\d\d.*|\d\d? ?[aApP][mM]))?$"
+_TIME = re.compile(
+    r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
+    r" ?(z|utc|gmt)? ?(?:([+-])(\d\d):?(\d\d)?)?"
+)
+
+
+def date_readings(text: pa.Array) -> dict[str, np.ndarray]:
+    """The cells' times by each order of day, month and year, with NaN where a cell is no date."""
+    try:
+        return dict.fromkeys(get_args(DateOrder), clock_times(text.cast(pa.timestamp("us"))))
+    except pa.ArrowInvalid:
+        pass
+    days, times = _split(text)
+    names, places = distinct(days)
+    since_midnight, spelt = _times(times)[:, 0], names.to_pylist()
+    return {
+        order: np.array([*(_day(day, order) for day in spelt), math.nan])[places] * DAY + since_midnight
+        for order in get_args(DateOrder)
+    }
+
+
+def clock_times(cells: pa.Array) -> np.ndarray:
+    if getattr(cells.type, "tz", None):
+        cells = pc.local_timestamp(cells)
+    return as_floats(cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()))
+
+
+def utc_offsets(cells: pa.Array) -> np.ndarray:
+    """How far each cell's clock is ahead of UTC, or NaN if it does not say."""
+    if getattr(cells.type, "tz", None):
+        return clock_times(cells) - clock_times(cells.cast(pa.timestamp(cells.type.unit)))
+    zoned = r":\d\d.*[a-zA-Z+-]"
+    if pa.types.is_large_string(cells.type) and pc.any(pc.match_substring_regex(cells, zoned)).as_py():
+        return _times(_split(pc.utf8_trim_whitespace(cells))[1])[:, 1]
+    return np.full(len(cells), np.nan)
+
+
+def _split(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    parts = pc.extract_regex(text, _PARTS)
+    return pc.struct_field(parts, "day"), pc.struct_field(parts, "time")
+
+
+def _times(text: pa.Array) -> np.ndarray:
+    names, places = distinct(text)
+    return np.array([*map(_time, names.to_pylist()), (math.nan, math.nan)])[places]
+
+
+def _time(text: str) -> tuple[float, float]:
+    """The time since midnight, and the offset from UTC."""
+    if not (found := _TIME.fullmatch(text.lower().replace("\u202f", " ") or "0")):
+        return math.nan, math.nan
+    hour, minute, second = (float((part or "0").replace(",", ".")) for part in found.group(1, 2, 3))
+    half, utc, sign, zone_hours, zone_minutes = found.group(4, 5, 6, 7, 8)
+    clock = ((hour % 12 + 12 * (half == "p") if half else hour) * 60 + minute) * 60 + second
+    if minute >= 60 or second >= 60 or clock > 86_400 or (half and hour > 12):
+        return math.nan, math.nan
+    offset = (
+        int(f"{sign}1") * (int(zone_hours) * 60 + int(zone_minutes or 0)) if sign else 0 if utc else math.nan
+    )
+    return round(clock * SECOND), offset * 60 * SECOND
+
+
+def _day(text: str, order: str) -> float:
+    """Days since 1970."""
+    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text.lower()))
+    try:
+        year, month, day = _fields(text, order)
+        century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000  # as POSIX has it
+        return (datetime.date(int(year) + century, int(month), int(day)) - datetime.date(1970, 1, 1)).days
+    except (ValueError, KeyError):
+        return math.nan
+
+
+def _fields(text: str, order: str) -> tuple[str, int | str, int | str]:
+    def match(pattern: str) -> tuple[str, ...]:
+        found = re.fullmatch(pattern, text, re.ASCII)
+        return found.groups() if found else ()
+
+    if found := match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)") or match(r"([12]\d{3})(\d\d)(\d\d)"):
+        return found[0], found[1], found[2]
+    if found := match(r"([12]\d{3})[-/m](\d\d?)") or match(r"(\d\d?)[-/]([12]\d{3})")[::-1]:
+        return found[0], found[1], 1
+    if found := match(r"(\d{4})[- ]?q([1-4])") or match(r"q([1-4])[- ]?(\d{4})")[::-1]:
+        return found[0], 3 * int(found[1]) - 2, 1
+    # Dots put the day first wherever they are used. Single digits and a short year would be a version.
+    if found := match(r"(\d\d?)\. ?(\d\d?)\. ?(\d{4})") or match(r"(\d\d)\.(\d\d)\.(\d\d)"):
+        short = len(found[2]) == 2 and order == "ymd"
+        return _ordered(found, "ymd" if short and int(found[0]) > 31 else "dmy")
+    if found := match(r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"):
+        return _ordered(found, order)
+    if found := match(r"(\d\d?)\.?[- /]?(?:of )?([a-z]+)\.?,?[- /]?(\d{4}|\d\d)"):
+        return found[2], _MONTH_NUMBERS[found[1]], found[0]
+    if found := match(r"([a-z]+)\.?[- ](\d\d?)(?:, ?|[- ])(\d{4}|\d\d)"):
+        return found[2], _MONTH_NUMBERS[found[0]], found[1]
+    if found := match(r"(\d{4})[- ]([a-z]+)[- ](\d\d?)"):
+        return found[0], _MONTH_NUMBERS[found[1]], found[2]
+    if found := match(r"([a-z]+)\.?,?[- ](\d{4})") or match(r"(\d{4})[- ]([a-z]+)")[::-1]:
+        return found[1], _MONTH_NUMBERS[found[0]], 1
+    raise ValueError(text)
+
+
+def _ordered(fields: tuple[str, ...], order: str) -> tuple[str, str, str]:
+    year, month, day = (fields[order.index(letter)] for letter in "ymd")
+    if len(year) == 1:
+        raise ValueError(year)
+    return year, month, day

@@ -1,0 +1,183 @@
+"""Predictions as a file that a spreadsheet or a program opens."""
+
+import codecs
+import dataclasses
+import datetime
+import itertools
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from funcnet.console import log
+from funcnet.data.tables import cells as arrow
+from funcnet.data.tables.block import Block, Origin, find_name
+from funcnet.errors import FuncnetError
+
+_FORMULA = r"^(\s*[=+@-]|[\t\r])"
+_HARMLESS = r"^\s*(-+|[+-][$€£¥₹]?[\d.,'’ ]+([eE][+-]?\d+)? ?[%$€£¥₹]?)\s*$"
+_SHEET_ROWS = 1_048_576
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """Some rows of a predictions table. `origin` is the input, in whose manner a text file is written."""
+
+    header: Sequence[str]
+    cells: Sequence[pa.Array]
+    origin: Origin | None = None
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Any], origin: Origin | None = None) -> "Answers":
+        return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()], origin)
+
+    @classmethod
+    def beside(cls, block: Block, columns: Mapping[str, Any], announce: bool) -> "Answers":
+        """The input's own cells, and then `columns`, numbered where the input has their names already."""
+        endings = (f"_{n}" * (n > 1) for n in itertools.count(1))
+        ending = next(e for e in endings if all(find_name(name + e, block.names) is None for name in columns))
+        if ending and announce:
+            log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
+        added = cls.of({name + ending: values for name, values in columns.items()})
+        return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*(cells.to_pylist() for cells in self.cells), strict=True)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.header, row, strict=True)) for row in self.rows())
+
+
+def write_answers(pieces: Iterable[Answers], out: BinaryIO, suffix: str) -> None:
+    """Write in the format that `suffix` names. Any other is delimited text."""
+    if suffix in (".xls", ".ods", ".json", ".npy", ".npz", ".feather", ".arrow"):
+        raise FuncnetError(
+            f"These predictions cannot be a {suffix} file. Choose .csv, .tsv, {', '.join(_WRITERS)}."
+        )
+    if suffix in _WRITERS:
+        _WRITERS[suffix](_alike(pieces), out)
+    else:
+        _write_delimited(_alike(pieces), out, suffix)
+
+
+def _alike(pieces: Iterable[Answers]) -> Iterator[Answers]:
+    """The pieces, with the columns of later files in the first one's order."""
+    header: list[str] = []
+    for piece in pieces:
+        header = header or list(piece.header)
+        if list(piece.header) != header:
+            if sorted(piece.header) != sorted(header) or len(set(header)) < len(header):
+                raise FuncnetError("The input files have different columns. Predict on one at a time.")
+            piece = Answers(header, [piece.cells[piece.header.index(name)] for name in header], piece.origin)
+        yield piece
+
+
+def _write_delimited(pieces: Iterator[Answers], out: BinaryIO, suffix: str) -> None:
+    first = next(pieces)
+    origin = first.origin
+    separator = "\t" if suffix == ".tsv" else (origin and origin.separator) or ","
+    separator = "," if separator == " " or (separator == "\t" and suffix == ".csv") else separator
+    commas = origin is not None and "," in origin.styles.values() and "." not in origin.styles.values()
+    out.write(codecs.BOM_UTF8 * bool(origin and origin.needs_mark))
+    header = Answers(first.header, [pa.array([name], pa.large_string()) for name in first.header])
+    for piece in itertools.chain([header, first], pieces):
+        fields = [_field(cells, separator, commas) for cells in piece.cells]
+        lines = pc.binary_join_element_wise(*fields, pa.scalar(separator, pa.large_string()))
+        out.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
+
+
+def _field(cells: pa.Array, separator: str, decimal_commas: bool) -> pa.Array:
+    text = pc.fill_null(arrow.as_text(cells), "")
+
+    def wrapped(before: str, inner: pa.Array, after: str) -> pa.Array:
+        ends = [pa.scalar(end, pa.large_string()) for end in (before, after, "")]
+        return pc.binary_join_element_wise(ends[0], inner, *ends[1:])
+
+    if arrow.is_number(cells):
+        text = pc.replace_substring(text, ".", ",") if decimal_commas else text
+    elif pc.any(risky := pc.match_substring_regex(text, _FORMULA)).as_py():
+        # After an apostrophe, a spreadsheet shows the text and does not run it.
+        text = pc.if_else(
+            pc.and_not(risky, pc.match_substring_regex(text, _HARMLESS)), wrapped("'", text, ""), text
+        )
+    # A spreadsheet set to another separator would start a cell inside this one.
+    special = pc.match_substring_regex(text, rf'["\n\r\x{{{ord(separator):x}}}]|[,;\t]\s*[=+@-]')
+    if not pc.any(special).as_py():
+        return text
+    return pc.if_else(special, wrapped('"', pc.replace_substring(text, '"', '""'), '"'), text)
+
+
+def _shortest(piece: Answers) -> Answers:
+    """float32 as the decimal that it prints as, and not as 0.10000000149."""
+    cells = [c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c for c in piece.cells]
+    return dataclasses.replace(piece, cells=cells)
+
+
+def _write_json(pieces: Iterator[Answers], out: BinaryIO) -> None:
+    for record in (record for piece in pieces for record in _shortest(piece).records()):
+        finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
+        out.write(json.dumps(finite, ensure_ascii=False, default=str).encode() + b"\n")
+
+
+def _write_parquet(pieces: Iterator[Answers], out: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    tables = (pa.table(list(piece.cells), names=list(piece.header)) for piece in pieces)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(out, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except pa.ArrowException as error:
+                raise FuncnetError(
+                    f"A column changes its type, which Parquet cannot hold ({error})."
+                ) from error
+
+
+def _write_workbook(pieces: Iterator[Answers], out: BinaryIO) -> None:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: Any, was_text: bool) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return None
+        if was_text and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", str(value), re.ASCII):
+            return float(value)
+        fits = isinstance(value, float | datetime.date | datetime.time | np.number | None)
+        if (fits and not getattr(value, "tzinfo", None)) or (isinstance(value, int) and abs(value) < 1e15):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        text.data_type = "s"  # or one that begins with = is a formula
+        return text
+
+    rows = 0
+    try:
+        for piece in pieces:
+            delimited = piece.origin is not None and piece.origin.separator is not None
+            from_text = delimited and piece.origin is not None and "," not in piece.origin.styles.values()
+            if not rows:
+                sheet.append([cell(name, False) for name in piece.header])
+            if (rows := max(rows, 1) + len(piece.cells[0])) > _SHEET_ROWS:
+                raise FuncnetError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or Parquet.")
+            for row in _shortest(piece).rows():
+                sheet.append([cell(value, from_text and isinstance(value, str)) for value in row])
+    except BaseException:
+        sheet.close()
+        raise
+    book.save(out)
+
+
+_WRITERS: dict[str, Callable[[Iterator[Answers], BinaryIO], None]] = {
+    ".jsonl": _write_json,
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}

@@ -1,0 +1,1 @@
+"""Plain records, laid out for people to read."""

@@ -1,0 +1,252 @@
+"""The `forecast` task: the next steps of one or many time series."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from funcnet import ops
+from funcnet.console import log
+from funcnet.data.clock import calendar_features
+from funcnet.data.labels import some_of
+from funcnet.data.scaling import significant
+from funcnet.data.sources import Files
+from funcnet.data.splits import check_unchanged
+from funcnet.data.tables.options import OF_ONE_FILE
+from funcnet.errors import FuncnetError
+from funcnet.layers import Layer, Masked, Params, State
+from funcnet.tasks import bodies
+from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.forecast_model import Forecaster
+from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Layout
+from funcnet.tasks.forecast_scores import score_forecasts
+from funcnet.tasks.forecast_windows import TEST, TRAIN, VALID, Windows, fit_scales, parts_by_time
+from funcnet.tasks.objectives import regression_losses
+from funcnet.tasks.supervised import Examples, Supervised, SupervisedTraining, shuffled_batches
+
+if TYPE_CHECKING:
+    from funcnet.data.tables.writing import Answers
+    from funcnet.tasks.forecast_series import Series
+
+_PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
+_MOST_VALIDATED = 4096  # windows, during training
+_SCORES = ["loss", "rmse", "mse", "mae", "standardized_mse", "standardized_mae"]
+
+Split = tuple[Windows, np.ndarray]  # and the origins to score
+
+
+class ForecastTask(Supervised):
+    Data = ForecastData
+    Training = SupervisedTraining
+    Fitted = FittedForecast
+    default_optimizer: ClassVar[dict[str, Any]] = {
+        "name": "adamw",
+        "learning_rate": 1e-3,
+        "weight_decay": 1.0,
+        "clip_norm": 1.0,
+    }
+    metrics: ClassVar[dict[str, bool]] = dict.fromkeys(_SCORES, False)
+    of_one_file = OF_ONE_FILE
+    overridable = ("columns", "types", "missing", "gaps", "repeats")
+    unit = "values"
+
+    @classmethod
+    def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
+        series = _read_splits(setup.data, None)
+        season = setup.data.season or series.layout.clock.season
+        data = dataclasses.replace(
+            setup.data, season=season, horizon=setup.data.horizon or season, time=series.layout.time.name
+        )
+        parts = parts_by_time(series, data)
+        lengths = np.bincount(series.timeline.series[parts == TRAIN])
+        data = dataclasses.replace(
+            data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, season)
+        )
+        fitted = fit_scales(series, parts == TRAIN, data)
+        windows = Windows(series, fitted, data)
+        origins = {
+            name: _origins(windows, parts == part, f"The {name} split")
+            for name, part in _PARTS.items()
+            if getattr(data, name)
+        }
+        train, count = origins["train"], len(origins["train"])
+        if short := len(series.timeline.names) - len(np.unique(windows.series_of(train))):
+            log.warning("%d series have too few training steps for data.context and data.horizon.", short)
+        training = setup.training.settled(
+            count,
+            _SCORES,
+            batch_size=int(np.clip(256 // len(fitted.layout.targets), 8, 32 if count < 20_000 else 128)),
+            seen=max(min(10 * count, 400_000), min(count, 2_000_000), 20_000),
+        )
+        body = bodies.for_windows(data.context, season) if setup.body is None else setup.body
+        setup = dataclasses.replace(setup, body=body, data=data, training=training)
+
+        def batches(start: int) -> Iterator[dict[str, Any]]:
+            for rows, _ in shuffled_batches(count, training.batch_size, setup.seed, start):
+                yield {"x": windows.inputs(train[rows]), "y": windows.truth(train[rows])}
+
+        valid = origins.get("valid")
+        if valid is not None and len(valid) > _MOST_VALIDATED:
+            valid = np.sort(np.random.default_rng(0).choice(valid, _MOST_VALIDATED, replace=False))
+        hashes = {name: series.digest(parts == _PARTS[name]) for name in origins}
+        summary = (
+            f"{series.name}: {len(series.timeline.names):,} series in steps of {fitted.layout.clock}; "
+            f"{', '.join(f'{len(found):,} {name}' for name, found in origins.items())} windows; "
+            f"{data.horizon} steps from {data.context}, "
+            f"of {some_of([role.name for role in fitted.layout.targets], 20)}"
+        )
+        scored = None if valid is None else (windows, valid)
+        return cls(setup, fitted), Dataset(
+            batches, count // training.batch_size, scored, hashes, summary, setup
+        )
+
+    @property
+    def _known_features(self) -> int:
+        return (
+            len(self.fitted.future_scale.mean) + calendar_features(np.zeros(1), self.fitted.cycles).shape[1]
+        )
+
+    def assemble(self, body: list[Layer]) -> Layer:
+        data = self.data
+        return Forecaster(
+            body,
+            horizon=data.horizon,
+            season=data.season if data.season <= data.context else 1,
+            targets=len(self.fitted.layout.targets),
+            quantiles=data.quantiles,
+            normalize=data.normalize == "window",
+            knows_future=self._known_features > 0,
+        )
+
+    def init(self, key: Array) -> tuple[Params, State]:
+        context, fitted = self.data.context, self.fitted
+        shapes = {
+            "history": (context, len(fitted.layout.targets)),
+            "past": (context, len(fitted.past_scale.mean)),
+            "known": (context + self.data.horizon, self._known_features),
+        }
+        return self.model.init(
+            key, {name: jax.ShapeDtypeStruct((2, *shape), np.float32) for name, shape in shapes.items()}
+        )
+
+    def member_losses(self, outputs: Array, targets: Array) -> Masked:
+        losses = regression_losses(outputs[..., 0], targets, self.training.loss)
+        if not self.data.quantiles:
+            return losses
+        pinball = ops.quantile_loss(
+            outputs[..., 1:], targets, np.array(self.data.quantiles, np.float32), reduction="none"
+        )
+        return Masked(losses.values + pinball.values.mean(-1), losses.mask)
+
+    def combine(self, members: Array) -> Array:
+        return jnp.mean(members, 0)
+
+    def _read(self, files: Files) -> Windows:
+        from funcnet.tasks.forecast_series import read_series
+
+        return Windows(read_series({"train": files}, self.data, self.fitted.layout), self.fitted, self.data)
+
+    def read_split(self, files: Files) -> Split:
+        windows = self._read(files)
+        return windows, _origins(windows, np.ones(len(windows.timeline), bool), files.name)
+
+    def held_out(self, hashes: dict[str, str]) -> tuple[str, Split]:
+        name, series = self.data.held_out_name(), _read_splits(self.data, self.fitted.layout)
+        wanted, windows = (
+            parts_by_time(series, self.data) == _PARTS[name],
+            Windows(series, self.fitted, self.data),
+        )
+        check_unchanged(series.name, name, series.digest(wanted), hashes)
+        return name, (windows, _origins(windows, wanted, f"The {name} split"))
+
+    def _forecasts(self, weights: Weights, split: Split, batch_size: int | None) -> Iterator[np.ndarray]:
+        windows, origins = split
+        return self.answer(
+            weights, Examples(len(origins), lambda rows: windows.inputs(origins[rows])), batch_size
+        )
+
+    def evaluate(self, weights: Weights, split: Split, batch_size: int | None = None) -> dict[str, Any]:
+        return score_forecasts(
+            *split, self._forecasts(weights, split, batch_size), self.data, self.training.loss
+        )
+
+    def tables(self, weights: Weights, files: Files, batch_size: int | None) -> Iterator["Answers"]:
+        from funcnet.data.tables.writing import Answers
+
+        windows, layout = self._read(files), self.fitted.layout
+        origins, series = _present(windows), np.arange(len(windows.timeline.names))
+        standard = np.concatenate(list(self._forecasts(weights, (windows, origins), batch_size)))
+        deviation = windows.deviation[:, None, :, None]
+        values = significant(standard * deviation + windows.mean[:, None, :, None], deviation)
+        rows = np.repeat(series, windows.horizon)
+        times = windows.times(rows, (origins[:, None] + np.arange(windows.horizon)).ravel())
+        columns: dict[str, Any] = windows.series.names_by_column(rows)
+        whole = times if (times % 1).any() else times.astype(int)
+        columns[layout.time.name] = (
+            whole if layout.clock.tick == "number" else layout.clock.spell(times, windows.series.offset)
+        )
+        for index, role in enumerate(layout.targets):
+            names = [role.name, *(f"{role.name}_q{q:g}" for q in self.data.quantiles)]
+            columns |= {name: values[:, :, index, n].ravel() for n, name in enumerate(names)}
+        yield Answers.of(columns, windows.series.origin)
+
+
+def _read_splits(data: ForecastData, layout: Layout | None) -> "Series":
+    from funcnet.tasks.forecast_series import read_series  # Arrow is imported on use
+
+    return read_series({name: data.files(name) for name in ("train", *data.separate)}, data, layout, data.end)
+
+
+def _usual_context(lengths: np.ndarray, horizon: int, season: int) -> int:
+    """Several horizons and seasons, in whole seasons, leaving most of a usual series for windows."""
+    room = max(int(np.median(lengths)) - horizon, 2)
+    context = max(
+        min(max(4 * horizon, min(7 * season, 512), 2 * season, 24), room // 3), min(season, room // 2), 1
+    )
+    unit = season if 1 < season <= context else 8 if context > 32 else 1
+    return context // unit * unit
+
+
+def _origins(windows: Windows, wanted: np.ndarray, where: str) -> np.ndarray:
+    if not len(origins := windows.origins(wanted)):
+        raise FuncnetError(
+            f"{where} has no window: a series needs {windows.horizon} steps there (data.horizon), after "
+            f"{windows.context} steps of history (data.context)."
+        )
+    return origins
+
+
+def _present(windows: Windows) -> np.ndarray:
+    """Each series' origin, after its last row with a target. Later rows hold what is known in advance."""
+    series, timeline, layout = windows.series, windows.timeline, windows.fitted.layout
+    given = np.bincount(timeline.places, minlength=len(timeline)) > 0
+    valued = np.where(~np.isnan(windows.targets).all(1) & given, np.arange(len(timeline)), -1)
+    origins = np.maximum.reduceat(valued, timeline.starts[:-1]) + 1
+
+    def of(index: Any) -> str:
+        return f" of the series {timeline.names[int(index)]!r}" * bool(layout.series)
+
+    if (empty := origins == 0).any():
+        raise FuncnetError(f"{series.name} has no value{of(empty.argmax())} to forecast from.")
+    ahead = origins[:, None] + np.arange(windows.horizon)
+    for role in layout.future:
+        at = np.minimum(ahead, len(timeline) - 1)
+        absent = (ahead >= timeline.starts[1:, None]) | ~given[at]
+        absent |= role.kind == "number" and np.isnan(series.columns[role.name][at])
+        if absent.any():
+            index = np.argwhere(absent)[:1].T
+            time = layout.clock.spell(windows.times(index[0], ahead[*index]), series.offset)[0]
+            raise FuncnetError(
+                f"{series.name} has no {role.name} for {time}{of(index[0, 0])}. Add the {windows.horizon} "
+                "rows to forecast, with the columns of data.future filled in and the targets empty."
+            )
+    if short := int((origins - timeline.starts[:-1] < windows.context).sum()):
+        message = (
+            "%d series in %s have fewer than %d steps of history. Their first value stands in for the rest."
+        )
+        log.warning(message, short, series.name, windows.context)
+    return origins

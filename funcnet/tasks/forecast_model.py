@@ -1,0 +1,107 @@
+"""The forecasting model around the user's body."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from funcnet.layers import Context, Dense, Flatten, Layer, Params, Sequential, State
+from funcnet.layers.container import Wiring
+
+_SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
+_NAIVE_GAIN = 10.0  # so that a few weights move as far as an optimizer takes the many
+
+
+@dataclasses.dataclass(frozen=True)
+class Naive(Layer):
+    """A learnt mix of a window's last value and its last season, `[rows, horizon]`."""
+
+    horizon: int
+    season: int
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        return {"scale": jnp.full(2, 0.4 / _NAIVE_GAIN)}, {}
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        last, seasonal = _NAIVE_GAIN * params["scale"]
+        return last * x[:, -1:, 0] + seasonal * x[
+            :, np.arange(self.horizon) % self.season - self.season, 0
+        ], state
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Forecaster(Sequential):
+    """Gives `[batch, horizon, targets, 1 + quantiles]`: a point forecast, and the quantiles.
+
+    What is known in advance has an effect on each step, which is taken off the history and added to the
+    forecast. Each target's remaining window is forecast by itself, with weights that all share: by a
+    linear map, plus a head on what `layers` make of it, `[rows, context, 1 + past covariates]`.
+    """
+
+    horizon: int
+    season: int
+    targets: int
+    quantiles: tuple[float, ...]
+    normalize: bool
+    knows_future: bool
+
+    def _own_parts(self, context: Context) -> dict[str, Layer]:
+        def output(size: int) -> Layer:
+            return Dense(size, weights_init="zeros")
+
+        width = self.horizon * (1 + len(self.quantiles))
+        parts = {"naive": Naive(self.horizon, self.season), "linear": Sequential([Flatten(), output(width)])}
+        if self.layers:
+            parts["head"] = Sequential([Flatten(), output(width)])
+        if self.knows_future:
+            parts["effects"] = Sequential([Dense(32, activation="relu"), output(self.targets)])
+        return parts
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        if context.real_rows is not None:
+            context = dataclasses.replace(context, real_rows=jnp.repeat(context.real_rows, self.targets))
+        return super().forward(params, state, x, context)
+
+    def connect(self, wiring: Wiring, x: Any) -> Any:
+        effects = wiring.run("effects", x["known"]) if self.knows_future else None
+        windows, centre, spread = wiring.call(self._windows, x["history"], x["past"], effects)
+        terms = [wiring.run("linear", windows)]
+        if self.layers:
+            terms.append(wiring.run("head", super().connect(wiring, windows)))
+        return wiring.call(self._forecasts, terms, wiring.run("naive", windows), centre, spread, effects)
+
+    def _windows(self, history: Array, past: Array, effects: Array | None) -> tuple[Array, Array, Array]:
+        if effects is not None:
+            history = history - effects[:, : -self.horizon]
+        own = history.swapaxes(1, 2).reshape(-1, history.shape[1], 1)
+        centre, spread = jnp.zeros_like(own[:, :1]), jnp.ones_like(own[:, :1])
+        if self.normalize:
+            centre = own.mean(1, keepdims=True)
+            spread = jnp.sqrt(jnp.square(own - centre).mean(1, keepdims=True) + _SMALLEST_VARIANCE)
+        # Covariates share the window's scale, so that their effect comes out the same in every window.
+        others = jnp.repeat(past - past.mean(1, keepdims=True) * self.normalize, self.targets, 0)
+        return (
+            jnp.concatenate([(own - centre) / spread, others / jnp.maximum(spread, 0.1)], 2),
+            centre,
+            spread,
+        )
+
+    def _forecasts(
+        self, terms: list[Array], naive: Array, centre: Array, spread: Array, effects: Array | None
+    ) -> Array:
+        outputs = sum(terms[1:], terms[0]).reshape(len(naive), self.horizon, -1)
+        point = (outputs[..., :1] + naive[..., None]) * spread + centre
+        # Each quantile starts where a normal error of half the window's spread would put it.
+        start = jax.scipy.special.ndtri(np.array(self.quantiles, np.float32))[None, None] / 2
+        margins = jnp.sort(outputs[..., 1:] + start, -1) * jax.lax.stop_gradient(spread)
+        both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
+        forecasts = both.reshape(-1, self.targets, *both.shape[1:]).swapaxes(1, 2)
+        if effects is None:
+            return forecasts
+        ahead = effects[:, -self.horizon :, :, None]
+        return forecasts + jnp.where(
+            np.arange(both.shape[2])[None, None, None] == 0, ahead, jax.lax.stop_gradient(ahead)
+        )

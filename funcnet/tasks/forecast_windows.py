@@ -1,0 +1,176 @@
+"""From series to a forecasting model's windows: splitting by time, scaling and cutting."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from funcnet.console import log
+from funcnet.data.clock import calendar_features
+from funcnet.data.labels import some_of
+from funcnet.data.scaling import Scale
+from funcnet.errors import FuncnetError
+from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Role
+
+if TYPE_CHECKING:
+    from funcnet.tasks.forecast_series import Series
+
+TRAIN, VALID, TEST = range(3)
+
+
+def parts_by_time(series: "Series", data: ForecastData) -> np.ndarray:
+    """Each step's split. Shares are cut at the same times in all series, and hold a horizon at least."""
+    assert data.horizon is not None
+    parts, times = series.parts.copy(), series.timeline.times
+    moments = np.unique(times[parts == TRAIN])
+    stop = len(moments)
+    for part, name in ((TEST, "test"), (VALID, "valid")):
+        if share := data.shares.get(name):
+            stop -= int(share) if share >= 1 else max(round(share * len(moments)), data.horizon)
+            if stop <= data.horizon:
+                raise FuncnetError(
+                    f"{series.name} is too short: of its {len(moments):,} steps, data.{name} leaves "
+                    f"{max(stop, 0):,} to train on, and the horizon is {data.horizon}. "
+                    f"Lower data.horizon or data.{name}."
+                )
+            parts[(parts == TRAIN) & (times >= moments[stop])] = part
+    return parts
+
+
+def fit_scales(series: "Series", training: np.ndarray, data: ForecastData) -> FittedForecast:
+    """From the steps where `training` holds, and no others."""
+
+    def with_categories(role: Role) -> Role:
+        if role.kind != "category":
+            return role
+        column = series.columns[role.name][training]
+        return dataclasses.replace(
+            role, categories=sorted(np.array(column.names)[column.counts() > 0].tolist())
+        )
+
+    timeline, targets = series.timeline, np.where(training[:, None], series.targets, np.nan)
+    if (empty := np.isnan(targets).all(0)).any():
+        raise FuncnetError(
+            f"{series.layout.targets[int(empty.argmax())].name} has no value in the training part."
+        )
+    past, future = (
+        [with_categories(role) for role in roles] for roles in (series.layout.past, series.layout.future)
+    )
+    pooled = Scale.fit([targets])
+    scales = {
+        name: _own_scale(own, pooled)
+        for name, own in zip(timeline.names, np.split(targets, timeline.starts[1:-1]), strict=True)
+        if not np.isnan(own).all(0).any()
+    }
+    cycles = series.layout.clock.cycles(np.ptp(timeline.times[training])) if data.calendar else []
+    covariates = [_covariate_scale(series, roles, training) for roles in (past, future)]
+    return FittedForecast(
+        dataclasses.replace(series.layout, past=past, future=future), cycles, scales, pooled, *covariates
+    )
+
+
+def _own_scale(values: np.ndarray, pooled: Scale) -> Scale:
+    """Where the values show no level or no spread, that of all series stands in."""
+    own, known = Scale.fit([values]), ~np.isnan(values)
+    varies = np.where(known, values, np.inf).min(0) < np.where(known, values, -np.inf).max(0)
+    return Scale(
+        np.where(known.any(0), own.mean, pooled.mean).tolist(),
+        np.where(varies, own.deviation, pooled.deviation).tolist(),
+    )
+
+
+def _covariate_scale(series: "Series", roles: list[Role], training: np.ndarray) -> Scale:
+    values = _covariates(series, roles, announce=False)[training]
+    if not values.shape[1]:
+        return Scale([], [])
+    scale = Scale.fit([values])
+    # A rare flag, divided by its deviation, would be huge.
+    flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
+    return Scale(scale.mean, np.where(flags, 1, scale.deviation).tolist())
+
+
+def _covariates(series: "Series", roles: list[Role], announce: bool) -> np.ndarray:
+    """`[steps, features]`, with categories one-hot."""
+    features = [np.zeros((len(series.timeline), 0))]
+    for role in roles:
+        values = series.columns[role.name]
+        if role.kind == "category":
+            values = values.among(role.categories)
+            if announce and (new := values.names[len(role.categories) :]):
+                log.warning("%s has categories that were not trained on: %s.", role.name, some_of(new))
+            features.append(values.codes[:, None] == np.arange(len(role.categories)))
+        else:
+            features.append(values[:, None])
+    return np.concatenate(features, 1)
+
+
+class Windows:
+    """A window is named by its origin: the first step to forecast, which may be just past its series' end."""
+
+    def __init__(self, series: "Series", fitted: FittedForecast, data: ForecastData) -> None:
+        assert data.context is not None and data.horizon is not None
+        self.series, self.timeline, self.fitted = series, series.timeline, fitted
+        self.context, self.horizon = data.context, data.horizon
+        timeline, layout, targets = series.timeline, fitted.layout, series.targets
+        # A series that was not trained on is scaled by its first window, which no scored step is in.
+        scales = [
+            fitted.scales.get(name) or _own_scale(targets[start:stop][: self.context], fitted.pooled)
+            for name, start, stop in zip(timeline.names, timeline.starts, timeline.starts[1:], strict=False)
+        ]
+        self.mean, self.deviation = (
+            np.array([getattr(s, key) for s in scales]) for key in ("mean", "deviation")
+        )
+        self.targets = ((targets - self.mean[timeline.series]) / self.deviation[timeline.series]).astype(
+            np.float32
+        )
+        self.history = timeline.carried_forward(self.targets, 0)
+        self.past, self.future = (
+            timeline.carried_forward(scale.apply(_covariates(series, roles, announce=True)), 0)
+            for roles, scale in ((layout.past, fitted.past_scale), (layout.future, fitted.future_scale))
+        )
+        self._month_ends = layout.clock.keeps_to_month_ends(timeline.times)
+        # The calendar goes on for a horizon past each series' end.
+        ahead = np.repeat(np.arange(len(scales)), np.diff(timeline.starts) + self.horizon)
+        steps = np.arange(len(ahead)) - self.horizon * ahead
+        self.calendar = calendar_features(self.times(ahead, steps), fitted.cycles)
+
+    def times(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        first = self.timeline.starts[series]
+        return self.fitted.layout.clock.after(self.timeline.times[first], steps - first, self._month_ends)
+
+    def series_of(self, origins: np.ndarray) -> np.ndarray:
+        return self.timeline.series[origins - 1]
+
+    def origins(self, wanted: np.ndarray) -> np.ndarray:
+        """Those with a whole context and a horizon of `wanted` steps, each of which has a value."""
+        timeline, steps = self.timeline, np.arange(len(self.timeline))
+        ends = np.minimum(steps + self.horizon, len(steps))
+        inside, valued = (
+            np.append(0, np.cumsum(flags)) for flags in (wanted, ~np.isnan(self.targets).all(1))
+        )
+        first, stop = timeline.starts[timeline.series], timeline.starts[timeline.series + 1]
+        whole = (
+            (steps - first >= self.context)
+            & (steps + self.horizon <= stop)
+            & (inside[ends] - inside[steps] == self.horizon)
+        )
+        return steps[whole & (valued[ends] > valued[steps]) & (valued[steps] > valued[first])]
+
+    def steps_around(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """`[origins, offsets]`. Before a series' start, its first step stands in."""
+        return np.maximum(origins[:, None] + offsets, self.timeline.starts[self.series_of(origins), None])
+
+    def inputs(self, origins: np.ndarray) -> dict[str, Any]:
+        steps, series = (
+            self.steps_around(origins, np.arange(-self.context, self.horizon)),
+            self.series_of(origins),
+        )
+        known = self.calendar[steps + self.horizon * series[:, None]]
+        if self.future.shape[1]:
+            known = np.concatenate([known, self.future[steps]], 2)
+        before = steps[:, : self.context]
+        return {"history": self.history[before], "past": self.past[before], "known": known}
+
+    def truth(self, origins: np.ndarray) -> np.ndarray:
+        """Standardised, `[origins, horizon, targets]`."""
+        return self.targets[origins[:, None] + np.arange(self.horizon)]

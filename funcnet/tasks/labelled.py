@@ -1,0 +1,190 @@
+"""What tables, arrays and images share: examples that are split by row, and an `Objective`."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from jax import Array
+
+from funcnet.console import log
+from funcnet.data.labels import Categories
+from funcnet.data.sources import Files
+from funcnet.data.splits import Splits, check_unchanged, digest, split_rows
+from funcnet.errors import FuncnetError
+from funcnet.layers import Masked
+from funcnet.settings import option, require
+from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.objectives import Classes, Numbers, Threshold
+from funcnet.tasks.supervised import ClassifyingTraining, Examples, Supervised, shuffled_batches
+
+_PIECE = 1 << 14
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelOptions:
+    positive: str | int | bool | None = option(
+        None, "which of two classes; null is 1, true, yes or the rarer"
+    )
+    rename_labels: dict[str, str | int] | None = option(None, "labels to read as others, such as {Y: 'yes'}")
+
+
+class Raw(Protocol):
+    """Examples as they were read. Targets are `Categories`, or floats with a last axis of outputs."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def targets(self) -> Any: ...
+    def contents(self) -> list[Any]:
+        """What tells this data from any other."""
+
+
+class Labelled(Supervised):
+    """`Fitted` has an `objective`."""
+
+    Training = ClassifyingTraining
+    Decoding = Threshold
+    metrics: ClassVar[dict[str, bool]] = {
+        **dict.fromkeys(("loss", "weighted_loss", "rmse", "mse", "mae"), False),
+        **dict.fromkeys(("accuracy", "f1", "auc", "pr_auc", "exact_match"), True),
+    }
+
+    def __init__(self, setup: Setup, fitted: Any) -> None:
+        self.objective, self.seed = fitted.objective, setup.seed
+        classes, training = isinstance(self.objective, Classes), setup.training
+        unfit = f"does not apply, as the target is {self.objective.describe()}."
+        for key in ("class_weights", "label_smoothing"):
+            require(classes or not getattr(training, key), f"training.{key}", unfit)
+        require(classes or setup.data.positive is None, "data.positive", unfit)
+        require(training.loss == "squared" or isinstance(self.objective, Numbers), "training.loss", unfit)
+        two_ways = self.objective.positive is not None if classes else not isinstance(self.objective, Numbers)
+        require(two_ways or setup.decoding.threshold == 0.5, "decoding.threshold", unfit)
+        if classes:
+            self.objective.weights(training)
+        super().__init__(setup, fitted)
+
+    @classmethod
+    @abc.abstractmethod
+    def read(cls, files: Files, data: Any, fitted: Any | None) -> Raw:
+        """Examples with their targets, in the `fitted` form. Without one, these are the training files."""
+
+    @classmethod
+    @abc.abstractmethod
+    def fit(cls, setup: Setup, raw: Any, rows: np.ndarray) -> tuple[Setup, Any]:
+        """The settled setup and the preprocessing, from those rows alone."""
+
+    @abc.abstractmethod
+    def encoder(self, raw: Any, rows: np.ndarray, where: str | None) -> Any:
+        """A function from places in `rows` to the model's input. Doubts are announced as being in `where`."""
+
+    @abc.abstractmethod
+    def describe(self) -> str: ...
+
+    def augment(self, x: Any, rng: np.random.Generator) -> Any:
+        return x
+
+    @classmethod
+    def split_keys(cls, raw: Any) -> dict[str, np.ndarray]:
+        """For `split_rows`."""
+        one_class_each = isinstance(raw.targets, Categories) and raw.targets.codes.ndim == 1
+        return {"classes": raw.targets.codes} if one_class_each else {}
+
+    @classmethod
+    def _cut(cls, raw: Raw, data: Splits, seed: int) -> dict[str, np.ndarray]:
+        rows = _with_targets(raw)
+        keys = {key: values[rows] for key, values in cls.split_keys(raw).items()}
+        return {name: rows[part] for name, part in split_rows(len(rows), data.shares, seed, **keys).items()}
+
+    @classmethod
+    def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
+        data = setup.data
+        raw = cls.read(data.files("train"), data, None)
+        cut, whole = cls._cut(raw, data, setup.seed), digest(*raw.contents())
+        setup, fitted = cls.fit(setup, raw, cut["train"])
+        task = cls(setup, fitted)
+        parts = {name: (raw, rows, digest(whole, rows)) for name, rows in cut.items()}
+        parts |= {name: task._separate(name) for name in data.separate}
+        train, size = task._examples(raw, cut["train"], None), setup.training.batch_size
+        targets = task.objective.encode(train.targets)
+
+        def batches(start: int) -> Iterator[dict[str, Any]]:
+            for rows, rng in shuffled_batches(train.count, size, setup.seed, start):
+                yield {"x": task.augment(train.inputs(rows), rng), "y": targets[rows]}
+
+        valid = task._examples(*parts["valid"][:2], "the validation data") if "valid" in parts else None
+        sizes = ", ".join(f"{len(rows):,} {name}" for name, (_, rows, _) in parts.items())
+        hashes = {name: found for name, (_, _, found) in parts.items()}
+        summary = f"{raw.name}: {sizes} {cls.unit}; {task.describe()}"
+        return task, Dataset(batches, train.count // size, valid, hashes, summary, setup)
+
+    def _separate(self, split: str) -> tuple[Raw, np.ndarray, str]:
+        raw = self.read(self.data.files(split), self.data, self.fitted)
+        return raw, _with_targets(raw), digest(*raw.contents())
+
+    def _examples(self, raw: Raw, rows: np.ndarray, where: str | None) -> Examples:
+        targets = self.objective.aligned(raw.targets[rows], where or raw.name)
+        return Examples(len(rows), self.encoder(raw, rows, where), targets)
+
+    def read_split(self, files: Files) -> Examples:
+        raw = self.read(files, self.data, self.fitted)
+        return self._examples(raw, _with_targets(raw), raw.name)
+
+    def held_out(self, hashes: dict[str, str]) -> tuple[str, Examples]:
+        name = self.data.held_out_name()
+        if name in self.data.shares:
+            raw = self.read(self.data.files("train"), self.data, None)
+            rows = self._cut(raw, self.data, self.seed)[name]
+            found = digest(digest(*raw.contents()), rows)
+        else:
+            raw, rows, found = self._separate(name)
+        check_unchanged(raw.name, name, found, hashes)
+        return name, self._examples(raw, rows, f"the {name} split")
+
+    def member_losses(self, outputs: Any, targets: Array) -> Masked:
+        return self.objective.losses(outputs, targets, self.training)
+
+    def combine(self, members: Array) -> Array:
+        return self.objective.combine(members)
+
+    def side_inputs(self, targets: Array) -> Mapping[str, Any]:
+        return {"targets": Masked(targets, targets >= 0) if isinstance(self.objective, Classes) else targets}
+
+    def evaluate(self, weights: Weights, split: Examples, batch_size: int | None = None) -> dict[str, Any]:
+        answers = np.concatenate(list(self.answer(weights, split, batch_size)))
+        return self.objective.score(answers, split.targets, self.training, self.decoding.threshold)
+
+    def predictions(
+        self, weights: Weights, examples: Examples, batch_size: int | None
+    ) -> dict[str, np.ndarray]:
+        none = [np.zeros((0, self.objective.outputs), np.float32)]
+        answers = np.concatenate(list(self.answer(weights, examples, batch_size)) or none)
+        if np.isnan(answers).any():
+            raise FuncnetError("The model's outputs are not finite, so it has no answers for this input.")
+        return self.objective.predictions(answers, self.decoding.threshold)
+
+    def predictions_in_pieces(
+        self, weights: Weights, raw: Raw, count: int, batch_size: int | None
+    ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """Rows with their predictions, for all `count` examples."""
+        inputs = self.encoder(raw, np.arange(count), raw.name)
+
+        def shifted(start: int, places: np.ndarray) -> Any:
+            return inputs(start + places)
+
+        for start in range(0, max(count, 1), _PIECE):
+            rows = np.arange(start, min(start + _PIECE, count))
+            yield rows, self.predictions(weights, Examples(len(rows), partial(shifted, start)), batch_size)
+
+
+def _with_targets(raw: Raw) -> np.ndarray:
+    """The rows that have any target."""
+    known = raw.targets.codes >= 0 if isinstance(raw.targets, Categories) else ~np.isnan(raw.targets)
+    rows = np.flatnonzero(known.any(tuple(range(1, known.ndim))))
+    if not len(rows):
+        raise FuncnetError(f"No example in {raw.name} has a target.")
+    if len(rows) < len(known):
+        log.warning("Left out %d example(s) of %s that have no target.", len(known) - len(rows), raw.name)
+    return rows

@@ -1,0 +1,51 @@
+"""Layers that tasks put around the user's."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.layers import Context, Dense, Layer, Params, State
+from funcnet.ops.masks import unmask
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble(Layer):
+    """`members` of one model, each with weights of its own. Weights and outputs have the member first."""
+
+    model: Layer
+    members: int
+
+    def _each(self, function: Callable[..., Any], key: Array | None, *trees: Any) -> Any:
+        keys = None if key is None else jax.random.split(key, self.members)
+        return jax.vmap(function, axis_size=self.members)(keys, *trees)
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        return self._each(lambda key: self.model.build(key, x, context), key)
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        def member(key: Array | None, params: Params, state: State) -> tuple[Any, State]:
+            return self.model.forward(params, state, x, dataclasses.replace(context, key=key))
+
+        y, state = self._each(member, context.key, params, state)
+        return y, {**state, "side": mean_of_members(state["side"])}
+
+
+def mean_of_members(tree: Any) -> Any:
+    """Masks are alike in all members."""
+    return jax.tree.map(lambda a: a.mean(0) if jnp.issubdtype(a.dtype, jnp.floating) else a[0], tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolingHead(Dense):
+    """A dense layer on the mean over whatever positions the body has left."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        values, mask = unmask(x)
+        return super().forward(
+            params, state, ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, context
+        )

@@ -1,0 +1,183 @@
+"""The `table` task: predict one column of a table from the others."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import jax
+import numpy as np
+from jax import Array
+
+from funcnet.console import log
+from funcnet.data.features import Encoder, Feature, reason_to_leave_out
+from funcnet.data.labels import Categories, Column
+from funcnet.data.sources import Files
+from funcnet.data.splits import Splits
+from funcnet.data.tables.options import OF_ONE_FILE, TableOptions
+from funcnet.errors import FuncnetError
+from funcnet.layers import Dense, Layer, Params, Sequential, State
+from funcnet.settings import option, require, require_counts
+from funcnet.tasks.base import Setup, Weights
+from funcnet.tasks.labelled import Labelled, LabelOptions
+from funcnet.tasks.objectives import Classes, Numbers, Objective
+from funcnet.tasks.supervised import Examples
+from funcnet.tasks.table_columns import Columns
+
+if TYPE_CHECKING:
+    from funcnet.data.tables.writing import Answers
+    from funcnet.tasks.table_rows import Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Roles(Splits):
+    target: str | None = option(None, "the column to predict")
+    objective: Literal["classification", "regression"] | None = option(
+        None, "null goes by the target's cells"
+    )
+    ignore: str | tuple[str, ...] = option((), "columns to leave out")
+    group: str | None = option(None, "split so that the rows of one value of this column stay together")
+    time: str | None = option(None, "split so that the latest rows by this column are held out")
+    bins: int | None = option(None, "pieces of each number's embedding; null is chosen from the data")
+    embedding_size: int | None = option(None, "features for each column; likewise")
+
+
+@dataclasses.dataclass(frozen=True)
+class TableData(TableOptions, LabelOptions, _Roles):
+    def __post_init__(self) -> None:
+        Splits.__post_init__(self)
+        TableOptions.__post_init__(self)
+        require_counts(self, "bins", "embedding_size")
+        require(None in (self.group, self.time), "time", "cannot be set together with group.")
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedTable:
+    target: str
+    target_style: str | None
+    objective: Objective
+    features: list[Feature]
+
+
+class TableTask(Labelled):
+    Data = TableData
+    Fitted = FittedTable
+    default_model: ClassVar[list[Any]] = [
+        {"dense": {"size": 128, "activation": "relu"}},
+        {"dropout": {"rate": 0.1}},
+        {"dense": {"size": 128, "activation": "relu"}},
+        {"dropout": {"rate": 0.1}},
+    ]
+    default_optimizer: ClassVar[dict[str, Any]] = {
+        "name": "adamw",
+        "learning_rate": 3e-3,
+        "weight_decay": 0.1,
+    }
+    of_one_file = OF_ONE_FILE
+    overridable = ("columns", "types", "missing", "rename_labels")
+    answer_rows = 2048
+    unit = "rows"
+
+    @classmethod
+    def read(cls, files: Files, data: TableData, fitted: FittedTable | None) -> "Rows":
+        from funcnet.tasks import table_rows  # Arrow is imported on use
+
+        return table_rows.infer(files, data) if fitted is None else table_rows.read(files, data, fitted)
+
+    @classmethod
+    def split_keys(cls, raw: "Rows") -> dict[str, np.ndarray]:
+        return raw.split_keys or super().split_keys(raw)
+
+    @classmethod
+    def fit(cls, setup: Setup, raw: "Rows", rows: np.ndarray) -> tuple[Setup, FittedTable]:
+        from funcnet.data.tables.inference import each_column
+
+        data, count, targets = setup.data, len(rows), raw.targets[rows]
+        objective = (
+            Classes.fit(targets, data.positive)
+            if isinstance(targets, Categories)
+            else Numbers.fit(targets, True)
+        )
+        bins = data.bins or int(np.clip(count**0.5 / 2, 2, 64))
+        features = each_column(lambda column: Feature.fit(column, rows, bins), _useful(raw, rows))
+        inputs = sum(len(feature.numbers) or 1 for feature in features)
+        data = dataclasses.replace(
+            data,
+            target=raw.target,
+            objective=objective.kind,
+            bins=bins,
+            embedding_size=data.embedding_size or int(np.clip(192 // inputs, 1, 8)),
+        )
+        training = setup.training.settled(
+            count,
+            objective.monitors(setup.training),
+            batch_size=int(np.clip(2 ** round(np.log2(count**0.5 * 2)), 32, 1024)),
+            seen=max(min(100 * count, 400_000), 4 * count, 10_000),
+            members=8,
+        )
+        fitted = FittedTable(raw.target, raw.target_style, objective, features)
+        return dataclasses.replace(setup, data=data, training=training), fitted
+
+    def assemble(self, body: list[Layer]) -> Layer:
+        features = self.fitted.features
+        bins = tuple(len(number.edges) - 1 for feature in features for number in feature.numbers)
+        categories = tuple(len(feature.categories) for feature in features if feature.kind == "category")
+        self._stem = Columns(bins, categories, self.data.embedding_size)
+        return Sequential([self._stem, *body, Dense(self.objective.outputs, name="head")])
+
+    def init(self, key: Array) -> tuple[Params, State]:
+        numbers = jax.ShapeDtypeStruct((2, len(self._stem.bins)), np.float32)
+        x = {
+            "values": numbers,
+            "places": numbers,
+            "ids": jax.ShapeDtypeStruct((2, len(self._stem.categories)), np.int32),
+        }
+        return self.model.init(key, x, inputs={"outputs": self.objective.outputs})
+
+    def describe(self) -> str:
+        lines = [
+            f"{self.fitted.target} is {self.objective.describe()} (data.objective: {self.objective.kind})."
+        ]
+        for kind in ("number", "date", "category"):
+            if names := [feature.name for feature in self.fitted.features if feature.kind == kind]:
+                lines.append(
+                    f"  {kind}: {', '.join(names[:50])}{f' and {len(names) - 50} more' * (len(names) > 50)}"
+                )
+        return "\n".join([*lines, "  data.types.COLUMN=number, date or category changes a column's type."])
+
+    def encoder(self, raw: "Rows", rows: np.ndarray, where: str | None) -> Any:
+        encode = Encoder(self.fitted.features)
+        x = encode([raw.columns[feature.name] for feature in self.fitted.features], rows)
+        if where is not None:
+            encode.announce(where)
+        return _rows_of(x)
+
+    def tables(self, weights: Weights, files: Files, batch_size: int | None) -> Iterator["Answers"]:
+        from funcnet.data.tables.writing import Answers
+        from funcnet.tasks import table_rows
+
+        encode = Encoder(self.fitted.features)
+        for index, (block, columns) in enumerate(table_rows.stream(files, self.data, self.fitted)):
+            examples = Examples(len(block), _rows_of(encode(columns, np.arange(len(block)))))
+            yield Answers.beside(block, self.predictions(weights, examples, batch_size), announce=not index)
+        encode.announce(files.name)
+
+
+def _rows_of(x: dict[str, np.ndarray]) -> Any:
+    return lambda rows: {name: array[rows] for name, array in x.items()}
+
+
+def _useful(raw: "Rows", rows: np.ndarray) -> list[Column]:
+    reasons = {name: reason_to_leave_out(column, rows) for name, column in raw.columns.items()}
+    alone = all(reasons.values())  # then a column that counts the rows is all that there is to learn from
+    left_out = {
+        name: reason
+        for name, reason in reasons.items()
+        if reason == "empty"
+        or (reason and name not in raw.declared and not (alone and reason == "a row count"))
+    }
+    if left_out:
+        shown = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
+        log.info("Left out of the inputs: %s. A type in data.types keeps a column.", shown)
+    if len(left_out) == len(reasons):
+        raise FuncnetError(f"{raw.name} has no column to learn {raw.target} from.")
+    return [column for name, column in raw.columns.items() if name not in left_out]

@@ -1,0 +1,128 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from funcnet import FuncnetError
+from funcnet.data import storage
+from funcnet.data.image_files import Form
+from funcnet.data.images import read_images, shifted_and_flipped
+from funcnet.data.sources import as_files
+
+PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 8, 3), dtype=np.uint8)
+GREY = PIXELS[..., 0]
+
+
+def read(source, size=None, channels=None, training=True, skip_broken=False):
+    how = {"labelled": True, "training": training, "skip_broken": skip_broken}
+    images = read_images(as_files(source), Form(size, channels, "stretch"), **how)
+    return images.pixels, [images.targets.names[code] for code in images.targets.codes]
+
+
+def save(path, image, **how):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(path, **how)
+
+
+def idx(array):
+    return (
+        struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    )
+
+
+def test_a_folder_per_class_with_strays_and_a_broken_image(tmp_path, caplog):
+    for pixels, name in zip(PIXELS, ["007/a.png", "007/more/b.PNG", "7/c.png", "7/d"], strict=True):
+        save(tmp_path / name, pixels, format="PNG")
+    (tmp_path / "7" / "Thumbs.db").write_bytes(b"x")
+    (tmp_path / "notes.txt").write_text("x")
+    (tmp_path / "007" / "a2.png").write_bytes((tmp_path / "7" / "d").read_bytes()[:90])
+    with pytest.raises(FuncnetError, match=r"1 broken image.*a2.png.*data.broken=skip"):
+        read(tmp_path)
+    pixels, classes = read(tmp_path, skip_broken=True)
+    np.testing.assert_array_equal(pixels, PIXELS)
+    assert classes == ["007", "007", "7", "7"]
+    assert "Skipped 2 file(s) that are not images" in caplog.text
+
+
+def test_every_kind_of_picture_is_brought_to_one_form(tmp_path):
+    upright = np.kron([[0, 250], [100, 180]], np.ones((12, 16))).astype(np.uint8)
+    (exif := Image.Exif())[0x0112] = 6
+    clear = np.stack([np.where(upright == 250, 9, upright), np.where(upright == 250, 0, 255)], -1).astype(
+        np.uint8
+    )
+    save(tmp_path / "a/turned.jpg", np.rot90(upright), exif=exif, quality=100)
+    save(tmp_path / "a/deep.png", upright.astype(np.uint16) * 257)
+    save(tmp_path / "a/clear.png", clear)
+    save(tmp_path / "a/palette.png", Image.fromarray(upright).convert("P"))
+    save(tmp_path / "a/print.jpg", Image.fromarray(upright).convert("CMYK"), quality=100)
+    save(tmp_path / "a/large.jpg", np.kron(upright, np.ones((9, 9), np.uint8)), quality=100)
+    pixels, _ = read(tmp_path)
+    assert pixels.shape == (6, 24, 32, 3)
+    assert np.abs(pixels[:, 4::16, 4::24].astype(int) - upright[None, 4::16, 4::24, None]).max() <= 5
+
+
+def test_split_folders_are_not_taken_for_classes(tmp_path):
+    for name in ("train/cat/a.png", "test/cat/a.png"):
+        save(tmp_path / name, GREY[0])
+    with pytest.raises(FuncnetError, match="splits, not classes"):
+        read(tmp_path)
+
+
+def test_idx_as_mnist_ships_it(tmp_path):
+    for part, rows in (("train", slice(3)), ("t10k", slice(3, 4))):
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(GREY[rows])))
+        (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(np.arange(4)[rows])))
+    for source in (tmp_path, tmp_path / "train-images-idx3-ubyte.gz", sorted(tmp_path.glob("train*"))):
+        pixels, classes = read(source)
+        np.testing.assert_array_equal(pixels[..., 0], GREY[:3])
+        assert classes == ["0", "1", "2"]
+    assert read(tmp_path, training=False)[1] == ["3"]
+    (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(idx(GREY[3:])[:-1])
+    with pytest.raises(FuncnetError, match="cut short"):
+        read(tmp_path, training=False)
+
+
+@pytest.mark.parametrize(("labels", "listed"), [(b"", "batches.meta.txt"), (b"\x05", "fine_label_names.txt")])
+def test_cifar_has_a_plane_for_each_colour(tmp_path, labels, listed):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
+    records = [labels + bytes([n]) + b"".join(pixels[n, ..., c].tobytes() for c in range(3)) for n in (0, 1)]
+    for name, content in {
+        "data_batch_1": records[0],
+        "data_batch_2": records[1],
+        "test_batch": records[0],
+    }.items():
+        (tmp_path / f"{name}.bin").write_bytes(content)
+    (tmp_path / listed).write_text("plane\ncar\n\n")
+    np.testing.assert_array_equal(read(tmp_path)[0], pixels)
+    assert read(tmp_path)[1] == ["plane", "car"]
+    (tmp_path / listed).write_text("plane\n")
+    with pytest.raises(FuncnetError, match=r"data_batch_2.bin, record 1: there is no class 1"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("x", [PIXELS, PIXELS / 255, PIXELS.astype(int), PIXELS.transpose(0, 3, 1, 2)])
+def test_arrays_in_any_usual_range_and_order(tmp_path, x):
+    np.savez_compressed(tmp_path / "set.npz", x=x, y=np.eye(2)[[0, 1, 1, 0]])
+    pixels, classes = read(tmp_path / "set.npz")
+    np.testing.assert_array_equal(pixels, PIXELS)
+    assert classes == ["0", "1", "1", "0"]
+
+
+def test_a_large_set_is_kept_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MOST_IN_MEMORY", 100)
+    np.savez_compressed(tmp_path / "set.npz", x=np.asfortranarray(PIXELS), y=np.arange(4))
+    for index, pixels in enumerate(PIXELS):
+        save(tmp_path / f"folder/a/{index}.png", pixels)
+    for source in ("set.npz", "folder"):
+        pixels, _ = read(tmp_path / source)
+        assert isinstance(pixels, np.memmap)
+        np.testing.assert_array_equal(pixels, PIXELS)
+
+
+def test_augmentation_gives_every_shift_and_mirror_image_and_nothing_else():
+    padded = np.pad(PIXELS[0], [(1, 1), (1, 1), (0, 0)], "edge")
+    crops = [padded[top : top + 6, left : left + 8] for top in range(3) for left in range(3)]
+    drawn = shifted_and_flipped(PIXELS[[0] * 300], 1, True, np.random.default_rng(0))
+    assert {x.tobytes() for x in drawn} == {crop[:, ::way].tobytes() for crop in crops for way in (1, -1)}

@@ -1,0 +1,24 @@
+"""What the tests of the supervised tasks share."""
+
+import funcnet
+from funcnet.config.schema import read_config
+
+QUICK = {"members": 1, "steps": 100, "validate_every": 100}
+
+
+def prepared(task, data, **sections):
+    """The task and its data set, with nothing compiled."""
+    config = read_config({"task": task, "data": data, **sections})
+    return config.task_class.prepare(config.setup)
+
+
+def trained(folder, task, data, model, training=None, **sections):
+    config = {
+        "task": task,
+        "device": "cpu",
+        "data": data,
+        "model": model,
+        "training": QUICK | (training or {}),
+    }
+    optimizer = {"learning_rate": 0.02, "weight_decay": 0, "schedule": {"warmup_steps": 5}}
+    return funcnet.train(config | {"optimizer": optimizer} | sections, out=folder, progress=False)

@@ -1,0 +1,115 @@
+import io
+
+import jax
+import numpy as np
+import pytest
+
+from funcnet import FuncnetError
+from funcnet.layers import Context
+from tests.support import assert_close, assert_identical, normal
+from tests.tasks.support import prepared, trained
+
+X = normal(0, 120, 6, 2)
+LENGTHS = np.arange(120) % 5 + 2
+REAL = np.arange(6) < LENGTHS[:, None]
+
+
+def padded(filler):
+    return np.where(REAL[..., None], X, np.float32(filler))
+
+
+def shapes_of(data, **sections):
+    task, dataset = prepared("arrays", data, **sections)
+    batch, model = next(iter(dataset.batches(0))), jax.eval_shape(task.init, jax.random.key(0))
+    context = Context(key=jax.random.key(0), train=True)
+    return task, jax.eval_shape(task.loss, *model, batch, context)[0].shape[1:]
+
+
+def test_a_ragged_sensor_classifier_never_reads_its_padding(tmp_path):
+    y = np.where(X[np.arange(120), LENGTHS - 1, 0] > 0, "walk", "sit")
+    np.savez(tmp_path / "sensors.npz", x=padded(np.nan), y=y, lengths=LENGTHS)
+    run = trained(
+        tmp_path / "run", "arrays", {"train": tmp_path / "sensors.npz"}, [{"gru": {"size": 8}}, "last_step"]
+    )
+    assert run.evaluate()["accuracy"] > 0.9
+    first, other = (run.predict({"x": padded(f)[:32], "lengths": LENGTHS[:32]}) for f in (np.inf, 1e9))
+    assert first == other
+    assert np.mean([row["prediction"] for row in first] == y[:32]) > 0.9
+    [alone] = run.predict(X[:1, :2])
+    assert_close(alone["probability_sit"], first[0]["probability_sit"])
+
+
+def test_numbers_for_each_step_with_nan_targets_skipped(tmp_path):
+    y = np.where(normal(1, 120, 6, 2) > 1, np.nan, 100 + X @ [[3, 0], [1, -20]])
+    for name, array in {"x": X, "y": y, "lengths": LENGTHS}.items():
+        np.save(tmp_path / f"{name}_train.npy", array)
+    run = trained(tmp_path / "run", "arrays", {"train": str(tmp_path / "*.npy")}, [], {"steps": 400})
+    assert run.evaluate()["rmse"] < 0.5
+    few = {"x": X[:17], "lengths": LENGTHS[:17]}
+    assert_close(run.predict(few)[1]["prediction"], 100 + X[1, :3] @ [[3, 0], [1, -20]], 0.02)
+    run.write_predictions(few, out := io.BytesIO())
+    header, *rows = out.getvalue().decode().split()
+    assert (header, len(rows), rows[2][:4]) == (
+        "example,step,prediction_0,prediction_1",
+        LENGTHS[:17].sum(),
+        "1,0,",
+    )
+    run.write_predictions(few, tmp_path / "out.npz")
+    assert np.load(tmp_path / "out.npz")["prediction"].shape == (17, 6, 2)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "objective", "losses"),
+    [
+        (X[:, 0], LENGTHS, "classification", ()),
+        (X[:, 0, 0], X[:, 1, 0], "regression", (1,)),
+        (X[:, 0], X[:, 1], "regression", (2,)),
+        (X[:, 0], X[:, 1] > 0, "multilabel", (2,)),
+        (X, np.eye(5)[LENGTHS - 2], "classification", ()),
+        (X, np.where(REAL, X[..., 0] > 0, np.nan), "classification", (6,)),
+        (X, X > 0, "multilabel", (6, 2)),
+        (normal(0, 120, 100, 1), LENGTHS * 0.5, "regression", (1,)),
+        (normal(0, 120, 9, 5, 2), LENGTHS[:, None], "classification", ()),
+    ],
+)
+def test_the_default_model_and_the_objective_go_by_the_arrays(x, y, objective, losses):
+    task, shape = shapes_of({"train": (x, y)})
+    assert (task.objective.kind, shape) == (objective, losses)
+
+
+def test_scaling_reads_only_real_training_steps():
+    def fitted(filler, late):
+        data = {"x": padded(filler), "y": LENGTHS, "lengths": LENGTHS}
+        task, dataset = prepared("arrays", {"train": data, "valid": data | {"x": X + late}})
+        return task.fitted.scale, next(iter(dataset.batches(0)))
+
+    (scale, batch), (other, again) = fitted(np.nan, 1000), fitted(1e9, -1000)
+    assert scale == other
+    assert_identical(batch, again)
+    assert_close(np.array(scale.mean), X[REAL].mean(0))
+
+
+@pytest.mark.parametrize("wrong", [4, -1])
+def test_an_id_out_of_range_is_refused_unless_it_is_padding(wrong):
+    ids, model = np.where(REAL, 3, wrong), [{"embedding": {"vocabulary_size": 4}}]
+    assert shapes_of({"train": (ids, LENGTHS, LENGTHS)}, model=model)[1] == ()
+    with pytest.raises(FuncnetError, match=rf"x\[\d+, \d\] is {wrong}, and must be an id from 0 to 3"):
+        prepared("arrays", {"train": (ids, LENGTHS)}, model=model)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"data": X}, "has no array x, only"),
+        ({"x": X}, "has no array y"),
+        ({"x": X, "y": LENGTHS[1:]}, "share a first axis"),
+        ({"x": X, "y": LENGTHS.astype(object)}, "pickled"),
+        ({"x": X, "y": LENGTHS, "lengths": LENGTHS + 1}, r"lengths\[4\] is 7"),
+        ({"x": padded(np.inf), "y": LENGTHS}, r"x\[\d+, \d, 0\] is inf"),
+        ({"x": X, "y": np.full(120, np.nan)}, "No example .* has a target"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, arrays, words):
+    np.savez(tmp_path / "set.npz", **arrays)
+    with pytest.raises(FuncnetError, match=words):
+        prepared("arrays", {"train": tmp_path / "set.npz"})
