@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 
 LEARNING_RATE, DECAY, MOMENTUM, EPS = 5e-4, 0.95, 0.9, 1e-8
-MATRIX = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +15,7 @@ class Problem:
     embedding: int = 64
     width: int = 256
     sample_length: int = 1000
+    device: str = "cpu"
 
     def weights(self) -> dict[str, np.ndarray]:
         gates = 3 * self.width
@@ -37,6 +37,15 @@ class Problem:
         return np.random.default_rng(1).integers(
             1, self.symbols, size=(self.batch, self.steps + 1), dtype="i"
         )
+
+    @property
+    def matrix_size(self) -> int:
+        """Large enough for a product to keep the whole device busy."""
+        return 2048 if self.device == "cpu" else 8192
+
+    def matrix(self) -> np.ndarray:
+        """Random, as a GPU multiplies constants faster than real data."""
+        return np.random.default_rng(2).standard_normal((self.matrix_size,) * 2, "f")
 
     def training_flops(self) -> int:
         """Of the products that no method avoids: the recurrent and the output one, forward and twice back."""

@@ -11,12 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
+# On a GPU every side multiplies in TF32, which keeps 10 bits of each operand, and each rounds elsewhere.
+TOLERANCE = {"cpu": 1e-5, "gpu": 1e-3}
+
 
 @dataclasses.dataclass
 class Entrant:
     name: str
     side: str
     case: str
+    device: str = "cpu"
     allocator: str = "tuned"
     seconds: list[float] = dataclasses.field(default_factory=list)
     facts: dict = dataclasses.field(default_factory=dict)
@@ -26,15 +30,8 @@ class Entrant:
         return statistics.median(self.seconds)
 
     def start(self, calls: int) -> None:
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.worker",
-            self.side,
-            self.case,
-            self.allocator,
-            str(calls),
-        ]
+        arguments = [self.side, self.case, self.device, self.allocator, str(calls)]
+        command = [sys.executable, "-m", "benchmarks.worker", *arguments]
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
         self._process = subprocess.Popen(command, text=True, cwd=Path(__file__).parents[1], **pipes)
@@ -62,7 +59,7 @@ def check_agreement(entrants: list[Entrant]) -> None:
     checked = [entrant for entrant in entrants if entrant.facts["check"] is not None]
     for other in checked[1:]:
         ours, theirs = checked[0].facts["check"], other.facts["check"]
-        if not np.allclose(ours, theirs, rtol=1e-5, atol=0):
+        if not np.allclose(ours, theirs, rtol=TOLERANCE[other.device], atol=0):
             raise SystemExit(f"{checked[0].name} computes {ours} in {other.case}, but {other.name} {theirs}.")
 
 

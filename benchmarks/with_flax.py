@@ -29,13 +29,13 @@ def _params(problem: Problem) -> dict:
         gru[f"i{gate}"] = {"kernel": w, "bias": b if gate == "n" else b + c}
         gru[f"h{gate}"] = {"kernel": u, "bias": c} if gate == "n" else {"kernel": u}
     head = {"kernel": weights["head_weights"], "bias": weights["head_bias"]}
-    return jax.device_put({"embedding": {"embedding": weights["table"]}, "gru": gru, "head": head})
+    return {"embedding": {"embedding": weights["table"]}, "gru": gru, "head": head}
 
 
 def gru_lm(problem: Problem):
     optimizer = optax.rmsprop(LEARNING_RATE, DECAY, EPS, centered=True, momentum=MOMENTUM)
-    params, ids = _params(problem), jax.device_put(problem.tokens())
-    state = (params, optimizer.init(params))
+    params, device = _params(problem), jax.devices(problem.device)[0]
+    state, ids = jax.device_put(((params, optimizer.init(params)), problem.tokens()), device)
 
     def loss_of(params, ids):
         logits = Model(problem).apply({"params": params}, ids[:, :-1])

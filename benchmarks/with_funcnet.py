@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import funcnet
-from benchmarks.problem import LEARNING_RATE, MATRIX, Problem
+from benchmarks.problem import LEARNING_RATE, Problem
 from funcnet import devices
 from funcnet.config.schema import read_config
 from funcnet.data.tokens import UNKNOWN, Vocabulary
@@ -22,9 +22,17 @@ from funcnet.training.step import Stepper, TrainState
 devices.setup()
 
 
+def _device_name(problem: Problem) -> str:
+    return "cpu" if problem.device == "cpu" else "gpu:0"  # one card, as the peers use
+
+
+def _devices(problem: Problem) -> list[jax.Device]:
+    return devices.select(_device_name(problem))
+
+
 def _config(problem: Problem) -> dict:
     return {
-        "device": "cpu",
+        "device": _device_name(problem),
         "model": [{"embedding": {"size": problem.embedding}}, {"gru": {"size": problem.width}}],
         "optimizer": {"learning_rate": LEARNING_RATE, "schedule": "constant"},
         "training": {"batch_size": problem.batch, "sequence_length": problem.steps},
@@ -50,7 +58,7 @@ def _task(problem: Problem):
 def gru_lm(problem: Problem):
     config, task, params = _task(problem)
     optimizer = config.optimizer.build(config.training.steps)
-    stepper = Stepper(task.loss, optimizer, Split(devices.select("cpu"), problem.batch))
+    stepper = Stepper(task.loss, optimizer, Split(_devices(problem), problem.batch))
     first = TrainState.first(params, task.model.with_carry(params, {}, problem.batch), optimizer, 0)
     state = stepper.to_devices(first)
     batch = stepper.place({"ids": problem.tokens(), "fresh": np.ones(problem.batch, bool)})
@@ -103,7 +111,7 @@ def trainer(problem: Problem):
 
 def sampling(problem: Problem):
     _, task, params = _task(problem)
-    weights = Weights(jax.device_put(params), {"stats": {}}, devices.select("cpu"))
+    weights = Weights(jax.device_put(params), {"stats": {}}, _devices(problem))
 
     def run(calls):
         for seed in range(calls):
@@ -113,6 +121,18 @@ def sampling(problem: Problem):
 
 
 def ceiling(problem: Problem):
-    matrix = jax.device_put(np.ones((MATRIX, MATRIX), "f"), devices.select("cpu")[0])
+    matrix = jax.device_put(problem.matrix(), _devices(problem)[0])
     product = jax.jit(lambda a: a @ a)
-    return lambda calls: [product(matrix).block_until_ready() for _ in range(calls)], None
+
+    def run(calls):
+        for _ in range(calls):
+            result = product(matrix)
+            if problem.device == "cpu":  # it would run several at once, where a GPU queues them
+                result.block_until_ready()
+        result.block_until_ready()
+
+    return run, None
+
+
+def hardware(problem: Problem) -> str:
+    return devices.describe(_devices(problem))

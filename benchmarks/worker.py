@@ -1,4 +1,4 @@
-"""One side of one case, in a process of its own: `python -m benchmarks.worker SIDE CASE ALLOCATOR CALLS`.
+"""One side of one case, in its own process: `python -m benchmarks.worker SIDE CASE DEVICE ALLOCATOR CALLS`.
 
 A side's module has a function for each case. It returns `run(calls)`, which does that many calls and
 waits for them, and a check value on which all sides must agree. Each line of input asks for one round.
@@ -14,28 +14,37 @@ import time
 from benchmarks.problem import Problem
 
 
-def main(side: str, case: str, allocator: str, calls: int) -> None:
-    # The cache is off so that compile time is measured.
-    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
+def peak_bytes(side: str, device: str) -> int:
+    """The process's resident memory, or on a GPU what its arrays took there."""
+    if device == "cpu":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+    if side.startswith("pytorch"):
+        return sys.modules["torch"].cuda.max_memory_allocated()
+    return sys.modules["jax"].local_devices()[0].memory_stats()["peak_bytes_in_use"]
+
+
+def main(side: str, case: str, device: str, allocator: str, calls: int) -> None:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile time is measured
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the sides share one card
+    if device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
     if allocator == "tuned":
         from funcnet.host import keep_freed_memory
 
         keep_freed_memory()
-    prepare = getattr(importlib.import_module(f"benchmarks.with_{side}"), case)
+    module, problem = importlib.import_module(f"benchmarks.with_{side}"), Problem(device=device)
     began = time.perf_counter()
-    run, check = prepare(Problem())
+    run, check = getattr(module, case)(problem)
     first_call = time.perf_counter() - began
     run(calls)
-    print(json.dumps({"check": check, "compile_s": first_call}), flush=True)
+    hardware = module.hardware(problem) if side == "funcnet" else None
+    print(json.dumps({"check": check, "compile_s": first_call, "hardware": hardware}), flush=True)
     for _ in sys.stdin:
         began = time.perf_counter()
         run(calls)
         seconds = (time.perf_counter() - began) / calls
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**20 if sys.platform == "darwin" else 2**10
-        )
-        print(json.dumps({"seconds": seconds, "peak_mb": peak}), flush=True)
+        print(json.dumps({"seconds": seconds, "peak_mb": peak_bytes(side, device) / 2**20}), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
+    main(*sys.argv[1:5], int(sys.argv[5]))
