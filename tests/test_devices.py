@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from funcnet import FuncnetError, devices, ops
+from funcnet import FuncnetError, decoding, devices, ops
 from funcnet.cli import main
 from tests.support import assert_identical, normal
 
@@ -77,3 +77,17 @@ def test_the_doctor_exits_1_on_a_mismatch(monkeypatch, capsys, fault):
     monkeypatch.setattr("funcnet.doctor._cases", lambda: {"faulty": case})
     assert main(["doctor", "--device", "cpu"]) == 1
     assert "MISMATCH" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_sampling_on_a_gpu_equals_the_cpus_for_every_length():
+    def step(total, ids):
+        return 100 * jax.nn.one_hot((total + ids) % 47, 47), total + ids
+
+    @jax.jit
+    def fill(tokens, stop):
+        return decoding.sample(step, np.ones(2, "i"), jax.random.key(0), tokens, start=3, stop=stop)
+
+    tokens = np.arange(80, dtype="i").reshape(2, 40) % 7
+    for stop in range(41):
+        assert_identical(*(fill(devices.to_device(tokens, name), stop) for name in ("gpu", "cpu")))

@@ -62,6 +62,21 @@ def test_the_fused_embedding_equals_the_plain_path(masked):
     assert [embedded in str(jax.make_jaxpr(run, 1)(params, fast)) for fast in (False, True)] == [True, False]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("symbols", [5, 600, 9000])
+def test_the_fast_path_equals_the_plain_one_on_a_gpu(symbols):
+    model = Sequential([Embedding(symbols, 4), GRU(3, bidirectional=True)])
+    ids = np.random.default_rng(0).integers(symbols, size=(20, 37))
+    x, (params, state) = Masked(ids, normal(0, 20, 37) < 1), model.init(KEY, ids)
+
+    def total(params, fast):
+        outputs = model.apply(params, state, x, fast=fast)[0].values
+        return (outputs * normal(1, 20, 37, 6)).sum(), outputs
+
+    run = jax.jit(jax.grad(total, has_aux=True), static_argnums=1)
+    assert_close(run(params, True), run(params, False), 1e-4)
+
+
 @pytest.mark.parametrize("bad", [5, 6, -1])
 def test_the_fused_embedding_gives_nan_for_an_id_out_of_range(bad):
     model, ids = Sequential([Embedding(5, 4), GRU(3)]), IDS.copy()
