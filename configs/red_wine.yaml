@@ -7,3 +7,7 @@ data:
     name: wine/winequality-red.csv
   test: 0.1
   target: quality
+  # The last model is kept: on so few rows, a validation part costs more than it tells.
+  valid: null
+training:
+  epochs: 60

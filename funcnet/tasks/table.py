@@ -16,7 +16,7 @@ from funcnet.data.splits import Splits
 from funcnet.data.tables.options import OF_ONE_FILE, TableOptions
 from funcnet.errors import FuncnetError
 from funcnet.layers import Dense, Layer, Params, Sequential, State
-from funcnet.settings import option, require, require_counts
+from funcnet.settings import option, require, require_counts, require_share
 from funcnet.tasks.base import Setup, Weights
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes, Numbers, Objective
@@ -38,7 +38,8 @@ class _Roles(Splits):
     group: str | None = option(None, "split so that the rows of one value of this column stay together")
     time: str | None = option(None, "split so that the latest rows by this column are held out")
     bins: int | None = option(None, "pieces of each number's embedding; null is chosen from the data")
-    embedding_size: int | None = option(None, "features for each column; likewise")
+    embedding_size: int | None = option(None, "features of a category, and half those of a number; likewise")
+    embedding_dropout: float | None = option(None, "the share of them dropped while training; likewise")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,7 @@ class TableData(TableOptions, LabelOptions, _Roles):
         Splits.__post_init__(self)
         TableOptions.__post_init__(self)
         require_counts(self, "bins", "embedding_size")
+        require_share(self, *["embedding_dropout"] * (self.embedding_dropout is not None))
         require(None in (self.group, self.time), "time", "cannot be set together with group.")
 
 
@@ -100,18 +102,20 @@ class TableTask(Labelled):
         bins = data.bins or int(np.clip(count**0.5 / 2, 2, 64))
         features = each_column(lambda column: Feature.fit(column, rows, bins), _useful(raw, rows))
         inputs = sum(len(feature.numbers) or 1 for feature in features)
+        dropout = round(float(np.clip(450 / count, 0.1, 0.3)), 2)
         data = dataclasses.replace(
             data,
             target=raw.target,
+            embedding_dropout=dropout if data.embedding_dropout is None else data.embedding_dropout,
             objective=objective.kind,
             bins=bins,
-            embedding_size=data.embedding_size or int(np.clip(192 // inputs, 1, 8)),
+            embedding_size=data.embedding_size or int(np.clip(128 // inputs, 1, 6)),
         )
         training = setup.training.settled(
             count,
             objective.monitors(setup.training),
-            batch_size=int(np.clip(2 ** round(np.log2(count**0.5 * 2)), 32, 1024)),
-            seen=max(min(100 * count, 400_000), 4 * count, 10_000),
+            batch_size=int(np.clip(2 ** round(np.log2(count**0.5 * 2)), 64, 1024)),
+            seen=max(min(60 * count, 500_000), 4 * count, 20_000),
             members=8,
         )
         fitted = FittedTable(raw.target, raw.target_style, objective, features)
@@ -121,7 +125,7 @@ class TableTask(Labelled):
         features = self.fitted.features
         bins = tuple(len(number.edges) - 1 for feature in features for number in feature.numbers)
         categories = tuple(len(feature.categories) for feature in features if feature.kind == "category")
-        self._stem = Columns(bins, categories, self.data.embedding_size)
+        self._stem = Columns(bins, categories, self.data.embedding_size, self.data.embedding_dropout)
         return Sequential([self._stem, *body, Dense(self.objective.outputs, name="head")])
 
     def init(self, key: Array) -> tuple[Params, State]:

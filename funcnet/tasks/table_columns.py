@@ -11,46 +11,58 @@ from jax import Array
 from funcnet import ops
 from funcnet.data.features import FIRST_CATEGORY
 from funcnet.layers import Context, Layer, Params, State
+from funcnet.layers.basic import drop
 from funcnet.layers.context import key_for
+
+_FREQUENCY = 12.0  # radians per deviation, at the start
+_SPREAD = 0.5  # of each feature, at the start
+_BEND = 0.2  # all bins move at once, and would otherwise outrun the other weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns(Layer):
-    """Each column becomes `size` features.
+    """A category becomes `size` features, and a number twice as many, after Gorishniy et al. (2022).
 
-    A number is embedded piecewise linearly over its bins (Gorishniy et al., 2022). Those weights start
-    at 0, so that training begins from the plain number and bends it only as the data asks.
+    Half of a number's are piecewise linear over its bins. They start straight, and bend only as the data
+    asks. The others are cosines, which tell close values apart as a tree's splits do.
     """
 
     bins: tuple[int, ...]  # of each number
     categories: tuple[int, ...]  # of each category column
     size: int
+    dropout: float
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        def normal(name: str, rows: int) -> Array:
+            return jax.random.normal(key_for(key, name), (rows, self.size))
+
         params, count = {}, len(self.bins)
         if self.bins:
-            params["slope"] = jax.random.normal(key_for(key, "slope"), (count, self.size))
-            params["pieces"] = jnp.zeros((count, max(self.bins) + 1, self.size))
-        if self.categories:
-            own = np.concatenate([np.arange(FIRST_CATEGORY + n) >= FIRST_CATEGORY for n in self.categories])
-            params["table"] = (
-                jax.random.normal(key_for(key, "table"), (len(own), self.size)) * own[:, None] * 0.3
+            params["slope"] = normal("slope", count)
+            params["pieces"] = jnp.zeros((count, max(self.bins) + 1, self.size))  # the last is for no value
+            params["wave_scale"], params["wave_bias"] = (
+                _FREQUENCY * normal("scale", count),
+                np.pi * normal("bias", count),
             )
+        if self.categories:
+            # A row that training never reads must add nothing.
+            own = np.concatenate([np.arange(FIRST_CATEGORY + n) >= FIRST_CATEGORY for n in self.categories])
+            params["table"] = _SPREAD * normal("table", len(own)) * own[:, None]
         return params, {}
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
-        vectors = []
-        if self.bins:
-            missing, steps = jnp.isnan(x["values"]), np.arange(max(self.bins), dtype=np.float32)
-            typical = np.clip(1 - (steps[None] + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1).astype(
-                np.float32
-            )
-            filled = jnp.clip(x["places"][..., None] - steps[None, None], 0, 1) - typical[None]
-            basis = jnp.concatenate([filled, missing[..., None]], -1) * 1
-            straight = jnp.where(missing, 0, x["values"])[..., None] * params["slope"][None] * 0.5
-            vectors.append(straight + jnp.einsum("bnk,nkd->bnd", basis, params["pieces"]))
+        vectors = self._numbers(params, x["values"][..., None], x["places"][..., None]) if self.bins else []
         if self.categories:
             sizes = FIRST_CATEGORY + np.array(self.categories)
             vectors.append(ops.embed(params["table"], x["ids"] + (np.cumsum(sizes) - sizes)[None]))
         joined = jnp.concatenate(vectors, 1)
-        return joined.reshape(joined.shape[0], -1), state
+        return drop(joined.reshape(joined.shape[0], -1), self.dropout, context), state
+
+    def _numbers(self, params: Params, values: Array, places: Array) -> list[Array]:
+        missing, steps = jnp.isnan(values), np.arange(max(self.bins), dtype=np.float32)[None, None]
+        values = jnp.where(missing, 0, values)
+        typical = np.clip(1 - (steps + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1).astype(np.float32)
+        basis = jnp.concatenate([_BEND * (jnp.clip(places - steps, 0, 1) - typical), missing], -1)
+        lines = _SPREAD * values * params["slope"][None] + jnp.einsum("bnk,nkd->bnd", basis, params["pieces"])
+        waves = jnp.cos(values * params["wave_scale"][None] + params["wave_bias"][None])
+        return [lines, jnp.where(missing, 0, _SPREAD * waves)]

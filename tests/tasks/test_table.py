@@ -221,7 +221,7 @@ def test_a_mistake_names_its_key(data, sections, words):
 def test_numbers_from_a_pair_of_arrays_come_back_in_their_units(tmp_path):
     x = np.random.default_rng(1).normal(size=(200, 2))
     y = 5e6 + 1000 * x[:, 0]
-    run = trained(tmp_path, "table", {"train": (x, y)}, [], {"steps": 300})
+    run = trained(tmp_path, "table", {"train": (x, y), "embedding_dropout": 0}, [], {"steps": 300})
     assert run.evaluate()["rmse"] < 50 < 500 < run.evaluate(x[:32], y[:32])["baselines"]["mean"]["rmse"]
     assert np.abs([row["prediction"] for row in run.predict(x[:32])] - y[:32]).max() < 200
     with pytest.raises(FuncnetError, match="given in Python"):
