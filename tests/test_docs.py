@@ -10,6 +10,7 @@ import pytest
 import funcnet
 from funcnet.config.schema import read_config
 from funcnet.layers.base import KINDS
+from funcnet.tasks import TASKS
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,6 +48,9 @@ def test_every_name_in_the_manual_exists():
     names = {
         match for page in PAGES for match in re.findall(rf"`({modules})\.([A-Za-z]\w*)[`(]", page.read_text())
     }
-    config_keys = {("training", field.name) for field in dataclasses.fields(read_config().training)}
+    sections = [
+        (name, getattr(task, name.title())) for task in TASKS.values() for name in ("training", "decoding")
+    ]
+    config_keys = {(name, field.name) for name, cls in sections if cls for field in dataclasses.fields(cls)}
     assert len(names) > 50
     assert not [name for name in names - config_keys if name[1] not in getattr(funcnet, name[0]).__all__]
