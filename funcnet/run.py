@@ -18,7 +18,7 @@ from funcnet.errors import FuncnetError
 from funcnet.files import atomic_writer
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
-from funcnet.settings import require, require_seed, require_whole
+from funcnet.settings import as_tuple, require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
 from funcnet.training.store import METRICS_FILE, MODEL_FILE
 
@@ -126,6 +126,13 @@ class Run:
         target = Path(os.path.realpath(out))
         if isinstance(inputs, Files) and str(target) in inputs.paths():
             raise FuncnetError(f"--out {out} would overwrite the input.")
+        sources = [
+            source
+            for split in ("train", "valid", "test")
+            for source in as_tuple(getattr(self.config.data, split))
+        ]
+        if str(target) in {os.path.realpath(source) for source in sources if isinstance(source, str)}:
+            raise FuncnetError(f"--out {out} would overwrite the run's own data.")
         ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name == METRICS_FILE
         if target.is_relative_to(self.folder.resolve()) and ours and target.exists():
             raise FuncnetError(f"--out {out} would overwrite a file of the run.")

@@ -20,6 +20,7 @@ Key = tuple[str | int, ...]
 MAX_BYTES = 1 << 20
 MAX_VALUES = 50_000  # after aliases are expanded
 MAX_DEPTH = 64
+_BY_USERS_NAMES = ("data.types.", "data.rename_labels.", "training.class_weights.")  # which may hold dots
 _TAG = "tag:yaml.org,2002:"
 _MENDS = {
     "undefined alias": " Put text that begins with * in quotes.",
@@ -76,14 +77,15 @@ class Document:
     def override(self, assignment: str) -> None:
         """Apply `key=value`. In a list, a part of the key is an index, or a layer's kind or name."""
         name, equals, text = assignment.partition("=")
-        if not equals or not all(name.split(".")):
+        parts = name.split(".", 2 if name.startswith(_BY_USERS_NAMES) else -1)
+        if not equals or not all(parts):
             raise FuncnetError(f"{assignment!r} is not an override, which looks like training.steps=500.")
         reader = _Reader(f"override {assignment!r}", Path.cwd(), with_lines=False)
         origin = Origin(reader.name, reader.folder)
         parent: Any = None
         node: Any = self.values
         key: Key = ()
-        for part in name.split("."):
+        for part in parts:
             if not isinstance(node, dict | list):
                 node = parent[key[-1]] = self._opened(node, key, reader.name)
             steps = [part] if isinstance(node, dict) else _find_in_list(node, part, reader.name)

@@ -1,5 +1,6 @@
 """Reading `x`, `y` and `lengths` from NumPy's files, or from a program's own arrays."""
 
+import numbers
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
+from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_npy, read_npz
 from funcnet.errors import FuncnetError
 
@@ -17,7 +20,7 @@ NAMES = ("x", "y", "lengths")
 def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
     """The arrays by name, each with the examples first. Several archives follow one another."""
     if files.given is not None:
-        parts = [_given(files.given.value)]
+        parts = [_given(_by_name(files.given.value, needs_targets))]
     else:
         kinds = {file.name: head_of(file) for file in files.items}
         archives = [file for file in files.items if kinds[file.name].startswith(ZIP_MAGIC)]
@@ -27,6 +30,7 @@ def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
             raise FuncnetError(
                 f"{strays[0].name} is neither an .npz nor an .npy file. For a table, use task=table."
             )
+        refuse_mixed_splits(files.name, [*archives, *singles])
         parts = [*map(_archive, archives), *([_singles(singles)] if singles else [])]
     for arrays in parts:
         _check(arrays, files.name, needs_targets)
@@ -35,14 +39,17 @@ def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
     return {name: joined([arrays[name] for arrays in parts], f"{name} in {files.name}") for name in parts[0]}
 
 
-def _given(value: Any) -> dict[str, np.ndarray]:
+def _by_name(value: Any, needs_targets: bool) -> dict[str, Any]:
     if isinstance(value, Mapping):
         found = {str(name).lower(): value[name] for name in value if str(name).lower() in NAMES}
     else:
-        # A config makes a tuple into a list. Its first array has more axes than the others, or other lengths.
-        several = isinstance(value, list | tuple) and 2 <= len(value) <= 3 and hasattr(value[0], "shape")
-        apart = several and (isinstance(value, tuple) or len({np.shape(v)[:1] for v in value}) == 1)
+        # With targets a list is `x, y` too, as a config makes a tuple into one. Otherwise it is examples.
+        apart = isinstance(value, tuple | list if needs_targets else tuple) and 2 <= len(value) <= len(NAMES)
         found = dict(zip(NAMES, value, strict=False)) if apart else {"x": value}
+    return found
+
+
+def _given(found: dict[str, Any]) -> dict[str, np.ndarray]:
     try:
         arrays = {
             name: np.asanyarray(v.to_pandas() if hasattr(v, "num_columns") else v)
@@ -56,18 +63,31 @@ def _given(value: Any) -> dict[str, np.ndarray]:
 
 
 def _without_objects(array: np.ndarray) -> np.ndarray:
+    """Numbers with NaN for none, or else text with the empty one."""
     if array.dtype.kind not in "OT":
         return array
-    cells = array.ravel().tolist()
-    if all(isinstance(cell, int | float | None) for cell in cells):
-        return array.astype(float)
-    return np.array([cell if isinstance(cell, str) else "" for cell in cells]).reshape(array.shape)
+    cells = [
+        None if str(cell) in ("None", "nan", "<NA>") and not isinstance(cell, str) else cell
+        for cell in array.flat
+    ]
+    if all(isinstance(cell, numbers.Real | np.bool_ | None) for cell in cells):
+        return np.array(cells, float).reshape(array.shape)
+    return np.array(["" if cell is None else str(cell) for cell in cells]).reshape(array.shape)
+
+
+def column_names(files: Files, needs_targets: bool) -> list[str] | None:
+    """Those of `x`, if it is a data frame."""
+    x = None if files.given is None else _by_name(files.given.value, needs_targets).get("x")
+    names = getattr(x, "column_names", getattr(x, "columns", None))
+    return None if names is None else list(map(str, names))
 
 
 def _archive(file: InputFile) -> dict[str, np.ndarray]:
     arrays, names = read_npz(file, NAMES)
     if "x" not in arrays:
         raise FuncnetError(f"{file.name} has no array x, only {names}. Save it as np.savez(path, x=x, y=y).")
+    if unused := [name for name in names if name.lower() not in NAMES]:
+        log.warning("%s: only x, y and lengths are read, and not %s.", file.name, ", ".join(unused))
     return arrays
 
 

@@ -45,6 +45,17 @@ def _is_month_end(times: np.ndarray) -> np.ndarray:
     return _months(times + DAY) != _months(times)
 
 
+def snapped_to_months(times: np.ndarray) -> np.ndarray:
+    """Each month's first or last working day as its first or last day. Any other times stay."""
+    months = _months(np.unique(times))
+    if len(months) > 2 and (np.diff(months) > 0).all():
+        for edge in (_month_starts(_months(times)), _month_starts(_months(times) + 1) - DAY):
+            distances = np.abs(times // DAY - edge // DAY)
+            if 0 == distances.min() < distances.max() <= 4:
+                return edge + times % DAY
+    return times
+
+
 @dataclasses.dataclass(frozen=True)
 class Clock:
     """A series has a row every `step` ticks. Times are microseconds since 1970, or plain numbers."""

@@ -16,6 +16,7 @@ UNKNOWN, MISSING, FIRST_CATEGORY = 0, 1, 2
 _MOST_CATEGORIES = 5000
 _FEW_CATEGORIES = 100  # up to here, even one that occurs once has a vector of its own
 _SOFT_LIMIT = 5.0  # deviations
+_FAR = 3  # training ranges from their middle
 _FITTED_ROWS = 200_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|row|unnamed: \d+|column_1))$|[a-z]I[dD]$")
 
@@ -134,6 +135,7 @@ class Encoder:
     features: Sequence[Feature]
     unseen: dict[str, Counter[str]] = dataclasses.field(default_factory=dict)
     absent: Counter[str] = dataclasses.field(default_factory=Counter)
+    far: Counter[str] = dataclasses.field(default_factory=Counter)
 
     def __call__(self, columns: Sequence[Column], rows: np.ndarray) -> dict[str, np.ndarray]:
         """`values` and `places`, `[rows, numbers]`, and `ids`, `[rows, category columns]`."""
@@ -145,6 +147,9 @@ class Encoder:
                 continue
             numbers += [np.array(number.encode(values), np.float32) for number in feature.numbers]
             self.absent[feature.name] += int(np.isnan(values).sum()) * feature.complete
+            if feature.kind == "number":
+                low, high = feature.numbers[0].edges[0], feature.numbers[0].edges[-1]
+                self.far[feature.name] += int((np.abs(values - (low + high) / 2) > _FAR * (high - low)).sum())
         pairs = np.stack(numbers, -1) if numbers else np.zeros((2, len(rows), 0), np.float32)
         table = np.stack(ids, -1) if ids else np.zeros((len(rows), 0), np.int32)
         return {"values": pairs[0], "places": pairs[1], "ids": table}
@@ -167,6 +172,9 @@ class Encoder:
             log.warning(
                 "%d cell(s) in %s hold categories that were not trained on (%s).", total, where, shown
             )
+        if far := +self.far:
+            message = "%d number(s) in %s are far outside the training range. Are %s in other units?"
+            log.warning(message, far.total(), where, some_of(list(far)))
         if absent := +self.absent:
             message = "%d cell(s) in %s have no value, in columns that always had one in training: %s."
             log.warning(message, absent.total(), where, some_of(list(absent)))

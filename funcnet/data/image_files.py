@@ -101,6 +101,8 @@ def conform(image: Any, form: Form) -> np.ndarray:
     )  # a large JPEG decodes far faster at a fraction of its size
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # converting would clip 16 bits, and not scale them
+        if 0 < (high := np.asarray(image).max()) < 4096:
+            raise ValueError(f"of 16 bits it uses values only up to {high}: scale it, or use task=arrays")
         image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
     if image.mode == "F":
         raise ValueError("its pixels are floats of no known range")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,14 +14,14 @@ from funcnet.data.arrays import joined, read_arrays
 from funcnet.data.image_files import Form, conform, decode_files, is_image
 from funcnet.data.labels import Categories, some_of
 from funcnet.data.sources import Files, InputFile
+from funcnet.data.splits import splits_named_in
 from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_into_array
 from funcnet.data.text import open_bytes, read_text
 from funcnet.errors import FuncnetError
 
 _IDX_IMAGES, _IDX_LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
 _CIFAR_PIXELS = 3 * 32 * 32
-_TEST_NAME = re.compile(r"t10k|(^|[\W_])test", re.IGNORECASE)
-_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_OVERSHOOT = 0.1  # of floats from 0 to 1, as resizing leaves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +78,7 @@ def holds_both_parts(files: Files) -> bool:
 
 
 def _is_test(file: InputFile) -> bool:
-    return _TEST_NAME.search(Path(file.name).name) is not None
+    return "test" in splits_named_in(Path(file.name).name)
 
 
 def _count_strays(files: Files, pictures: Sequence[InputFile]) -> None:
@@ -111,7 +110,7 @@ def _classes(files: Files, pictures: list[InputFile]) -> list[str]:
         )
     classes = [path.relative_to(root).parts[0] for path in paths]
     nested = any(path.parent.parent != root for path in paths)
-    if nested and {name.lower() for name in classes} <= _SPLIT_NAMES:
+    if nested and all(map(splits_named_in, set(classes))):
         raise FuncnetError(
             f"The folders in {files.name} are splits, not classes: {sorted(set(classes))}. Name each, as in "
             f"data.train={Path(files.name, 'train')}."
@@ -182,7 +181,7 @@ def _cifar(file: InputFile) -> tuple[np.ndarray, np.ndarray]:
 def _arrays(files: Files, form: Form, labelled: bool) -> Images:
     arrays = read_arrays(files, labelled)
     x, y = arrays["x"], arrays.get("y")
-    x = x[..., None] if x.ndim == 3 and (x.shape[-1] != 3 or form.channels != 3) else x
+    x = x[..., None] if x.ndim == 3 and x.shape[-1] not in (1, 3) else x
     if x.ndim == 4 and x.shape[3] not in (1, 3, 4) and x.shape[1] in (1, 3):
         x = x.transpose(0, 2, 3, 1)
     if x.ndim != 4 or x.shape[3] not in (1, 3, 4):
@@ -206,14 +205,16 @@ def _as_bytes(x: np.ndarray, name: str) -> np.ndarray:
     if x.dtype == np.uint8 or not len(x):
         return x.astype(np.uint8, copy=False)
     low, high = x.min(), x.max()
-    if not 0 <= low <= high <= 255:
+    shares = x.dtype.kind in "fb" and -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT
+    coarse = high < 16 and x.dtype.kind == "f" and bool((x[:1000] % 1).any())  # rounding would leave little
+    if not shares and (coarse or not 0 <= low <= high <= 255):
         raise FuncnetError(
             f"Pixels are from 0 to 255, or floats from 0 to 1, but x in {name} is from {low} to {high}. For "
             "other numbers, use task=arrays."
         )
-    pixels, factor = new_array(x.shape, np.uint8), 255 if high <= 1 and x.dtype.kind in "fb" else 1
+    pixels, factor = new_array(x.shape, np.uint8), 255 if shares else 1
     for rows in pieces(x, np.arange(len(x))):
-        pixels[rows] = np.rint(x[rows].astype(np.float32) * factor)
+        pixels[rows] = np.rint(x[rows].astype(np.float32) * factor).clip(0, 255)
     return pixels
 
 

@@ -18,8 +18,8 @@ class Categories:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Categories":
-        """From an array of numbers, truth values or text. NaN is none."""
-        present = values == values
+        """From an array of numbers, truth values or text. NaN and the empty text are none."""
+        present = values != values.dtype.type() if values.dtype.kind in "US" else values == values
         kinds, places = np.unique(values[present], return_inverse=True)
         codes = np.full(values.shape, -1, np.int32)
         codes[present] = places
@@ -70,13 +70,15 @@ def category_key(name: str) -> str:
     return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
 
 
-def look_like_classes(values: np.ndarray, most: int) -> bool:
-    """Whether numbers are two whole ones, or up to `most` that count from 0 or 1 and repeat."""
+def look_like_classes(values: np.ndarray, most: int = 30) -> bool:
+    """Whether numbers are two whole ones, or up to `most` that repeat and count from 0 or 1 with few gaps."""
     present = values[values == values]
     kinds = np.unique(present)
     if not len(kinds) or (kinds % 1).any():
         return False
-    counting = kinds[0] in (-1, 0, 1) and kinds[-1] - kinds[0] < len(kinds) <= min(most, len(present) / 2)
+    counting = kinds[0] in (-1, 0, 1) and 0.9 * (kinds[-1] - kinds[0]) < len(kinds) <= min(
+        most, len(present) / 2
+    )
     return bool(len(kinds) == 2 or counting)
 
 

@@ -2,17 +2,25 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.sources import Files, Given, Source, find_files
+from funcnet.data.labels import some_of
+from funcnet.data.sources import Files, Given, InputFile, Source, find_files
 from funcnet.errors import FuncnetError
 from funcnet.settings import PATHS, option, require, require_share
 
 HELD_OUT = ("valid", "test")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +75,26 @@ class Splits:
             raise FuncnetError(f"data.{split}: {error}{hint}") from error
 
 
+def splits_named_in(name: str) -> set[str]:
+    """The splits that a file's or a folder's name speaks of."""
+    return {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+
+
+def refuse_mixed_splits(name: str, files: Sequence[InputFile]) -> None:
+    """A folder or a pattern must not bring held-out files in with the others."""
+    found = {Path(file.name).name: splits_named_in(Path(file.name).name) for file in files if file.found}
+    if len({frozenset(splits - {"train"}) for splits in found.values()}) > 1:
+        raise FuncnetError(
+            f"{name} seems to hold several splits: {some_of(sorted(found), 6)}. Name each split's own files. "
+            "To read them as one, list them."
+        )
+
+
 def check_unchanged(source: str, split: str, found: str, hashes: Mapping[str, str]) -> None:
     if found != hashes.get(split):
         raise FuncnetError(
-            f"{source} has changed since the training, so its {split} split is not the one that was "
-            "held out. To score a file as it is now, name it."
+            f"{source} has changed since the training, or is read with other settings, so its {split} split "
+            "is not the one that was held out. To score a file as it is now, name it."
         )
 
 
@@ -120,6 +143,7 @@ def split_rows(
         left &= ~chosen
         if not left.any():
             what = "times" if times is not None else "groups" if groups is not None else "examples"
+            what += " of each class" * (keys is None and classes is not None)
             raise FuncnetError(
                 f"There are too few {what} to hold some out. Add more, or set data.{name}=null."
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from funcnet.data.arrays import read_arrays
+from funcnet.data.arrays import column_names, read_arrays
 from funcnet.data.labels import Categories, look_like_classes
 from funcnet.data.sources import Files
 from funcnet.data.storage import pieces
@@ -13,6 +13,7 @@ from funcnet.errors import FuncnetError
 
 _MOST_NUMBERED_CLASSES = 1000
 _FEW_INTEGERS = 20
+_IGNORED = -100  # the label that PyTorch passes over
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,7 @@ class ArrayExamples:
     name: str
     x: np.ndarray
     lengths: np.ndarray | None
+    columns: list[str] | None  # of a data frame
     per_step: bool = False
     objective: str | None = None
     flat: bool = False  # y has no axis of outputs
@@ -71,7 +73,7 @@ def read_examples(files: Files, data: Any, labelled: bool) -> ArrayExamples:
                 f"{files.name}: lengths[{at}] is {lengths[at]}, and must be from 1 to {x.shape[1]}."
             )
         lengths = np.array(lengths, int)
-    examples = ArrayExamples(files.name, x, lengths, bool(data.per_step))
+    examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
     return _with_targets(examples, np.array(arrays["y"]), data) if labelled else examples
 
 
@@ -80,7 +82,13 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExa
     matching = y.ndim >= 2 and y.shape[:2] == x.shape[:2]
     per_step = data.per_step
     if per_step is None:
-        per_step = matching and y.shape[1] > 1 and (x.ndim > 2 or y.ndim > 2 or examples.lengths is not None)
+        one_hot = y.ndim == 2 and _is_one_hot(y)
+        per_step = (
+            matching
+            and not one_hot
+            and y.shape[1] > 1
+            and (x.ndim > 2 or y.ndim > 2 or examples.lengths is not None)
+        )
     if (per_step and not matching) or y.ndim > 2 + per_step:
         raise FuncnetError(
             f"y in {name} is {list(y.shape)}. With x {list(x.shape)} it must be [examples] or "
@@ -90,6 +98,8 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExa
     y = y[..., None] if flat else y
     mask = examples.mask(np.arange(len(y))) if per_step else None
     real = np.broadcast_to(True if mask is None else mask[..., None], y.shape)
+    if y.dtype.kind == "i" and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
+        real = real & (y != _IGNORED)
     objective = data.objective or _objective(y[real].reshape(-1, y.shape[-1]))
     if y.dtype.kind in "US" and objective != "classification":
         raise FuncnetError(f"y in {name} is text, which {objective} cannot take.")
@@ -116,7 +126,9 @@ def _objective(y: np.ndarray) -> str:
         return "classification"
     if y.shape[1] > 1:
         return "multilabel" if np.isin(y[y == y], (0, 1)).all() else "regression"
-    few = y.dtype.kind != "f" and len(np.unique(y)) <= min(_FEW_INTEGERS, max(2, len(y) / 2))
+    if y.dtype.kind == "f":
+        return "classification" if look_like_classes(y) else "regression"
+    few = len(np.unique(y)) <= min(_FEW_INTEGERS, max(2, len(y) / 2))
     return (
         "classification"
         if few or look_like_classes(y.astype(float), _MOST_NUMBERED_CLASSES)

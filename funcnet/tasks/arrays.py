@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Literal
 
 import jax
@@ -16,7 +17,6 @@ from funcnet.data.splits import Splits
 from funcnet.data.storage import pieces
 from funcnet.errors import FuncnetError
 from funcnet.layers import Dense, Embedding, Layer, LayerError, Masked, Params, Sequential, State
-from funcnet.layers.base import new_state
 from funcnet.settings import option
 from funcnet.tasks import bodies
 from funcnet.tasks.array_examples import ArrayExamples, read_examples
@@ -39,7 +39,9 @@ class ArrayData(LabelOptions, Splits):
 @dataclasses.dataclass(frozen=True)
 class FittedArrays:
     objective: Objective
-    shape: tuple[int, ...]  # of one example, as the model gets it
+    shape: tuple[int, ...]  # of one example of x
+    adds_axis: bool  # of features, to a single number for each example or step
+    columns: list[str] | None
     ragged: bool
     scale: Scale | None  # None for ids
     vocabulary_size: int | None
@@ -71,14 +73,14 @@ class ArrayTask(Labelled):
                 Labels.fit(targets) if raw.objective == "multilabel" else Numbers.fit(targets, raw.flat)
             )
         real = (raw.real_values(part) for part in pieces(raw.x, rows))
+        scale, size, features = None, None, raw.features.shape[-1]
         if isinstance(first, Embedding):
             size = first.vocabulary_size or 1 + int(max(values.max(initial=0) for values in real))
-            fitted = FittedArrays(objective, raw.x.shape[1:], raw.lengths is not None, None, size)
         else:
-            features = raw.features.shape[-1]
             raw.check_values(rows, None)
             scale = Scale.fit(real) if setup.data.standardize else Scale([0.0] * features, [1.0] * features)
-            fitted = FittedArrays(objective, raw.features.shape[1:], raw.lengths is not None, scale, None)
+        adds_axis, ragged = size is None and raw.features.ndim > raw.x.ndim, raw.lengths is not None
+        fitted = FittedArrays(objective, raw.x.shape[1:], adds_axis, raw.columns, ragged, scale, size)
         training = setup.training.settled(
             count,
             objective.monitors(setup.training),
@@ -95,18 +97,31 @@ class ArrayTask(Labelled):
         )
 
     def init(self, key: Array) -> tuple[Params, State]:
-        shape, ids = self.fitted.shape, self.fitted.scale is None
-        x = jax.ShapeDtypeStruct((2, *shape), np.int32 if ids else np.float32)
+        return self._init_for(key, self.fitted.shape)
+
+    def _init_for(self, key: Array, shape: tuple[int, ...]) -> tuple[Params, State]:
+        dtype = np.int32 if self.fitted.scale is None else np.float32
+        x = jax.ShapeDtypeStruct((2, *shape, *[1] * self.fitted.adds_axis), dtype)
         inputs = {"outputs": self.objective.outputs, "vocabulary_size": self.fitted.vocabulary_size}
         params, state = self.model.init(key, x, inputs=inputs)
-        found = jax.eval_shape(lambda x: self._members(params, new_state(state["stats"]), x)[0], x).shape[
-            2:-1
-        ]
-        if self.data.per_step and found != shape[:1]:
-            raise LayerError(
-                "head", f"needs an output for each of {shape[0]} steps, but the body gives {list(found)}."
-            )
+        outputs, _ = jax.eval_shape(self._members, params, state, x)
+        if self.data.per_step and (found := outputs.shape[2:-1]) != shape[:1]:
+            problem = f"needs an output for each of {shape[0]} steps, but the body gives {list(found)}."
+            raise LayerError("head", problem)
         return params, state
+
+    def _takes(self, shape: tuple[int, ...]) -> bool:
+        """Another length or size will do, if the same weights fit it."""
+        trained, same_features = self.fitted.shape, self.fitted.adds_axis or self.fitted.scale is None
+        if shape == trained or len(shape) != len(trained) or not (same_features or shape[-1] == trained[-1]):
+            return shape == trained
+        try:
+            ours, theirs = (
+                jax.eval_shape(partial(self._init_for, shape=s), jax.random.key(0)) for s in (trained, shape)
+            )
+        except LayerError:
+            return False
+        return bool(ours == theirs)
 
     def describe(self) -> str:
         each = "step" if self.data.per_step else "example"
@@ -116,17 +131,12 @@ class ArrayTask(Labelled):
         )
 
     def encoder(self, raw: ArrayExamples, rows: np.ndarray, where: str | None) -> Any:
-        scale, trained = self.fitted.scale, self.fitted.shape
-        x = (
-            raw.x[..., None]
-            if scale is not None and raw.x.ndim == len(trained) and trained[-1] == 1
-            else raw.x
-        )
-        # The length of a sequence, and the size of a grid, are for the model to accept or refuse.
-        if x.ndim - 1 != len(trained) or (scale is not None and x.shape[-1] != len(scale.mean)):
-            raise FuncnetError(
-                f"An example of x in {raw.name} is {list(raw.x.shape[1:])}, but training had {list(trained)}."
-            )
+        scale, x = self.fitted.scale, raw.x[..., None] if self.fitted.adds_axis else raw.x
+        if None not in (raw.columns, self.fitted.columns) and raw.columns != self.fitted.columns:
+            raise FuncnetError(f"x has the columns {raw.columns}, but training had {self.fitted.columns}.")
+        if not self._takes(raw.x.shape[1:]):
+            shapes = list(raw.x.shape[1:]), list(self.fitted.shape)
+            raise FuncnetError(f"An example of x in {raw.name} is {shapes[0]}, but training had {shapes[1]}.")
         if self.fitted.ragged and raw.lengths is None:
             log.warning("%s has no lengths, unlike the training data: every step is read as real.", raw.name)
         if absent := raw.check_values(rows, self.fitted.vocabulary_size):

@@ -46,7 +46,7 @@ class ForecastTask(Supervised):
     default_optimizer: ClassVar[dict[str, Any]] = {
         "name": "adamw",
         "learning_rate": 1e-3,
-        "weight_decay": 1.0,
+        "weight_decay": 5.0,
         "clip_norm": 1.0,
     }
     metrics: ClassVar[dict[str, bool]] = dict.fromkeys(_SCORES, False)
@@ -58,9 +58,8 @@ class ForecastTask(Supervised):
     def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         series = _read_splits(setup.data, None)
         season = setup.data.season or series.layout.clock.season
-        data = dataclasses.replace(
-            setup.data, season=season, horizon=setup.data.horizon or season, time=series.layout.time.name
-        )
+        horizon = setup.data.horizon or int(np.clip(np.diff(series.timeline.starts).max() // 5, 1, season))
+        data = dataclasses.replace(setup.data, season=season, horizon=horizon, time=series.layout.time.name)
         parts = parts_by_time(series, data)
         lengths = np.bincount(series.timeline.series[parts == TRAIN])
         data = dataclasses.replace(
@@ -74,8 +73,13 @@ class ForecastTask(Supervised):
             if getattr(data, name)
         }
         train, count = origins["train"], len(origins["train"])
-        if short := len(series.timeline.names) - len(np.unique(windows.series_of(train))):
-            log.warning("%d series have too few training steps for data.context and data.horizon.", short)
+        for name, found in origins.items():
+            if short := len(series.timeline.names) - len(np.unique(windows.series_of(found))):
+                log.warning(
+                    "%d series have no window in the %s split: too few of their steps are in it.", short, name
+                )
+        mix = windows.best_naive_mix(train, _season_within(data), data.normalize == "window")
+        fitted = dataclasses.replace(fitted, naive=mix)
         training = setup.training.settled(
             count,
             _SCORES,
@@ -115,7 +119,8 @@ class ForecastTask(Supervised):
         return Forecaster(
             body,
             horizon=data.horizon,
-            season=data.season if data.season <= data.context else 1,
+            season=_season_within(data),
+            naive=self.fitted.naive,
             targets=len(self.fitted.layout.targets),
             quantiles=data.quantiles,
             normalize=data.normalize == "window",
@@ -180,15 +185,15 @@ class ForecastTask(Supervised):
         windows, layout = self._read(files), self.fitted.layout
         origins, series = _present(windows), np.arange(len(windows.timeline.names))
         standard = np.concatenate(list(self._forecasts(weights, (windows, origins), batch_size)))
+        if not np.isfinite(standard).all():
+            raise FuncnetError(f"The forecast is not finite. Is there a huge value in {files.name}?")
         deviation = windows.deviation[:, None, :, None]
         values = significant(standard * deviation + windows.mean[:, None, :, None], deviation)
         rows = np.repeat(series, windows.horizon)
         times = windows.times(rows, (origins[:, None] + np.arange(windows.horizon)).ravel())
         columns: dict[str, Any] = windows.series.names_by_column(rows)
         whole = times if (times % 1).any() else times.astype(int)
-        columns[layout.time.name] = (
-            whole if layout.clock.tick == "number" else layout.clock.spell(times, windows.series.offset)
-        )
+        columns[layout.time.name] = whole if layout.clock.tick == "number" else windows.series.spell(times)
         for index, role in enumerate(layout.targets):
             names = [role.name, *(f"{role.name}_q{q:g}" for q in self.data.quantiles)]
             columns |= {name: values[:, :, index, n].ravel() for n, name in enumerate(names)}
@@ -199,6 +204,11 @@ def _read_splits(data: ForecastData, layout: Layout | None) -> "Series":
     from funcnet.tasks.forecast_series import read_series  # Arrow is imported on use
 
     return read_series({name: data.files(name) for name in ("train", *data.separate)}, data, layout, data.end)
+
+
+def _season_within(data: Any) -> int:
+    """The season, if a window shows a whole one."""
+    return int(data.season if data.season <= data.context else 1)
 
 
 def _usual_context(lengths: np.ndarray, horizon: int, season: int) -> int:
@@ -230,8 +240,16 @@ def _present(windows: Windows) -> np.ndarray:
     def of(index: Any) -> str:
         return f" of the series {timeline.names[int(index)]!r}" * bool(layout.series)
 
-    if (empty := origins == 0).any():
-        raise FuncnetError(f"{series.name} has no value{of(empty.argmax())} to forecast from.")
+    seen = np.logical_or.reduceat(~np.isnan(windows.targets) & given[:, None], timeline.starts[:-1])
+    if not seen.all():
+        which, column = np.argwhere(~seen)[0]
+        raise FuncnetError(
+            f"{series.name} has no value of {layout.targets[column].name}{of(which)} to forecast from."
+        )
+    if early := int(((ends := timeline.times[origins - 1]) < ends.max()).sum()):
+        log.warning(
+            "%d series in %s end before the others, and are forecast from their own ends.", early, series.name
+        )
     ahead = origins[:, None] + np.arange(windows.horizon)
     for role in layout.future:
         at = np.minimum(ahead, len(timeline) - 1)
@@ -239,7 +257,7 @@ def _present(windows: Windows) -> np.ndarray:
         absent |= role.kind == "number" and np.isnan(series.columns[role.name][at])
         if absent.any():
             index = np.argwhere(absent)[:1].T
-            time = layout.clock.spell(windows.times(index[0], ahead[*index]), series.offset)[0]
+            time = series.spell(windows.times(index[0], ahead[*index]))[0]
             raise FuncnetError(
                 f"{series.name} has no {role.name} for {time}{of(index[0, 0])}. Add the {windows.horizon} "
                 "rows to forecast, with the columns of data.future filled in and the targets empty."

@@ -12,7 +12,7 @@ from funcnet.layers import Context, Dense, Flatten, Layer, Params, Sequential, S
 from funcnet.layers.container import Wiring
 
 _SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
-_NAIVE_GAIN = 10.0  # so that a few weights move as far as an optimizer takes the many
+_NAIVE_GAIN = 3.0  # so that a few weights move as far as an optimizer takes the many
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +21,10 @@ class Naive(Layer):
 
     horizon: int
     season: int
+    start: tuple[float, float]
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
-        return {"scale": jnp.full(2, 0.4 / _NAIVE_GAIN)}, {}
+        return {"scale": jnp.array(self.start, jnp.float32) / _NAIVE_GAIN}, {}
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         last, seasonal = _NAIVE_GAIN * params["scale"]
@@ -43,6 +44,7 @@ class Forecaster(Sequential):
 
     horizon: int
     season: int
+    naive: tuple[float, float]
     targets: int
     quantiles: tuple[float, ...]
     normalize: bool
@@ -53,7 +55,10 @@ class Forecaster(Sequential):
             return Dense(size, weights_init="zeros")
 
         width = self.horizon * (1 + len(self.quantiles))
-        parts = {"naive": Naive(self.horizon, self.season), "linear": Sequential([Flatten(), output(width)])}
+        parts = {
+            "naive": Naive(self.horizon, self.season, self.naive),
+            "linear": Sequential([Flatten(), output(width)]),
+        }
         if self.layers:
             parts["head"] = Sequential([Flatten(), output(width)])
         if self.knows_future:

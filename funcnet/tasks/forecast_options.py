@@ -26,7 +26,7 @@ class _Roles(Splits):
     past: Names = option((), "columns that are read up to the present")
     future: Names = option((), "columns that are known in advance")
     calendar: bool = option(True, "use the time of day, the weekday and the time of year")
-    horizon: int | None = option(None, "steps to forecast; null is a season")
+    horizon: int | None = option(None, "steps to forecast; null is a season, if the data is long enough")
     context: int | None = option(None, "steps of history that the model reads; null is chosen from the data")
     season: int | None = option(None, "steps in the main cycle; null goes by the step, as 24 for hours")
     quantiles: tuple[float, ...] = option((), "to forecast too, such as [0.1, 0.9]")
@@ -78,6 +78,7 @@ class Layout:
     past: list[Role]
     future: list[Role]
     clock: Clock
+    offset: float | None  # from UTC, of the clock that the calendar is read on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,3 +89,4 @@ class FittedForecast:
     pooled: Scale  # of the targets of all series
     past_scale: Scale
     future_scale: Scale
+    naive: tuple[float, float] = (0, 0)  # the best mix of the last value and the last season

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.clock import DAY, Clock
+from funcnet.data.clock import DAY, Clock, snapped_to_months
 from funcnet.data.labels import Categories, Column, category_key
 from funcnet.data.sources import Files, Given, find_files
 from funcnet.data.splits import digest
@@ -35,11 +35,16 @@ class Series:
     columns: dict[str, Any]
     parts: np.ndarray
     offset: float | None  # from UTC, of the clock that the times are on
+    own_offset: float | None  # of the file's latest time
     origin: Origin
 
     @property
     def targets(self) -> np.ndarray:
         return np.stack([self.columns[role.name] for role in self.layout.targets], 1)
+
+    def spell(self, times: np.ndarray) -> list[str]:
+        """On the file's own clock."""
+        return self.layout.clock.spell(times + (self.own_offset or 0) - (self.offset or 0), self.own_offset)
 
     def names_by_column(self, series: np.ndarray) -> dict[str, list[str]]:
         cells = [self.timeline.names[index].split(_JOINT) for index in series]
@@ -67,6 +72,9 @@ def read_series(
     time = layout.time if layout else _time_role(first, data)
     keys = layout.series if layout else [first.own_name(name, "series") for name in as_tuple(data.series)]
     times, offset = _times(table, time)
+    own_offset = offset
+    if layout is not None and offset is not None and layout.offset is not None:
+        times, offset = times - offset + layout.offset, layout.offset
     rows = np.flatnonzero((part > 0) | (times <= (np.inf if end is None else _end(end, time, data))))
     if not (part[rows] == part[0]).any():
         raise FuncnetError(f"data.end: {first.name} has no row up to {end}.")
@@ -82,6 +90,7 @@ def read_series(
             keys,
             *_infer_roles(first, data, [time.name, *keys]),
             clock,
+            offset,
         )
     timeline = Timeline.of(
         times, series, layout.clock, data.gaps, data.repeats, lambda row: table.place(rows[row]), offset
@@ -92,7 +101,8 @@ def read_series(
         values = read_column(table, role.name, role.kind, role.style).values[rows]
         if isinstance(values, Categories):
             codes = np.full(len(timeline), -1, np.int32)
-            codes[timeline.places] = values.codes
+            values = values.among(sorted(values.names))
+            np.maximum.at(codes, timeline.places, values.codes)  # of repeated rows, in whatever order
             return Categories(values.names, codes)
         if role.name not in targets:
             return timeline.spread(values)
@@ -106,7 +116,14 @@ def read_series(
             "In each series, data.valid must be later than data.train, and data.test later still."
         )
     return Series(
-        first.name, layout, timeline, columns, parts_by_step.astype(int), offset, first.blocks[0].origin
+        first.name,
+        layout,
+        timeline,
+        columns,
+        parts_by_step.astype(int),
+        offset,
+        own_offset,
+        first.blocks[0].origin,
     )
 
 
@@ -153,14 +170,14 @@ def _times(table: Table, time: Role) -> tuple[np.ndarray, float | None]:
         raise FuncnetError(f"The numbers in {time.name} are too large to be times. Give dates, or seconds.")
     offsets = table.offsets(time.name) if time.kind == "date" else np.full(len(times), np.nan)
     if np.isnan(offsets).all():
-        return times, None
+        return snapped_to_months(times) if time.kind == "date" else times, None
     if np.isnan(offsets).any():
         raise FuncnetError(
             f"{table.place(int(np.isnan(offsets).argmax()))}: this time names no zone, but others do."
         )
     if np.ptp(times % DAY) == 0 < np.ptp(times):  # days stay days when summer time begins
         return times, None
-    latest = float(offsets[times.argmax()])
+    latest = float(offsets[(times - offsets).argmax()])
     return times - offsets + latest, latest
 
 

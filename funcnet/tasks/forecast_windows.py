@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from funcnet.tasks.forecast_series import Series
 
 TRAIN, VALID, TEST = range(3)
+_ENOUGH_VALUES = 12
 
 
 def parts_by_time(series: "Series", data: ForecastData) -> np.ndarray:
     """Each step's split. Shares are cut at the same times in all series, and hold a horizon at least."""
     assert data.horizon is not None
     parts, times = series.parts.copy(), series.timeline.times
-    moments = np.unique(times[parts == TRAIN])
+    valued = times[~np.isnan(series.targets).all(1)].max(initial=-np.inf)  # rows to forecast may follow
+    moments = np.unique(times[(parts == TRAIN) & (times <= valued)])
     stop = len(moments)
     for part, name in ((TEST, "test"), (VALID, "valid")):
         if share := data.shares.get(name):
@@ -58,21 +60,27 @@ def fit_scales(series: "Series", training: np.ndarray, data: ForecastData) -> Fi
     )
     pooled = Scale.fit([targets])
     scales = {
-        name: _own_scale(own, pooled)
+        name: _own_scale(own, pooled, data.context)
         for name, own in zip(timeline.names, np.split(targets, timeline.starts[1:-1]), strict=True)
         if not np.isnan(own).all(0).any()
     }
     cycles = series.layout.clock.cycles(np.ptp(timeline.times[training])) if data.calendar else []
-    covariates = [_covariate_scale(series, roles, training) for roles in (past, future)]
+    past_scale, future_scale = (_covariate_scale(series, roles, training) for roles in (past, future))
     return FittedForecast(
-        dataclasses.replace(series.layout, past=past, future=future), cycles, scales, pooled, *covariates
+        dataclasses.replace(series.layout, past=past, future=future),
+        cycles,
+        scales,
+        pooled,
+        past_scale,
+        future_scale,
     )
 
 
-def _own_scale(values: np.ndarray, pooled: Scale) -> Scale:
-    """Where the values show no level or no spread, that of all series stands in."""
+def _own_scale(values: np.ndarray, pooled: Scale, context: Any) -> Scale:
+    """Where the values are too few to show a level or a spread, that of all series stands in."""
     own, known = Scale.fit([values]), ~np.isnan(values)
     varies = np.where(known, values, np.inf).min(0) < np.where(known, values, -np.inf).max(0)
+    varies &= known.sum(0) >= min(context, _ENOUGH_VALUES)
     return Scale(
         np.where(known.any(0), own.mean, pooled.mean).tolist(),
         np.where(varies, own.deviation, pooled.deviation).tolist(),
@@ -114,7 +122,8 @@ class Windows:
         timeline, layout, targets = series.timeline, fitted.layout, series.targets
         # A series that was not trained on is scaled by its first window, which no scored step is in.
         scales = [
-            fitted.scales.get(name) or _own_scale(targets[start:stop][: self.context], fitted.pooled)
+            fitted.scales.get(name)
+            or _own_scale(targets[start:stop][: self.context], fitted.pooled, self.context)
             for name, start, stop in zip(timeline.names, timeline.starts, timeline.starts[1:], strict=False)
         ]
         self.mean, self.deviation = (
@@ -170,6 +179,16 @@ class Windows:
             known = np.concatenate([known, self.future[steps]], 2)
         before = steps[:, : self.context]
         return {"history": self.history[before], "past": self.past[before], "known": known}
+
+    def best_naive_mix(self, origins: np.ndarray, season: int, normalize: bool) -> tuple[float, float]:
+        """By least squares, the weights of the last value and the last season around a window's mean."""
+        origins = origins[:: 1 + len(origins) * self.targets.shape[1] * self.context // 2_000_000]
+        history, truth = self.inputs(origins)["history"], self.truth(origins)
+        centre, known = history.mean(1, keepdims=True) * normalize, ~np.isnan(truth)
+        backs = np.full(self.horizon, -1), np.arange(self.horizon) % season - season
+        naive = np.stack([(history[:, back] - centre)[known] for back in backs], 1).astype(float)
+        last, seasonal = np.linalg.lstsq(naive, (truth - centre)[known], 1e-3)[0].tolist()
+        return last, seasonal
 
     def truth(self, origins: np.ndarray) -> np.ndarray:
         """Standardised, `[origins, horizon, targets]`."""

@@ -161,7 +161,7 @@ class Labelled(Supervised):
     ) -> dict[str, np.ndarray]:
         none = [np.zeros((0, self.objective.outputs), np.float32)]
         answers = np.concatenate(list(self.answer(weights, examples, batch_size)) or none)
-        if np.isnan(answers).any():
+        if not np.isfinite(answers).all():
             raise FuncnetError("The model's outputs are not finite, so it has no answers for this input.")
         return self.objective.predictions(answers, self.decoding.threshold)
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from funcnet.data.labels import Categories, Column, look_like_classes
+from funcnet.console import log
+from funcnet.data.labels import Categories, Column, look_like_classes, some_of
 from funcnet.data.sources import Files
-from funcnet.data.tables.block import Block
+from funcnet.data.tables.block import Block, find_name
+from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.header import Expected
 from funcnet.data.tables.inference import each_column, infer_column, read_column, read_labels
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.errors import FuncnetError
 from funcnet.settings import as_tuple
-
-_MOST_NUMBERED_CLASSES = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +35,7 @@ class Rows:
 
 def infer(files: Files, data: Any) -> Rows:
     """The training table."""
-    paired = (
-        files.given is not None
-        and isinstance(files.given.value, list | tuple)
-        and len(files.given.value) == 2
-    )
-    wanted = data.target or ("y" if paired else None)
+    wanted = data.target or ("y" if files.given is not None and is_pair(files.given.value) else None)
     named = {
         "ignore": as_tuple(data.ignore),
         "group": as_tuple(data.group),
@@ -56,6 +51,10 @@ def infer(files: Files, data: Any) -> Rows:
     target = table.own_name(wanted, "target")
     own = {key: [table.own_name(name, key) for name in names] for key, names in named.items()}
     names = [name for name in table.names if name not in (target, *own["ignore"], *own["group"])]
+    if extra := {
+        name for block in table.blocks for name in block.names if find_name(name, table.names) is None
+    }:
+        log.warning("Left out %s, which the first file of %s lacks.", some_of(sorted(extra)), files.name)
     columns = dict(zip(names, each_column(lambda name: infer_column(table, name), names), strict=True))
     split_keys = {f"{key}s": _split_key(table, name, key) for key in ("group", "time") for name in own[key]}
     objective = data.objective or _objective(table, target)
@@ -95,11 +94,7 @@ def _objective(table: Table, target: str) -> str:
     column = infer_column(table, target)
     if column.kind == "date":
         raise FuncnetError(f"The target {target} holds dates. To take them as classes, set data.objective.")
-    numbered = (
-        column.kind == "number"
-        and not table.declared(target)
-        and look_like_classes(column.values, _MOST_NUMBERED_CLASSES)
-    )
+    numbered = column.kind == "number" and not table.declared(target) and look_like_classes(column.values)
     return "classification" if column.kind == "category" or numbered else "regression"
 
 

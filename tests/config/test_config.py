@@ -9,6 +9,7 @@ from funcnet import FuncnetError
 from funcnet.config.schema import read_config
 from funcnet.config.writing import to_yaml
 from funcnet.layers import GRU, Dense, Dropout, Embedding, Sequential
+from funcnet.tasks import TASKS
 from tests.support import ROOT
 
 
@@ -144,3 +145,22 @@ def test_anything_gives_a_config_or_our_own_error(key, value, path, text):
     except FuncnetError:
         return
     assert config.training.steps > 0
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_what_init_prints_reads_back_the_same(task, tmp_path):
+    config = read_config({"task": task})
+    (tmp_path / "c.yaml").write_text(to_yaml(config, comments=True))
+    assert read_config(tmp_path / "c.yaml") == config
+
+
+def test_a_tasks_own_optimizer_gives_way_key_by_key_or_whole():
+    changed = read_config({"task": "table"}, ["optimizer.learning_rate=0.5"]).optimizer
+    assert (changed.name, changed.learning_rate, changed.weight_decay) == ("adamw", 0.5, 0.1)
+    assert read_config({"task": "table", "optimizer": "sgd"}).optimizer.weight_decay == 0
+
+
+def test_a_columns_name_in_an_override_may_hold_dots():
+    assert read_config({"task": "table"}, ["data.types.Sepal.Length=number"]).data.types == {
+        "Sepal.Length": "number"
+    }

@@ -64,7 +64,7 @@ def test_every_kind_of_picture_is_brought_to_one_form(tmp_path):
 
 
 def test_split_folders_are_not_taken_for_classes(tmp_path):
-    for name in ("train/cat/a.png", "test/cat/a.png"):
+    for name in ("training_set/cat/a.png", "test/cat/a.png"):
         save(tmp_path / name, GREY[0])
     with pytest.raises(FuncnetError, match="splits, not classes"):
         read(tmp_path)
@@ -102,7 +102,7 @@ def test_cifar_has_a_plane_for_each_colour(tmp_path, labels, listed):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("x", [PIXELS, PIXELS / 255, PIXELS.astype(int), PIXELS.transpose(0, 3, 1, 2)])
+@pytest.mark.parametrize("x", [PIXELS, PIXELS / 254.99, PIXELS.astype(int), PIXELS.transpose(0, 3, 1, 2)])
 def test_arrays_in_any_usual_range_and_order(tmp_path, x):
     np.savez_compressed(tmp_path / "set.npz", x=x, y=np.eye(2)[[0, 1, 1, 0]])
     pixels, classes = read(tmp_path / "set.npz")

@@ -2,6 +2,7 @@ import io
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from funcnet import FuncnetError
@@ -35,7 +36,7 @@ def test_a_ragged_sensor_classifier_never_reads_its_padding(tmp_path):
     first, other = (run.predict({"x": padded(f)[:32], "lengths": LENGTHS[:32]}) for f in (np.inf, 1e9))
     assert first == other
     assert np.mean([row["prediction"] for row in first] == y[:32]) > 0.9
-    [alone] = run.predict(X[:1, :2])
+    alone, _ = run.predict(list(X[:2, :2]))
     assert_close(alone["probability_sit"], first[0]["probability_sit"])
 
 
@@ -67,6 +68,9 @@ def test_numbers_for_each_step_with_nan_targets_skipped(tmp_path):
         (X[:, 0], X[:, 1] > 0, "multilabel", (2,)),
         (X, np.eye(5)[LENGTHS - 2], "classification", ()),
         (X, np.where(REAL, X[..., 0] > 0, np.nan), "classification", (6,)),
+        (X, np.eye(6)[LENGTHS - 1], "classification", ()),
+        (X, np.arange(120.0) % 50, "regression", (1,)),
+        (X, np.delete(np.arange(25), 9)[np.arange(120) % 24], "classification", ()),
         (X, X > 0, "multilabel", (6, 2)),
         (normal(0, 120, 100, 1), LENGTHS * 0.5, "regression", (1,)),
         (normal(0, 120, 9, 5, 2), LENGTHS[:, None], "classification", ()),
@@ -75,6 +79,32 @@ def test_numbers_for_each_step_with_nan_targets_skipped(tmp_path):
 def test_the_default_model_and_the_objective_go_by_the_arrays(x, y, objective, losses):
     task, shape = shapes_of({"train": (x, y)})
     assert (task.objective.kind, shape) == (objective, losses)
+
+
+@pytest.mark.parametrize(
+    ("y", "names"),
+    [
+        (np.array([1, "a", None, np.nan] * 30, object), ["1", "a"]),
+        (np.where(REAL, X[..., 0] > 0, -100), ["0", "1"]),
+    ],
+)
+def test_no_value_is_no_class(y, names):
+    assert prepared("arrays", {"train": (X, y)})[0].objective.names == names
+
+
+def test_input_of_another_form_is_refused():
+    frame = pd.DataFrame(X[:, 0], columns=["a", "b"])
+    with pytest.raises(FuncnetError, match=r"columns \['b', 'a'\], but training had"):
+        prepared("arrays", {"train": (frame, LENGTHS), "valid": (frame[["b", "a"]], LENGTHS)})
+    with pytest.raises(FuncnetError, match=r"is \[5, 2\], but training had \[6, 2\]"):
+        prepared("arrays", {"train": (X, LENGTHS), "valid": (X[:, 1:], LENGTHS)}, model=["flatten"])
+
+
+def test_a_folder_of_several_splits_is_not_trained_on_as_one(tmp_path):
+    for name in ("train", "test"):
+        np.savez(tmp_path / name, x=X, y=LENGTHS)
+    with pytest.raises(FuncnetError, match="several splits"):
+        prepared("arrays", {"train": tmp_path})
 
 
 def test_scaling_reads_only_real_training_steps():

@@ -130,6 +130,8 @@ def test_a_repeated_or_irregular_time_is_an_error():
         (["15/11/2023", "15/12/2023", "15/01/2024"], 12, ["2024-02-15", "2024-03-15"]),
         (pd.bdate_range("2024-01-01", "2024-01-25"), 5, ["2024-01-26", "2024-01-29"]),
         ([20240227, 20240228, 20240229], 7, ["2024-03-01", "2024-03-02"]),
+        ([202310, 202311, 202312], 12, ["2024-01-01", "2024-02-01"]),
+        (pd.date_range("2024-01-01", periods=7, freq="BME"), 12, ["2024-08-31", "2024-09-30"]),
         ([2020, 2021, 2022], 1, ["2023", "2024"]),
         ([0.1, 0.2, 0.3], 1, ["0.4", "0.5"]),
         (["2024-01-01 22:00", "2024-01-01 23:00"], 24, ["2024-01-02 00:00:00", "2024-01-02 01:00:00"]),
@@ -150,6 +152,34 @@ def test_the_steps_go_on_as_the_calendar_does(times, season, following):
     task, windows = series_of(times)
     clock, ahead = task.fitted.layout.clock, windows.times(np.zeros(2, int), len(times) + np.arange(2))
     assert (clock.season, clock.spell(ahead, windows.series.offset)) == (season, following)
+
+
+def test_a_file_in_another_zone_has_the_same_calendar_and_keeps_its_own_clock():
+    times = pd.date_range("2024-01-01", periods=60, freq="h", tz="Asia/Tokyo")
+    task, windows = series_of(times)
+    other = task.read_split(as_files({"t": times.tz_convert("UTC"), "y": np.arange(60)}))[0]
+    assert windows.calendar.size
+    assert_identical(other.calendar, windows.calendar)
+    assert other.series.spell(other.timeline.times[:1]) == ["2023-12-31 15:00:00+00:00"]
+
+
+@pytest.mark.parametrize(("cycle", "mix"), [(0, (1, 0)), (100, (0, 1))])
+def test_training_starts_from_the_better_naive_forecast(cycle, mix):
+    walk = np.random.default_rng(0).normal(size=3000).cumsum()
+    task, _ = series_of(range(3000), walk + cycle * (np.arange(3000) % 7), season=7, context=14, horizon=3)
+    assert_close(task.fitted.naive, mix, 0.06)
+
+
+def test_rows_to_forecast_in_the_training_file_shift_no_split():
+    with_rows, without = (prepared("forecast", {"train": f, **ROLES})[1].valid[1] for f in (AHEAD, HISTORY))
+    assert set(without[:5]) <= set(with_rows)
+
+
+def test_a_series_that_ends_early_or_is_empty_is_not_passed_over_in_silence(run, caplog):
+    run.predict(AHEAD.assign(sold=AHEAD.sold.mask((AHEAD.shop == "7") & (AHEAD.day > DAYS[-9]))))
+    assert "1 series in the given data end before the others" in caplog.text
+    with pytest.raises(FuncnetError, match="no value of sold of the series '7'"):
+        run.predict(AHEAD.assign(sold=AHEAD.sold.mask(AHEAD.shop == "7")))
 
 
 def test_a_separate_validation_file_must_be_later_and_reads_the_training_history():

@@ -21,8 +21,8 @@ _NO_VALUE = ["na", "n/a", "#n/a", "<na>", "n.a.", "nan", "nat", "null", "none", 
 NO_VALUE = sorted({*_NO_VALUE, *map(str.upper, _NO_VALUE), *map(str.title, _NO_VALUE), "NaN", "NaT", "\\N"})
 
 Readings = dict[str, np.ndarray]
-READINGS: dict[str, Callable[[pa.Array], Readings]] = {"number": number_readings, "date": date_readings}
-_STYLE_KEYS = {"number": "decimal", "date": "date_order"}
+READINGS: dict[str, Callable[..., Readings]] = {"number": number_readings, "date": date_readings}
+STYLE_KEYS = {"number": "decimal", "date": "date_order"}
 
 
 def tidy(name: object) -> str:
@@ -47,6 +47,7 @@ class Origin:
     separator: str | None = None  # of a delimited file
     needs_mark: bool = False  # the program that saved it would not take UTF-8 without a byte-order mark
     styles: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # by type and column
+    categorical: set[str] = dataclasses.field(default_factory=set)  # columns whose own type says so
 
 
 @dataclasses.dataclass
@@ -57,11 +58,20 @@ class Block:
     lines: np.ndarray
 
     def __post_init__(self) -> None:
-        self.cells = [arrow.plain(column) for column in self.cells]
         self.names = [tidy(name) or f"column_{index}" for index, name in enumerate(self.header, 1)]
+        coded = zip(self.names, self.cells, strict=True)
+        self.origin.categorical.update(name for name, cells in coded if pa.types.is_dictionary(cells.type))
+        self.cells = [arrow.plain(column) for column in self.cells]
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def without(self, rows: np.ndarray) -> "Block":
+        if not rows.any():
+            return self
+        return Block(
+            self.origin, self.header, [cells.filter(~rows) for cells in self.cells], self.lines[~rows]
+        )
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, {self.origin.unit} {self.lines[row]}"
@@ -69,10 +79,13 @@ class Block:
     def column(self, name: str) -> pa.Array:
         index = find_name(name, self.names)
         if index is None:
-            raise FuncnetError(f"{self.origin.name} has no column {name!r}. {self._advice(name)}")
+            raise FuncnetError(self.lacks(name))
         if self.names.count(self.names[index]) > 1:
             raise FuncnetError(f"{self.origin.name} has several columns called {name!r}. Rename all but one.")
         return self.cells[index]
+
+    def lacks(self, name: str) -> str:
+        return f"{self.origin.name} has no column {name!r}. {self._advice(name)}"
 
     def _advice(self, name: str) -> str:
         advice = suggest(name, self.names)
@@ -94,25 +107,26 @@ class Block:
         """
         cells, markers = self.column(name), self.origin.options.missing
         if kind == "date" and arrow.is_date(cells):
-            return clock_times(cells), np.zeros(len(self), bool)
-        if kind == "number" and (arrow.is_number(cells) or pa.types.is_boolean(cells.type)):
+            values, strays = clock_times(cells), np.zeros(len(self), bool)
+        elif kind == "number" and (arrow.is_number(cells) or pa.types.is_boolean(cells.type)):
             values = arrow.as_floats(cells)
             strays = np.isinf(values)
         else:
             text = arrow.blanked(self.texts(name), NO_VALUE)
             values = self._choose(name, kind, text, earlier)
             strays = np.isnan(values) & arrow.as_bools(text.is_valid())
-        if kind == "number" and markers:  # -999 is also written -999.0
-            absent = number_readings(pa.array(map(str, markers), pa.large_string()))
-            values = np.where(np.isin(values, absent.get(".", [])), np.nan, values)
+        if markers:  # -999 is also written -999.0, or held as a number
+            absent = next(iter(READINGS[kind](pa.array(map(str, markers), pa.large_string())).values()))
+            values = np.where(
+                np.isin(values, absent.astype("f") if cells.type == pa.float32() else absent), np.nan, values
+            )
         return np.where(strays, np.nan, values), strays
 
     def _choose(self, name: str, kind: str, text: pa.Array, earlier: str | None) -> np.ndarray:
-        """Read by the column's own evidence, the config's key, the other columns, or the training data."""
-        origin, readings = self.origin, READINGS[kind](text)
-        if (kind, name) in origin.styles:  # a file does not change its style on the way
-            fixed = origin.styles[kind, name]
-            return readings[fixed] if fixed in readings else _without_marks(text, *readings.values())
+        origin, key = self.origin, STYLE_KEYS[kind]
+        # A file does not change its style on the way, so a later block must keep to the first one's.
+        fixed = origin.styles.get((kind, name)) or getattr(origin.options, key)
+        readings = READINGS[kind](text, fixed)
         best = _best(readings)
         first = readings[best[0]]
         differs = np.any([(readings[style] != first) & ~np.isnan(first) for style in best], 0)
@@ -120,26 +134,24 @@ class Block:
             if len(best) < len(readings) or len(readings) == 1:
                 origin.styles[kind, name] = best[0]
             return first
-        key, row = _STYLE_KEYS[kind], int(differs.argmax())
-        told = getattr(origin.options, key)
-        style = told if told in best else self._shown(kind, name, best) or self._usual(kind, text, best)
-        if style is None and earlier in best:
+        row, shown, usual = (
+            int(differs.argmax()),
+            self._shown(kind, name, best),
+            self._usual(kind, text, best),
+        )
+        style, said = shown or usual, f"{self.place(row)}: {text[row].as_py()!r} in {name}"
+        if earlier in best and style is None:
             style = earlier
-            message = "%s: reading %r in %s as the training data was, with %s %r. data.%s overrides that."
-            log.warning(message, self.place(row), text[row].as_py(), name, key, style, key)
-        if style is None:
+            log.warning("%s is read as the training data was, with data.%s=%s.", said, key, style)
+        if style is None or (earlier in best and style != earlier and shown != usual):
             spell = format_times if kind == "date" else lambda values: [f"{values[0]:.12g}"]
             ways = " or ".join(f"{spell(readings[s][[row]])[0]} (data.{key}={s})" for s in best)
-            raise FuncnetError(
-                f"{self.place(row)}: {text[row].as_py()!r} in {name} may be {ways}. Say which."
-            )
+            raise FuncnetError(f"{said} may be {ways}. Say which.")
         origin.styles[kind, name] = style
         return readings[style]
 
     def _shown(self, kind: str, name: str, open_styles: list[str]) -> str | None:
         """The style that the other columns agree on."""
-        if kind == "number" and self.origin.separator is None:  # its own numbers are not written in any
-            return None
         shown = set()
         for other, cells in zip(self.names, self.cells, strict=True):
             if other != name and arrow.is_text(cells):
@@ -151,12 +163,19 @@ class Block:
         return shown.pop() if len(shown) == 1 else None
 
     def _usual(self, kind: str, text: pa.Array, open_styles: list[str]) -> str | None:
-        """1.234 is what it seems, except between semicolons. With slashes, a short year comes last."""
+        """The style by custom, if there is one."""
+
+        def some(pattern: str) -> bool:
+            return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
         if kind == "date":
-            rest = [style for style in open_styles if style != "ymd"]
-            return rest[0] if len(rest) == 1 and pc.all(pc.match_substring(text, "/")).as_py() else None
-        plain = self.origin.separator != ";" and not pc.any(pc.match_substring(text, ",")).as_py()
-        return "." if plain else None
+            # Dots put the day first, and slashes put a short year last.
+            customs = ["dmy"] if some(r"^\d+\.") else ["dmy", "mdy"] if some("/") else []
+            fitting = [style for style in open_styles if style in customs]
+            return fitting[0] if len(fitting) == 1 else None
+        # No program writes fractions as 1.200 beside 950.
+        odd = some(",") or (some(r"\.\d\d0\b") and some(r"^[+-]?[1-9]\d*$"))
+        return None if odd or self.origin.separator == ";" else "."
 
 
 def sample_of(cells: pa.Array, size: int = 2000) -> pa.Array:
@@ -167,7 +186,3 @@ def _best(readings: Readings) -> list[str]:
     """The styles that read the most cells."""
     unread = {style: np.isnan(values).sum() for style, values in readings.items()}
     return [style for style in readings if unread[style] == min(unread.values())]
-
-
-def _without_marks(text: pa.Array, values: np.ndarray) -> np.ndarray:
-    return np.where(arrow.as_bools(pc.match_substring_regex(text, "[.,]")), np.nan, values)

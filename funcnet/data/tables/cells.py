@@ -1,12 +1,15 @@
 """Cells as Arrow arrays, whatever they came as."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction, or thousands
 
 
 def to_cells(values: Sequence[Any]) -> pa.Array:
@@ -23,6 +26,8 @@ def to_cells(values: Sequence[Any]) -> pa.Array:
 def _spelt(value: Any) -> str | None:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return None
+    if isinstance(value, float) and re.match(EITHER, str(value)):
+        return f"{value}0"  # so that it cannot be read back as thousands
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(
@@ -31,10 +36,15 @@ def _spelt(value: Any) -> str | None:
 
 
 def plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, without a dictionary, and with text in one type."""
+    """One array, with text and categories in one type, and durations in seconds."""
+    if pa.types.is_duration(cells.type):
+        cells = pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     if pa.types.is_dictionary(cells.type):
         cells = pa.chunked_array(
-            [plain(chunk.dictionary).take(chunk.indices) for chunk in getattr(cells, "chunks", [cells])]
+            [
+                as_text(plain(chunk.dictionary)).take(chunk.indices)
+                for chunk in getattr(cells, "chunks", [cells])
+            ]
             or [pa.nulls(0)]
         )
     if pa.types.is_string(cells.type) or pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type):

@@ -23,10 +23,11 @@ _TIME = re.compile(
 )
 
 
-def date_readings(text: pa.Array) -> dict[str, np.ndarray]:
+def date_readings(text: pa.Array, only: str | None = None) -> dict[str, np.ndarray]:
     """The cells' times by each order of day, month and year, with NaN where a cell is no date."""
+    orders = [only] if only else get_args(DateOrder)
     try:
-        return dict.fromkeys(get_args(DateOrder), clock_times(text.cast(pa.timestamp("us"))))
+        return dict.fromkeys(orders, clock_times(text.cast(pa.timestamp("us"))))
     except pa.ArrowInvalid:
         pass
     days, times = _split(text)
@@ -34,7 +35,7 @@ def date_readings(text: pa.Array) -> dict[str, np.ndarray]:
     since_midnight, spelt = _times(times)[:, 0], names.to_pylist()
     return {
         order: np.array([*(_day(day, order) for day in spelt), math.nan])[places] * DAY + since_midnight
-        for order in get_args(DateOrder)
+        for order in orders
     }
 
 
@@ -97,14 +98,17 @@ def _fields(text: str, order: str) -> tuple[str, int | str, int | str]:
 
     if found := match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)") or match(r"([12]\d{3})(\d\d)(\d\d)"):
         return found[0], found[1], found[2]
-    if found := match(r"([12]\d{3})[-/m](\d\d?)") or match(r"(\d\d?)[-/]([12]\d{3})")[::-1]:
+    if (
+        found := match(r"([12]\d{3})[-/m](\d\d?)")
+        or match(r"((?:19|20)\d\d)(\d\d)")
+        or match(r"(\d\d?)[-/]([12]\d{3})")[::-1]
+    ):
         return found[0], found[1], 1
     if found := match(r"(\d{4})[- ]?q([1-4])") or match(r"q([1-4])[- ]?(\d{4})")[::-1]:
         return found[0], 3 * int(found[1]) - 2, 1
-    # Dots put the day first wherever they are used. Single digits and a short year would be a version.
+    # With dots, single digits and a short year would be a version.
     if found := match(r"(\d\d?)\. ?(\d\d?)\. ?(\d{4})") or match(r"(\d\d)\.(\d\d)\.(\d\d)"):
-        short = len(found[2]) == 2 and order == "ymd"
-        return _ordered(found, "ymd" if short and int(found[0]) > 31 else "dmy")
+        return _ordered(found, order)
     if found := match(r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"):
         return _ordered(found, order)
     if found := match(r"(\d\d?)\.?[- /]?(?:of )?([a-z]+)\.?,?[- /]?(\d{4}|\d\d)"):

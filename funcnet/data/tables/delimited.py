@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from funcnet.console import log
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import as_bools
@@ -40,12 +41,21 @@ def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Ite
     )
     origin.separator = separator
     rows = _trial(head, separator)
-    header, start = find_header(rows, origin, expected)
+    header, start = find_header(rows[:HEAD_ROWS], origin, expected)
     text.drop(rows[start][0] - 1 if start < len(rows) else len(head))
     yield Block(origin, header, [pa.nulls(0)] * len(header), np.zeros(0, int))
-    while block := text.next_block():
-        cells, lines = text.quickly(block, len(header)) or text.carefully(block, len(header))
-        yield _without_empty_rows(Block(origin, header, cells, lines))
+    passed = 0
+    while lines := text.next_block():
+        block = Block(
+            origin, header, *(text.quickly(lines, len(header)) or text.carefully(lines, len(header)))
+        )
+        idle = _rows_of(block, [""] * len(header)) | _rows_of(block, header)  # joined files repeat it
+        passed += idle.sum()
+        yield block.without(idle)
+    if passed:
+        log.info(
+            "%s: passed over %d row(s) that have only empty cells, or repeat the header.", file.name, passed
+        )
 
 
 def _reader(lines: Iterator[str], separator: str, padded: bool, strict: bool = False) -> Iterator[list[str]]:
@@ -64,8 +74,8 @@ def _trial(lines: list[str], separator: str) -> list[Row]:
             rows += [(line, cells)] * bool(filled(cells))
             line = reader.line_num + 1  # type: ignore[attr-defined]
     except csv.Error:
-        pass  # reading reports it, with its line
-    return rows[:HEAD_ROWS]
+        rows.append((line, [""]))  # reading reports it
+    return rows
 
 
 def _sniff(lines: list[str], origin: Origin, expected: Expected) -> str:
@@ -158,6 +168,10 @@ class _Text:
                 if len(taken) > 1:  # two stray quotes would swallow the rows between them
                     closed = (re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line) for line in taken)
                     next(_reader(closed, separator, padded, strict=True))
+                    if width > 1 and all(line.count(separator) == width - 1 for line in taken):
+                        log.warning(
+                            "%s", fail(f"quotation marks join {len(taken)} lines that look like rows.")
+                        )
             except csv.Error as error:
                 raise fail('a quotation mark opens a cell and does not close it. Write it as "".') from error
             if len(cells) == width or filled(cells):
@@ -179,12 +193,10 @@ def _lines_of(block: str) -> list[str]:
     return io.StringIO(block).readlines()
 
 
-def _without_empty_rows(block: Block) -> Block:
-    empty = np.ones(len(block), bool)
-    for cells in block.cells:
-        empty &= as_bools(pc.equal(pc.utf8_trim_whitespace(cells), ""))
-        if not empty.any():
-            return block
-    return Block(
-        block.origin, block.header, [cells.filter(~empty) for cells in block.cells], block.lines[~empty]
-    )
+def _rows_of(block: Block, wanted: list[str]) -> np.ndarray:
+    """Which rows have just these cells."""
+    alike = np.ones(len(block), bool)
+    for cells, text in zip(block.cells, wanted, strict=True):
+        if alike.any():
+            alike &= as_bools(pc.equal(pc.utf8_trim_whitespace(cells), text.strip()))
+    return alike

@@ -56,10 +56,10 @@ def json_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator
 
     # A key may first appear on the last line, and every block must have the same columns.
     names = list(dict.fromkeys(key for _, record in records() for key in record))
-    pending = records()
+    header, pending = [name.encode(errors="replace").decode() for name in names], records()
     while part := list(itertools.islice(pending, BLOCK_ROWS)):
         cells = [to_cells([record.get(name) for _, record in part]) for name in names]
-        yield Block(origin, names, cells, np.array([number for number, _ in part]))
+        yield Block(origin, header, cells, np.array([number for number, _ in part]))
 
 
 def _record(line: str, place: str) -> dict[str, Any]:
@@ -131,16 +131,16 @@ def _choose_sheet(sheets: dict[str, list[Any]], origin: Origin, expected: Expect
     return best[0]
 
 
+def is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and len(getattr(value[0], "shape", ())) == 2
+
+
 def memory_block(value: Any, origin: Origin, expected: Expected) -> Block:
     """A data frame, an Arrow table, a mapping of columns, a list of rows, an array, or a pair `(x, y)`."""
     origin.unit = "row"
-    if (
-        isinstance(value, list | tuple)
-        and len(value) == 2
-        and np.ndim(value[1]) == 1
-        and np.ndim(value[0]) == 2
-    ):
-        block, target = memory_block(value[0], origin, expected), _column(value[1])
+    if is_pair(value):
+        y = np.asarray(value[1]).reshape(-1) if np.ndim(value[1]) == 2 else value[1]
+        block, target = memory_block(value[0], origin, expected), _column(y)
         if len(target) != len(block) or not expected.optional:
             raise FuncnetError(f"In a pair (x, y), y is the target of each of x's {len(block):,} rows.")
         return Block(origin, [*block.header, expected.optional[0]], [*block.cells, target], block.lines)
@@ -153,7 +153,11 @@ def memory_block(value: Any, origin: Origin, expected: Expected) -> Block:
 def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[Any, Any]]:
     if hasattr(value, "iloc") and value.ndim == 2:
         levels = [(name, value.index.get_level_values(n)) for n, name in enumerate(value.index.names)]
-        labels = [(name or "index", at) for name, at in levels if name or at.dtype.kind == "M"]
+        labels = [
+            (name or "index", at)
+            for name, at in levels
+            if name or at.inferred_type in ("datetime64", "period")
+        ]
         columns = [*(pair for pair in labels if pair[0] not in value.columns), *value.items()]
         return [(name, _column(cells)) for name, cells in columns]
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
@@ -164,7 +168,10 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[Any, 
     if isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value):
         names = dict.fromkeys(name for row in value for name in row)
         return [(name, to_cells([row.get(name) for row in value])) for name in names]
-    array = np.asanyarray(value, None if hasattr(value, "dtype") else object)
+    try:
+        array = np.asanyarray(value, None if hasattr(value, "dtype") else object)
+    except ValueError as error:
+        raise FuncnetError(f"The rows of {origin.name} are not all of one shape.") from error
     if array.dtype.names:
         return [(name, _column(array[name])) for name in array.dtype.names]
     if array.ndim != 2:
@@ -186,6 +193,8 @@ def _column(values: Any) -> Any:
         return values
     if np.ndim(values) != 1 and not isinstance(values, list):
         raise FuncnetError(f"A column has one axis, but this one has the shape {np.shape(values)}.")
+    if str(getattr(values, "dtype", "")).startswith("period"):
+        values = getattr(values, "dt", values).to_timestamp()
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
     if getattr(values, "dtype", object) != object:  # noqa: E721

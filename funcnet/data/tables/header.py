@@ -39,7 +39,7 @@ def find_header(rows: Sequence[Row], origin: Origin, expected: Expected) -> tupl
     given = list(origin.options.columns or ())
     searched = rows if origin.options.skip_rows is None else rows[:1]
     named = [count_named(cells, given or expected.names) for _, cells in searched]
-    if max(named) > len(given) / 2:
+    if max(named) > len(given) / 2 or named[0] == filled(rows[0][1]):
         index = max(range(len(named)), key=lambda n: (named[n], _is_wide(rows[n], rows)))
         names, start = rows[index][1], index + 1
     else:

@@ -18,6 +18,7 @@ from funcnet.host import usable_cores
 
 T = TypeVar("T")
 
+_MEASURE = r"^[<>~≤≥]? ?-?\d+([.,]\d+)? ?\D{0,6}$"
 _MOST_STRAYS = 0.1  # with more, it is a column of categories, some of which look like numbers
 
 
@@ -47,6 +48,7 @@ def infer_column(table: Table, name: str) -> Column:
     """The column in its declared type, or else in the one that its cells show."""
     cells = table.blocks[0].column(name)
     own = "number" if arrow.is_number(cells) else "date" if arrow.is_date(cells) else None
+    own = "category" if name in table.blocks[0].origin.categorical else own
     if kind := table.declared(name) or own:
         return read_column(table, name, kind)
     text = table.texts(name)
@@ -69,6 +71,13 @@ def infer_column(table: Table, name: str) -> Column:
                 *(table.place(row), text[row].as_py(), strays.sum() - 1, name, kind, name, kind),
             )
             break
+    else:
+        measured = pc.mean(pc.match_substring_regex(sample, _MEASURE)).as_py() or 0
+        if measured > 0.8 and (len(sample.unique()) > 20 or pc.any(pc.match_substring(sample, ".")).as_py()):
+            message = "%s holds numbers with units or signs, such as %s, so it is read as categories."
+            log.warning(
+                message, name, sample.filter(pc.match_substring_regex(sample, r"[^\d.,]"))[:1].to_pylist()
+            )
     return Column(name, "category", categories_of(text))
 
 

@@ -6,37 +6,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.data.tables.cells import as_bools, as_floats, distinct
+from funcnet.data.tables.cells import EITHER, as_bools, as_floats, distinct
 
 _WHOLE = {
     ".": r"\d+|[1-9]\d{0,2}(?:[,'’ ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}",  # the last is India's
     ",": r"\d+|[1-9]\d{0,2}(?:[.'’ ]\d{3})+",
 }
 _CURRENCIES = "$€£¥₹"
-_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
-def number_readings(text: pa.Array) -> dict[str, np.ndarray]:
+def number_readings(text: pa.Array, only: str | None = None) -> dict[str, np.ndarray]:
     """The cells' values by each decimal mark that may fit, with NaN where a cell is no finite number."""
-    for mark, other in (".,", ",."):
-        if (values := _bare(text, mark, other)) is not None:
+    marks = only or ".,"
+    for mark in marks:
+        if (values := _bare(text, mark)) is not None:
             marked = text.filter(pc.match_substring(text, mark))
-            if not len(marked):
-                return {mark: values, other: values}
+            if only or not len(marked):
+                return dict.fromkeys(marks, values)
             if not all(
-                pc.all(pc.match_substring_regex(part, _EITHER)).as_py() for part in (marked[:99], marked)
+                as_bools(pc.match_substring_regex(part, EITHER)).all() for part in (marked[:99], marked)
             ):
                 return {mark: values}
     kinds, places = distinct(text)
     kinds, factor = _undressed(kinds)
-    return {mark: np.append(_grouped(kinds, mark) / factor, np.nan)[places] for mark in _WHOLE}
+    return {mark: np.append(_grouped(kinds, mark) / factor, np.nan)[places] for mark in marks}
 
 
-def _bare(text: pa.Array, mark: str, other: str) -> np.ndarray | None:
+def _bare(text: pa.Array, mark: str) -> np.ndarray | None:
     """The quick way, if every cell is digits and at most this mark."""
     try:
         for part in (text[:99], text):
-            if mark == "," and pc.any(pc.match_substring(part, other)).as_py():
+            if mark == "," and pc.any(pc.match_substring(part, ".")).as_py():
                 return None
             values = as_floats(part if mark == "." else pc.replace_substring(part, mark, "."))
     except pa.ArrowInvalid:

@@ -18,11 +18,11 @@ OF_ONE_FILE = ("encoding", "separator", "decimal", "date_order", "skip_rows", "s
 class TableOptions:
     columns: tuple[str, ...] | None = option(None, "the names, for a file without a header")
     types: dict[str, ColumnType] | None = option(None, "number, category or date, by column")
-    missing: tuple[str | int, ...] = option((), "more cells that mean no value, such as ['?', -999]")
+    missing: tuple[str | int | float, ...] = option((), "more cells that mean no value, such as ['?', -999]")
     encoding: str | None = option(None, "null works it out for each file, as for the keys below")
     separator: str | None = option(None, "one character, or tab")
-    decimal: Decimal | None = option(None, "'.' or ',', where cells such as 1,234 leave it open")
-    date_order: DateOrder | None = option(None, "dmy, mdy or ymd, where dates such as 01/02/24 leave it open")
+    decimal: Decimal | None = option(None, "'.' or ',', for cells such as 1,234")
+    date_order: DateOrder | None = option(None, "dmy, mdy or ymd, for dates such as 01/02/24")
     skip_rows: int | None = option(None, "lines above the header")
     sheet: str | int | None = option(None, "of a workbook, by name or counted from 1")
 

@@ -1,16 +1,19 @@
 """Reading tables, whole or as a stream."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
+from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.tables import formats
-from funcnet.data.tables.block import Block, Origin, find_name
-from funcnet.data.tables.cells import join
+from funcnet.data.tables.block import READINGS, STYLE_KEYS, Block, Origin, find_name
+from funcnet.data.tables.cells import is_text, join
 from funcnet.data.tables.dates import utc_offsets
 from funcnet.data.tables.delimited import delimited_blocks
 from funcnet.data.tables.header import Expected
@@ -18,6 +21,7 @@ from funcnet.data.tables.options import TableOptions
 from funcnet.data.text import open_bytes
 from funcnet.errors import FuncnetError
 
+_TOTAL = re.compile(r"\s*(grand )?(totals?|totale|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 
 
@@ -38,11 +42,9 @@ class Table:
 
     def own_name(self, name: str, key: str) -> str:
         """The table's spelling of a column that the config's `key` names."""
-        try:
-            self.blocks[0].column(name)
-        except FuncnetError as error:
-            raise FuncnetError(f"data.{key}: {error}") from error
-        return self.names[find_name(name, self.names) or 0]
+        if (index := find_name(name, self.names)) is None:
+            raise FuncnetError(f"data.{key}: {self.blocks[0].lacks(name)}")
+        return self.names[index]
 
     def declared(self, name: str) -> str | None:
         """The column's type in `data.types`."""
@@ -76,6 +78,12 @@ class Table:
         cell, more = self.texts(name)[int(strays.argmax())].as_py(), strays.sum() - 1
         problem = f"{self.place(int(strays.argmax()))}: {cell!r} in the column {name} is not a {kind}"
         problem += f", nor are {more:,} more of its cells." if more else "."
+        readable = READINGS[kind](pa.array([cell], pa.large_string())).values()
+        if self.declared(name) != kind and any(not np.isnan(values[0]) for values in readable):
+            key = STYLE_KEYS[kind]
+            problem += (
+                f" It is written otherwise than the rest, or than data.{key} says; that key sets the style."
+            )
         if self.declared(name) != kind:
             raise FuncnetError(
                 f"{problem} Mend it, or read such cells as missing with data.types.{name}={kind}. If the "
@@ -94,7 +102,7 @@ class Table:
 def read_table(files: Files, options: TableOptions, expected: Expected) -> Table:
     whole = []
     for blocks in map(list, _each_file(files, options, expected)):
-        whole.append(_joined([block for block in blocks if len(block)] or blocks))
+        whole.append(_without_totals(_joined([block for block in blocks if len(block)] or blocks)))
     table = Table(files.name, whole, options)
     if not len(table):
         raise FuncnetError(f"{files.name} has a header, but no rows.")
@@ -113,6 +121,16 @@ def stream_table(files: Files, options: TableOptions, expected: Expected) -> Ite
         yield Table(files.name, [_joined(pending)], options)
 
 
+def _without_totals(block: Block) -> Block:
+    """A spreadsheet's last row may sum up the others."""
+    for cells in filter(is_text, block.cells if len(block) > 2 else ()):
+        label = cells[-1].as_py() or ""
+        if _TOTAL.fullmatch(label) and pc.index(cells, label).as_py() == len(block) - 1:
+            log.warning("%s: left out the row %r, which seems to sum up the others.", block.place(-1), label)
+            return block.without(np.arange(len(block)) == len(block) - 1)
+    return block
+
+
 def _joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
@@ -127,6 +145,7 @@ def _each_file(files: Files, options: TableOptions, expected: Expected) -> Itera
     tables = [f for f in files.items if f.name.lower().removesuffix(".gz").endswith(_SUFFIXES) or not f.found]
     if tables and (others := [file.name for file in files.items if file not in tables]):
         log.warning("Skipped %d file(s) that are not named as tables, such as %s.", len(others), others[0])
+    refuse_mixed_splits(files.name, tables)
     for file in tables or files.items:
         yield _blocks(file, Origin(file.name, options), expected)
 

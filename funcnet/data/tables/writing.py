@@ -6,7 +6,6 @@ import datetime
 import itertools
 import json
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -16,11 +15,12 @@ import pyarrow.compute as pc
 
 from funcnet.console import log
 from funcnet.data.tables import cells as arrow
-from funcnet.data.tables.block import Block, Origin, find_name
+from funcnet.data.tables.block import Block, Origin, find_name, tidy
+from funcnet.data.tables.numbers import has_codes, number_readings
 from funcnet.errors import FuncnetError
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
-_HARMLESS = r"^\s*(-+|[+-][$€£¥₹]?[\d.,'’ ]+([eE][+-]?\d+)? ?[%$€£¥₹]?)\s*$"
+_HARMLESS = r"^\s*(-+|(\+[$€£¥₹]?[\d.,]+|-[$€£¥₹]?[\d.,'’ ]+)([eE][+-]?\d+)? ?[%$€£¥₹]?)\s*$"
 _SHEET_ROWS = 1_048_576
 
 
@@ -47,10 +47,19 @@ class Answers:
         return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        return zip(*(cells.to_pylist() for cells in self.cells), strict=True)
+        try:
+            return zip(*(cells.to_pylist() for cells in self.cells), strict=True)
+        except (OverflowError, ValueError) as error:
+            raise FuncnetError(f"A cell of the input cannot be copied ({error}). Write CSV.") from error
+
+    @property
+    def keys(self) -> list[str]:
+        """The header, with a name that is there twice numbered."""
+        return [f"{name}_{n + 1}" if name in self.header[:n] else name for n, name in enumerate(self.header)]
 
     def records(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self.header, row, strict=True)) for row in self.rows())
+        keys = self.keys
+        return (dict(zip(keys, row, strict=True)) for row in self.rows())
 
 
 def write_answers(pieces: Iterable[Answers], out: BinaryIO, suffix: str) -> None:
@@ -127,16 +136,37 @@ def _write_json(pieces: Iterator[Answers], out: BinaryIO) -> None:
 def _write_parquet(pieces: Iterator[Answers], out: BinaryIO) -> None:
     import pyarrow.parquet
 
-    tables = (pa.table(list(piece.cells), names=list(piece.header)) for piece in pieces)
+    tables = (pa.table(list(piece.cells), names=piece.keys) for piece in pieces)
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(out, first.schema) as writer:
-        for table in itertools.chain([first], tables):
-            try:
+    try:
+        with pyarrow.parquet.ParquetWriter(out, first.schema) as writer:
+            for table in itertools.chain([first], tables):
                 writer.write_table(table.cast(first.schema))
-            except pa.ArrowException as error:
-                raise FuncnetError(
-                    f"A column changes its type, which Parquet cannot hold ({error})."
-                ) from error
+    except pa.ArrowException as error:
+        raise FuncnetError(f"Parquet cannot hold a column of the input ({error}). Write CSV.") from error
+
+
+def _with_numbers(piece: Answers) -> Answers:
+    """A text file's columns of plain numbers as numbers, so that a sheet can add them up."""
+
+    def typed(name: str, cells: pa.Array, origin: Origin) -> pa.Array:
+        text = arrow.blanked(pc.utf8_trim_whitespace(cells), [""]) if arrow.is_text(cells) else None
+        if text is None or has_codes(text):
+            return cells
+        readings = list(number_readings(text, origin.styles.get(("number", tidy(name)))).values())
+        readings = [values for values in readings if np.isnan(values).sum() == text.null_count]
+        alike = (
+            readings
+            and np.array_equal(readings[0], readings[-1], True)
+            and not (abs(readings[0]) >= 1e15).any()
+        )
+        bare = not pc.any(pc.match_substring_regex(text, r"[^\d.,eE-]")).as_py()
+        return pa.array(readings[0]) if alike and bare else cells
+
+    if piece.origin is None or piece.origin.separator is None:
+        return piece
+    cells = [typed(name, cells, piece.origin) for name, cells in zip(piece.header, piece.cells, strict=True)]
+    return dataclasses.replace(piece, cells=cells)
 
 
 def _write_workbook(pieces: Iterator[Answers], out: BinaryIO) -> None:
@@ -147,11 +177,9 @@ def _write_workbook(pieces: Iterator[Answers], out: BinaryIO) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 
-    def cell(value: Any, was_text: bool) -> Any:
+    def cell(value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
             return None
-        if was_text and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?", str(value), re.ASCII):
-            return float(value)
         fits = isinstance(value, float | datetime.date | datetime.time | np.number | None)
         if (fits and not getattr(value, "tzinfo", None)) or (isinstance(value, int) and abs(value) < 1e15):
             return value
@@ -162,14 +190,12 @@ def _write_workbook(pieces: Iterator[Answers], out: BinaryIO) -> None:
     rows = 0
     try:
         for piece in pieces:
-            delimited = piece.origin is not None and piece.origin.separator is not None
-            from_text = delimited and piece.origin is not None and "," not in piece.origin.styles.values()
             if not rows:
-                sheet.append([cell(name, False) for name in piece.header])
+                sheet.append([cell(name) for name in piece.header])
             if (rows := max(rows, 1) + len(piece.cells[0])) > _SHEET_ROWS:
                 raise FuncnetError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or Parquet.")
-            for row in _shortest(piece).rows():
-                sheet.append([cell(value, from_text and isinstance(value, str)) for value in row])
+            for row in _with_numbers(_shortest(piece)).rows():
+                sheet.append(list(map(cell, row)))
     except BaseException:
         sheet.close()
         raise

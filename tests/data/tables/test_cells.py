@@ -2,6 +2,8 @@
 
 import datetime
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from funcnet import FuncnetError
@@ -86,10 +88,55 @@ def test_an_ambiguous_cell_names_the_key_that_settles_it(cell, separator, words,
 
 def test_other_columns_settle_a_style_before_the_training_data_does(caplog):
     assert columns_of("a;b\n1.234;0,5\n", "a") == {"a": [1234], "b": [0.5]}
-    assert table_of("a;b\n1.234;0.5\n", "a").values("a", "number", earlier=",").tolist() == [1.234]
+    assert table_of("a,b\n1.234,0.5\n", "a").values("a", "number", earlier=",").tolist() == [1.234]
     assert not caplog.text
     assert table_of("a;b\n1.234;5\n", "a").values("a", "number", earlier=",").tolist() == [1234]
     assert "as the training data was" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "earlier"),
+    [
+        ("a\tb\n8.000\tx\n", "number", ","),
+        ("a\tb\n1.200\tx\n950\tx\n", "number", None),
+        ("a,b\n01/06/2023,12/25/2023\n", "date", "dmy"),
+    ],
+)
+def test_signs_that_disagree_are_not_weighed_in_silence(content, kind, earlier):
+    with pytest.raises(FuncnetError, match="Say which"):
+        table_of(content, "a").values("a", kind, earlier)
+
+
+@pytest.mark.parametrize(
+    ("cells", "key"),
+    [
+        (["01/06/2023", "02/06/2023", "04/13/2023"], {"date_order": "dmy"}),
+        (["1.200", "3.400", "7.80"], {"decimal": ","}),
+    ],
+)
+def test_a_cell_against_the_key_is_reported_and_does_not_overrule_it(cells, key):
+    with pytest.raises(FuncnetError, match=f"line 4: .*data.{next(iter(key))}"):
+        column(*cells, **key)
+
+
+def test_typed_cells_keep_their_values():
+    with pytest.raises(FuncnetError, match="row 2: '2,5'"):
+        columns_of({"x": [1.234, 2.125, "2,5"]})
+    frame = pd.DataFrame(
+        {
+            "zip": pd.Categorical([10115]),
+            "month": pd.PeriodIndex(["1970-02"], freq="M"),
+            "stay": [pd.Timedelta("1h")],
+        }
+    )
+    assert columns_of(frame) == {"zip": ["10115"], "month": [31 * 864e8], "stay": [3600]}
+    typed = {"x": np.array([-999.9, 1], "f"), "d": [datetime.date(9999, 12, 31), datetime.date(1970, 1, 1)]}
+    assert columns_of(typed, missing=(-999.9, "9999-12-31")) == {"x": [None, 1], "d": [None, 0]}
+
+
+def test_numbers_with_units_are_categories_with_a_warning(caplog):
+    assert column("<5", "<5", "<5", "7.5") == ["<5", "<5", "<5", "7.5"]
+    assert "units or signs" in caplog.text
 
 
 def test_a_stream_does_not_change_its_style_on_the_way(monkeypatch):

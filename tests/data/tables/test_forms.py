@@ -86,6 +86,8 @@ FORMS = {
     "no last line end": CLEAN.rstrip(),
     "trailing separators": written(lineterminator=",\n").replace("label,", "label"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "totals": CLEAN + "\nTotal,1001234.25,,,\n",
+    "repeated header": CLEAN.replace("\nNA", "\n" + ",".join(NAMES) + "\nNA"),
     "title": "Sales, by city\nExported 2024\n\n" + CLEAN,
     "padded title": "Sales;;;;\n;;;;\n" + written(";"),
     "stated separator": "sep=;\n" + written(";"),
@@ -151,6 +153,11 @@ def test_files_are_joined_by_name_and_each_is_read_in_its_own_style(tmp_path):
 def test_a_refusal_names_the_place_and_the_cause(content, words):
     with pytest.raises(FuncnetError, match=words):
         columns_of(content, "y")
+
+
+def test_ditto_marks_that_join_rows_are_announced(caplog):
+    assert len(columns_of('n,y\na,1\n",2\n",3\n', "y")["y"]) == 2
+    assert "line 3: quotation marks join 2 lines" in caplog.text
 
 
 def test_keys_settle_the_sheet_and_the_layout():

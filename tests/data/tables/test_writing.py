@@ -39,8 +39,22 @@ def test_cells_stay_as_they_were_and_formulas_stay_text():
 def test_a_workbook_holds_no_formula():
     rows = list(openpyxl.load_workbook(io.BytesIO(written(source(), ".xlsx"))).active.iter_rows())
     assert "f" not in {cell.data_type for row in rows for cell in row}
-    assert [row[0].value for row in rows[1:9]] == [*RISKY, -5]
+    assert [row[0].value for row in rows[1:9]] == [*RISKY, "-5"]
     assert [cell.value for cell in rows[-3]] == ["007", 1, 0.1]
+
+
+def test_a_workbook_gets_a_column_of_numbers_as_numbers():
+    book = openpyxl.load_workbook(io.BytesIO(written("x;id\n8.000,50;007\n3;8\n", ".xlsx")))
+    assert list(book.active.values)[1:] == [(8000.5, "007", 0.1), (3, "8", 0.1)]
+
+
+def test_no_column_is_lost_for_its_name():
+    assert json.loads(written("x,n,n\n1,2,3\n", ".jsonl")) == {
+        "x": "1",
+        "n": "2",
+        "n_3": "3",
+        "prediction": 0.1,
+    }
 
 
 def test_programs_get_the_text_unchanged():
