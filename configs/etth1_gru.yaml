@@ -1,4 +1,4 @@
-# ETTh1 (Zhou et al., 2021): all seven columns, 96 hours ahead, with the linear model.
+# ETTh1 (Zhou et al., 2021): all seven columns, 96 hours ahead, with a GRU over whole days.
 task: forecast
 data:
   train:
@@ -12,6 +12,13 @@ data:
   time: date
   horizon: 96
   context: 336
-model: []
+model:
+  - conv1d: {channels: 128, kernel_size: 24, stride: 24, activation: relu}
+  - gru: {size: 128}
+  - last_step
+  - dropout: {rate: 0.3}
+optimizer:
+  weight_decay: 10
 training:
-  monitor: standardized_mse
+  epochs: 12
+  loss: absolute

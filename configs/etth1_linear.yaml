@@ -13,5 +13,8 @@ data:
   horizon: 96
   context: 336
 model: []
+optimizer:
+  weight_decay: 10
 training:
-  monitor: standardized_mse
+  epochs: 5
+  loss: huber
