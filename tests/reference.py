@@ -117,3 +117,32 @@ def col2im(columns, shape, size):
 
 def standardise(x, axis, eps=1e-5):
     return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
+
+
+def attention(queries, keys, values, mask, causal):
+    """One query and one head at a time."""
+    (rows, steps, heads, size), sources = queries.shape, keys.shape[1]
+    summed, weights = np.zeros((rows, steps, heads, values.shape[3])), np.zeros((rows, heads, steps, sources))
+    for b, t, h in np.ndindex(rows, steps, heads):
+        group = h * keys.shape[2] // heads
+        if read := [s for s in range(sources) if mask[b, s] and not (causal and s > sources - steps + t)]:
+            weights[b, h, t, read] = softmax(keys[b, read, group] @ queries[b, t, h] / size**0.5)
+            summed[b, t, h] = weights[b, h, t, read] @ values[b, read, group]
+    return summed, weights
+
+
+def additive_attention(queries, keys, values, v, mask):
+    weights = np.zeros((*queries.shape[:2], keys.shape[1]))
+    for b, t in np.ndindex(queries.shape[:2]):
+        if mask[b].any():
+            weights[b, t, mask[b]] = softmax(np.tanh(queries[b, t] + keys[b, mask[b]]) @ v)
+    return weights @ values, weights
+
+
+def rotate(x, positions):
+    """As a product of complex numbers."""
+    half = x.shape[-1] // 2
+    turned = (x[..., :half] + 1j * x[..., half:]) * np.exp(
+        1j * positions[..., None, None] / 1e4 ** (np.arange(half) / half)
+    )
+    return np.concatenate([turned.real, turned.imag], -1)

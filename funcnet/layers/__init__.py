@@ -1,5 +1,6 @@
 """Ops with parameters: frozen dataclasses of settings with a pure `init` and `apply`."""
 
+from funcnet.layers.attention import Attention
 from funcnet.layers.base import Layer, LayerError, Params, Pointwise, State, register
 from funcnet.layers.basic import Activation, Dense, DropConnect, Dropout, Embedding, Softmax, SoftmaxOutput
 from funcnet.layers.branches import Inception, Parallel, Residual, SideBranch, side_loss
@@ -8,15 +9,18 @@ from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv1D, Conv2D
 from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
 from funcnet.layers.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, LastStep, MaxPool
+from funcnet.layers.positions import Positions
 from funcnet.layers.recurrent import Recurrent
 from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
+from funcnet.layers.transformer import TiedOutput, Transformer
 from funcnet.ops.masks import Masked, remask, unmask
 
 __all__ = [
     "GRU",
     "LSTM",
     "Activation",
+    "Attention",
     "AveragePool",
     "BatchNorm",
     "Context",
@@ -41,6 +45,7 @@ __all__ = [
     "Parallel",
     "Params",
     "Pointwise",
+    "Positions",
     "RMSNorm",
     "Recurrent",
     "Reshape",
@@ -50,6 +55,8 @@ __all__ = [
     "Softmax",
     "SoftmaxOutput",
     "State",
+    "TiedOutput",
+    "Transformer",
     "register",
     "remask",
     "side_loss",

@@ -55,16 +55,19 @@ def drop(x: Array, rate: float, context: Context) -> Array:
 @register
 @dataclasses.dataclass(frozen=True)
 class Embedding(Pointwise):
-    """Ids `[...]` to vectors `[..., size]`. The table starts as N(0, 1)."""
+    """Ids `[...]` to vectors `[..., size]`. The table starts normal, with the deviation `init_scale`."""
 
     _keeps_cells_apart = True
 
     vocabulary_size: int | None = option(None, "rows of the table; a task sets it from the data")
     size: int = option(64, "length of each vector")
+    _: dataclasses.KW_ONLY
+    init_scale: float = option(1.0, "the table's deviation at the start; about 0.02 suits a tied output")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "vocabulary_size", "size")
+        require_positive(self, "init_scale")
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         if not jnp.issubdtype(x.dtype, jnp.integer):
@@ -75,7 +78,7 @@ class Embedding(Pointwise):
             raise FuncnetError("needs a vocabulary_size, as in Embedding(65, 64).")
         if needed is not None and rows < needed:
             raise FuncnetError(f"has vocabulary_size {rows}, but the data needs {needed}. Leave it unset.")
-        return {"table": jax.random.normal(key, (rows, self.size))}, {}
+        return {"table": self.init_scale * jax.random.normal(key, (rows, self.size))}, {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         return ops.embed(params["table"], x)

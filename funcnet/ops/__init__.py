@@ -16,6 +16,13 @@ from funcnet.ops.activations import (
     tanh,
 )
 from funcnet.ops.arithmetic import add_mul, clamp, dense, dot, mul, norm2
+from funcnet.ops.attending import (
+    additive_attention,
+    attention,
+    attention_weights,
+    rotary_positions,
+    sinusoidal_positions,
+)
 from funcnet.ops.cells import elman, elman_step, jordan, jordan_step, lstm, lstm_step
 from funcnet.ops.convolution import conv1d, conv2d
 from funcnet.ops.gru_cell import gru, gru_gates, gru_interpolate, gru_step
@@ -61,6 +68,9 @@ __all__ = [
     "Masked",
     "absolute",
     "add_mul",
+    "additive_attention",
+    "attention",
+    "attention_weights",
     "average_pool",
     "batch_moments",
     "batch_norm",
@@ -114,9 +124,11 @@ __all__ = [
     "recur",
     "relu",
     "rms_norm",
+    "rotary_positions",
     "scan",
     "sigmoid",
     "silu",
+    "sinusoidal_positions",
     "softmax",
     "softplus",
     "split",

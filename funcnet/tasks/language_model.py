@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self, TypeVar
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from funcnet import decoding, ops
+from funcnet import ops
 from funcnet.console import log
 from funcnet.data.corpus import Corpus, load_corpus
 from funcnet.data.sources import Files
@@ -21,12 +22,25 @@ from funcnet.data.splits import check_unchanged
 from funcnet.data.text import clean, read_lines
 from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
-from funcnet.errors import FuncnetError
+from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import write_atomically
-from funcnet.layers import Context, Dense, Layer, LayerError, Params, Sequential, State
+from funcnet.layers import (
+    Attention,
+    Context,
+    Dense,
+    Layer,
+    LayerError,
+    Params,
+    Positions,
+    Sequential,
+    State,
+    TiedOutput,
+)
+from funcnet.layers.container import walk
 from funcnet.ops.masks import choose
 from funcnet.settings import option, require_counts
 from funcnet.tasks.base import Dataset, Setup, Task, TrainingOptions, Weights
+from funcnet.tasks.text_generation import sample_ids
 from funcnet.tasks.text_scoring import PASSAGE_TOKENS, WARM_UP_TOKENS, Scorer, passages_of
 from funcnet.tasks.text_splits import TextData
 
@@ -64,11 +78,18 @@ class LanguageModel(Task):
     def __init__(
         self, body: Sequence[Layer], data: TextData, training: TextTraining, vocabulary: Vocabulary
     ) -> None:
-        self.data, self.training, self.vocabulary = data, training, vocabulary
-        self.carries = data.state == "carry"
-        self.model = Sequential([*body, Dense(len(vocabulary), name="head")])
+        tied = bool(body) and isinstance(body[-1], TiedOutput)
+        self.model = Sequential([*body, *[Dense(len(vocabulary), name="head")] * (not tied)])
+        windowed = any(isinstance(layer, Attention | Positions) for _, layer in walk(self.model))
+        if windowed and data.state == "carry":
+            raise SettingError(
+                "model", "attention and positions end with each window. Set data.state to reset."
+            )
+        self.data = dataclasses.replace(data, state=data.state or ("reset" if windowed else "carry"))
+        self.training, self.vocabulary, self.carries = training, vocabulary, self.data.state == "carry"
         self._score = Scorer(self.model, training.sequence_length, self.carries)
-        self._sample = jax.jit(self._sample_ids, static_argnames=("top_k", "top_p"))
+        sample = partial(sample_ids, self.model, training.sequence_length if windowed else None)
+        self._sample = jax.jit(sample, static_argnames=("top_k", "top_p"))
 
     @classmethod
     def check_model(cls, setup: Setup) -> Params:
@@ -78,7 +99,8 @@ class LanguageModel(Task):
         def trial() -> Params:
             params, state = task.init(jax.random.key(0))
             ids = jnp.zeros((training.batch_size, training.sequence_length), jnp.int32)
-            logits, _ = task.model.apply(params, task.model.with_carry(params, state, len(ids)), ids)
+            carried = task.model.with_carry(params, state, len(ids), inputs={"max_length": ids.shape[1]})
+            logits, _ = task.model.apply(params, carried, ids)
             if logits.shape[:-1] != ids.shape:
                 raise LayerError(
                     "head", f"needs [batch, time, features], but gets {list(logits.shape[:-1])}."
@@ -118,7 +140,8 @@ class LanguageModel(Task):
             valid = valid.part(0, data.max_valid_tokens)
             task._warn_of_unknown(valid.counts(), "the validation text")
         hashes = {name: part.sha256 for name, part in splits.items()}
-        return task, Dataset(batches, streams.batches_per_epoch, valid, hashes, summary, setup)
+        settled = dataclasses.replace(setup, data=task.data)
+        return task, Dataset(batches, streams.batches_per_epoch, valid, hashes, summary, settled)
 
     @classmethod
     def load(cls, setup: Setup, folder: Path) -> Self:
@@ -134,9 +157,8 @@ class LanguageModel(Task):
     def init(self, key: Array) -> tuple[Params, State]:
         rows = self.training.batch_size
         ids = jax.ShapeDtypeStruct((rows, self.training.sequence_length), jnp.int32)
-        params, state = self.model.init(
-            key, ids, inputs=dict.fromkeys(("vocabulary_size", "outputs"), len(self.vocabulary))
-        )
+        sizes = dict.fromkeys(("vocabulary_size", "outputs"), len(self.vocabulary))
+        params, state = self.model.init(key, ids, inputs=sizes | {"max_length": ids.shape[1]})
         return params, self.model.with_carry(params, state, rows) if self.carries else state
 
     def loss(self, params: Params, state: State, batch: Any, context: Context) -> tuple[Array, State]:
@@ -217,18 +239,6 @@ class LanguageModel(Task):
 
     def preview(self, weights: Weights, seed: int) -> str:
         return self.generate(weights, "", 400 if self.data.tokens == "char" else 80, seed, temperature=0.8)
-
-    def _sample_ids(
-        self, model: Any, seed: Array, ids: Array, start: Array, stop: Array, **how: Any
-    ) -> Array:
-        params, stats = model
-
-        def step(carry: Any, last: Array) -> tuple[Array, Any]:
-            logits, state = self.model.apply(params, {"stats": stats, "carry": carry}, last[:, None])
-            return logits[:, 0].at[:, UNKNOWN_ID].set(-jnp.inf), state["carry"]
-
-        carry = self.model.with_carry(params, {}, 1)["carry"]
-        return decoding.sample(step, carry, jax.random.key(seed), ids, start=start, stop=stop, **how)[0]
 
     def _unknown(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
         present = {piece: count for piece, count in counts if count}

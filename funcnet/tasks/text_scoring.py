@@ -54,7 +54,9 @@ class Scorer:
             on_each = split.on_each(self._score_window, (WHOLE, BY_ROW, BY_ROW), BY_ROW)
             self._compiled[split.mesh] = jax.jit(on_each)
         score = self._compiled[split.mesh]
-        fresh = split.share_out(self.model.with_carry(weights.params, {}, rows)["carry"])
+        fresh = split.share_out(
+            self.model.with_carry(weights.params, {}, rows)["carry"] if self.carry else {}
+        )
         model = split.copy_to_each((weights.params, weights.state["stats"]))
         totals = np.zeros(len(passages))
         by_length = np.argsort([len(passage.ids) for passage in passages], kind="stable")

@@ -21,7 +21,9 @@ class TextData(Splits):
     tokens: Unit = option("char", "char or word")
     min_count: int | None = option(None, "rarer tokens are unknown; null is 1 for char and 2 for word")
     max_vocabulary: int = option(20_000, "only the commonest tokens are kept")
-    state: Literal["carry", "reset"] = option("carry", "carry the state between windows, or reset it")
+    state: Literal["carry", "reset"] | None = option(
+        None, "between windows; null is carry, or reset with attention"
+    )
     max_valid_tokens: int = option(500_000, "validation during training reads no more than this")
 
     def __post_init__(self) -> None:

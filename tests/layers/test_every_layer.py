@@ -9,6 +9,7 @@ import funcnet
 from funcnet import devices, layers, shapes
 from funcnet.layers import Dense, LayerError, Masked, unmask
 from funcnet.layers.base import KINDS
+from funcnet.layers.container import walk
 from funcnet.ops.masks import choose
 from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
 
@@ -19,6 +20,7 @@ CAUSAL = layers.Conv1D(2, 3, padding="causal", dilation=2, groups=2, bias_init="
 # Each layer, its input, and whether it takes padded sequences and can go on step by step.
 TABLE = [
     (layers.Embedding(5, 3), IDS, "pads steps"),
+    (layers.Sequential([layers.Embedding(5, 3), layers.TiedOutput()]), IDS, "pads steps"),
     (Dense(3, activation="elu", bias_init="gaussian"), SEQUENCE, "pads steps"),
     (layers.DropConnect(3, 0.5), SEQUENCE, "pads steps"),
     (layers.SoftmaxOutput(3), SEQUENCE, "pads steps"),
@@ -45,6 +47,13 @@ TABLE = [
     (layers.Sequential([CAUSAL, layers.LSTM(2)]), SEQUENCE, "pads steps"),
     (layers.Parallel([[Dense(2), layers.Residual([Dense(2)])], CAUSAL]), SEQUENCE, "pads steps"),
     (layers.Residual([Dense(3)], shortcut=Dense(3, bias=False)), SEQUENCE, "pads steps"),
+    (layers.Positions(max_length=7), SEQUENCE, "pads steps"),
+    (layers.Attention(heads=2, key_heads=1, causal=True, rotary=True, max_length=7), SEQUENCE, "pads steps"),
+    (
+        layers.Transformer(4, layers=1, heads=1, hidden_size=2, norm="rms", activation="swiglu", bias=False),
+        SEQUENCE,
+        "pads",
+    ),
     (layers.SideBranch([Dense(3)], outputs=5), SEQUENCE, "pads steps"),
 ]
 each_layer = pytest.mark.parametrize(("layer", "x", "can"), TABLE, ids=[row[0].kind for row in TABLE])
@@ -73,7 +82,11 @@ def test_every_exported_layer_is_registered_and_has_a_row():
         if isinstance(value, type) and issubclass(value, layers.Layer)
     }
     concrete = exported - {layers.Layer, layers.Pointwise, layers.Recurrent}
-    assert concrete == {type(row[0]) for row in TABLE} == {KINDS[cls.kind] for cls in concrete}
+    assert (
+        concrete
+        == {type(layer) for row in TABLE for _, layer in walk(row[0])} & exported
+        == {KINDS[cls.kind] for cls in concrete}
+    )
 
 
 @each_layer

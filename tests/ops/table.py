@@ -36,6 +36,7 @@ IDS, P, Q = np.array([2, 0, 3]), ref.softmax(X), ref.softmax(Y)
 MASK, KEY = np.arange(5) < np.array([[5], [2], [1]]), jax.random.key(0)
 JORDAN = cell(1) | {"output_weights": n(4, 4), "output_bias": n(4)}
 WEIGHTS = np.array([1, 2, 0.5, 3])
+QUERIES, KEYS = n(3, 2, 4, 2), np.arange(5) < np.array([[5], [3], [0]])
 ERF = np.vectorize(math.erf)
 
 
@@ -157,5 +158,14 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
     "col2im": Row(partial(ops.col2im, shape=(5, 4, 2), window=2), (n(12, 8),), lambda c: ref.col2im(c, (5, 4, 2), 2)),
     "sum_column_groups": Row(partial(ops.sum_column_groups, group_size=2), (X,), lambda x: x[:, ::2] + x[:, 1::2]),
     "group_means": Row(partial(ops.group_means, groups=2), (X.T,), lambda x: (x[::2] + x[1::2]) / 2),
+    "attention_weights": Row(partial(ops.attention_weights, mask=KEYS, causal=True), (QUERIES, n(3, 5, 2, 2)),
+                             lambda q, k: ref.attention(q, k, k, KEYS, True)[1]),
+    "attention": Row(partial(ops.attention, mask=KEYS), (QUERIES, n(3, 5, 2, 2), n(3, 5, 2, 1)),
+                     lambda q, k, v: ref.attention(q, k, v, KEYS, False)[0]),
+    "additive_attention": Row(partial(ops.additive_attention, mask=KEYS), (n(3, 2, 2), SEQUENCE, n(3, 5, 1), n(2)),
+                              lambda q, k, x, v: ref.additive_attention(q, k, x, v, KEYS)),
+    "sinusoidal_positions": Row(partial(ops.sinusoidal_positions, size=4), (WEIGHTS,), wide=True, any_shape=True,
+                                oracle=lambda p: np.stack([np.sin(p), np.cos(p), np.sin(p / 100), np.cos(p / 100)], 1)),
+    "rotary_positions": Row(ops.rotary_positions, (n(2, 2, 3, 4), WEIGHTS.reshape(2, 2)), ref.rotate),
 }
 # fmt: on

@@ -148,3 +148,29 @@ def test_a_run_finds_its_data_under_a_decomposed_name_or_a_new_one(book):
     metrics = train(f"data.train={book}").evaluate()
     book.rename("moved.txt")
     assert funcnet.load("run", overrides=["data.train=moved.txt"]).evaluate() == metrics
+
+
+BLOCK = "{transformer: {size: 8, layers: 1, heads: 2, causal: true}}"
+TRANSFORMER = f"model=[{{embedding: {{size: 8}}}}, positions, {BLOCK}, tied_output]"
+
+
+def test_a_transformer_generates_past_its_context_as_recomputing_would(book):
+    run = train(TRANSFORMER, "training.sequence_length=6", "optimizer.learning_rate=1e-2")
+    assert (run.config.data.state, "head" in run.params) == ("reset", False)
+    text, held = run.generate("the owl s", 12, temperature=0), 0
+    ids, apply = ids_of(run, text), jax.jit(run.model.apply)
+    for end in range(1, len(ids)):
+        held = 4 if held == 6 else held + 1
+        logits = apply(run.params, run.state, np.pad(ids[end - held : end], (0, 6 - held))[None])[0][
+            0, held - 1
+        ]
+        assert end < 10 or ids[end] == 1 + np.argmax(logits[1:])
+    assert len(set(text[9:])) > 1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [("model.transformer.causal=false", "Set causal"), ("data.state=carry", "reset")]
+)
+def test_a_transformer_that_would_cheat_or_overflow_is_refused(change, words):
+    with pytest.raises(FuncnetError, match=words):
+        read_config(None, [TRANSFORMER, change])

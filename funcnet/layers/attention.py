@@ -1,0 +1,118 @@
+"""Multi-head attention, with a key-value cache as its carry."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.errors import FuncnetError
+from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.basic import drop, weights_dtype
+from funcnet.layers.context import Context, key_for
+from funcnet.layers.positions import max_length_of, positions_of, require_sequence
+from funcnet.ops.attending import weighted_values
+from funcnet.ops.masks import choose, remask, unmask
+from funcnet.settings import option, require, require_counts, require_share
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AttentionSettings(Layer):
+    heads: int = 4
+    key_heads: int | None = option(None, "fewer than heads for grouped-query attention")
+    causal: bool = option(False, "read no later step")
+    rotary: bool = option(False, "turn queries and keys by their positions")
+    memory: str | None = option(None, "the name of a sequence in inputs to attend to")
+    dropout: float = 0.0
+    bias: bool = True
+    max_length: int | None = option(None, "steps that the cache holds; a task sets it")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "heads", "key_heads", "max_length")
+        require_share(self, "dropout")
+        require(self.heads % (self.key_heads or 1) == 0, "key_heads", f"must divide the {self.heads} heads.")
+
+
+@register
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Attention(AttentionSettings):
+    """`ops.attention` between projections of `[batch, time, features]`, which keeps its shape.
+
+    It attends to its own input, or else to `inputs[memory]`, which may be padded. The side output `weights`
+    is `[batch, heads, time, sources]`. The carry caches keys and values; past `max_length` it gives NaN.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        alone = self.memory is None or not (self.causal or self.rotary)
+        require(alone, "memory", "has no steps in common with the input, so it excludes causal and rotary.")
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        require_sequence(x)
+        width, source = x.shape[2], x if self.memory is None else context.inputs[self.memory]
+        if width % (self.heads * (1 + self.rotary)):
+            raise FuncnetError(
+                f"needs a width that its {self.heads} heads divide{' evenly in two' * self.rotary}."
+            )
+        shared = (source.shape[-1], width // self.heads * (self.key_heads or self.heads))
+        shapes = {"query": (width, width), "key": shared, "value": shared, "output": (width, width)}
+        params = {
+            name: {"weights": ops.glorot_uniform(key_for(key, name), shape, weights_dtype(x))}
+            for name, shape in shapes.items()
+        }
+        for own in params.values() if self.bias else ():
+            own["bias"] = jnp.zeros_like(own["weights"][0])
+        return params, {}
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        if self.memory is not None:
+            return self._keys_and_values(params, context.inputs[self.memory])
+        if not self.causal:
+            raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
+        weights = params["key"]["weights"]
+        empty = jnp.zeros((batch_size, max_length_of(self, context), weights.shape[1]), weights.dtype)
+        cache = self._in_heads(empty, self.key_heads)
+        return {"keys": cache, "values": cache.copy(), "seen": jnp.zeros(batch_size, jnp.int32)}
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        (inputs, mask), carry = unmask(x), state["carry"]
+        queries = self._in_heads(ops.dense(choose(mask, inputs), **params["query"]), None)
+        causal = self.causal
+        if self.memory is not None:
+            source = context.inputs[self.memory]
+            read, allowed = carry or self._keys_and_values(params, source), unmask(source)[1]
+        else:
+            read, allowed = self._keys_and_values(params, x), mask
+            positions, seen = positions_of(x, carry.get("seen"))
+            if self.rotary:
+                queries, read["keys"] = (
+                    ops.rotary_positions(part, positions) for part in (queries, read["keys"])
+                )
+            if carry:
+                room, rows = carry["keys"].shape[1], jnp.arange(inputs.shape[0])[:, None]
+                slots = choose(mask, positions, room)
+                read = {
+                    name: carry[name].at[rows, slots].set(new.astype(carry[name].dtype), mode="drop")
+                    for name, new in read.items()
+                }
+                allowed, causal = jnp.arange(room)[None, None] <= positions[..., None], False
+                queries, carry = (
+                    choose(choose(mask, positions) < room, queries, jnp.nan),
+                    {**read, "seen": seen},
+                )
+        weights = ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)
+        summed = weighted_values(drop(weights, self.dropout, context), read["values"], allowed)
+        y = ops.dense(summed.reshape(inputs.shape), **params["output"])
+        return remask(choose(mask, y), mask), {**state, "carry": carry, "side": {"weights": weights}}
+
+    def _in_heads(self, x: Array, heads: int | None) -> Array:
+        return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))
+
+    def _keys_and_values(self, params: Params, source: Any) -> dict[str, Array]:
+        values, mask = unmask(source)
+        return {
+            f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)
+            for name in ("key", "value")
+        }

@@ -1,0 +1,96 @@
+"""Transformer blocks, and an output that shares an embedding's table."""
+
+import dataclasses
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.errors import FuncnetError
+from funcnet.layers.attention import Attention, AttentionSettings
+from funcnet.layers.base import Layer, Params, Pointwise, register
+from funcnet.layers.basic import Dense, Dropout
+from funcnet.layers.branches import Residual
+from funcnet.layers.container import Container, Wiring
+from funcnet.layers.context import Context
+from funcnet.layers.normalization import LayerNorm, RMSNorm
+from funcnet.layers.sequential import Sequential
+from funcnet.settings import option, require_counts
+
+FeedForward = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Nonlinearity(Pointwise):
+    function: FeedForward
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        if self.function == "swiglu":
+            gate, values = jnp.split(x, 2, -1)
+            return ops.silu(gate) * values
+        return jax.nn.gelu(x) if self.function == "gelu_tanh" else getattr(ops, self.function)(x)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class Transformer(AttentionSettings, Container):
+    """`layers` blocks on `[batch, time, size]`, and a last norm.
+
+    A block adds to its input: attention; attention to `inputs[memory]`, if that is set; and a feed-forward
+    net. Each of them reads a normalised copy. Put `Positions` before it, or set `rotary`.
+    """
+
+    size: int = option(128, "width of the input and the output")
+    _: dataclasses.KW_ONLY
+    layers: int = option(2, "how many blocks")
+    hidden_size: int | None = option(None, "of the feed-forward net; null is 4 * size")
+    norm: Literal["layer", "rms"] = "layer"
+    activation: FeedForward = option("gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "size", "layers", "hidden_size")
+
+    def parts(self, context: Context) -> dict[str, Layer]:
+        norm = RMSNorm(name="norm") if self.norm == "rms" else LayerNorm(bias=self.bias, name="norm")
+        shared: dict[str, Any] = {
+            key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")
+        }
+        own: dict[str, Any] = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
+        hidden, dense = (
+            (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu")),
+            partial(Dense, bias=self.bias),
+        )
+        branches: dict[str, list[Layer]] = {"self": [Attention(**shared, **own)]}
+        if self.memory is not None:
+            branches["cross"] = [Attention(**shared, memory=self.memory)]
+        branches["feed_forward"] = [
+            dense(hidden, name="up"),
+            _Nonlinearity(self.activation, name="activation"),
+            dense(self.size, name="down"),
+        ]
+        block = Sequential(
+            [Residual([norm, *body, Dropout(self.dropout)], name=name) for name, body in branches.items()]
+        )
+        return {**dict.fromkeys(map(str, range(self.layers)), block), "norm": norm}
+
+    def connect(self, wiring: Wiring, x: Any) -> Any:
+        if len(x.shape) != 3 or x.shape[2] != self.size:
+            raise FuncnetError(f"needs [batch, time, {self.size}], as its size says.")
+        for name in self.parts(wiring.context):
+            x = wiring.run(name, x)
+        return x
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class TiedOutput(Pointwise):
+    """Logits `x @ table.T`, by the table of an earlier embedding, which is stored once."""
+
+    table: str = option("embedding/table", "the path of that parameter")
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return ops.dense(x, context.shared(self.table).T)

@@ -1,0 +1,54 @@
+"""Sampling from a language model, one token at a time, to any length."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from funcnet import decoding
+from funcnet.data.tokens import UNKNOWN_ID
+from funcnet.layers import Layer
+
+
+def sample_ids(
+    model: Layer,
+    context: int | None,
+    weights: Any,
+    seed: Array,
+    ids: Array,
+    start: Array,
+    stop: Array,
+    **how: Any,
+) -> Array:
+    """`ids`, `[1, length]`, filled in from `start` to `stop`.
+
+    A model with a `context` can read no more tokens than that. When it is full, the model starts again
+    from the later half of them, as positions in the cache cannot be shifted.
+    """
+    params, stats = weights
+    fresh = model.with_carry(params, {}, 1, inputs={"max_length": context})["carry"]
+
+    def read(carry: Any, tokens: Array) -> tuple[Array, Any]:
+        logits, state = model.apply(params, {"stats": stats, "carry": carry}, tokens)
+        return logits[:, -1].at[:, UNKNOWN_ID].set(-jnp.inf), state["carry"]
+
+    def step(carry: Any, last: Array) -> tuple[Array, Any]:
+        return read(carry, last[:, None])
+
+    def step_within(state: Any, last: Array) -> tuple[Array, Any]:
+        carry, recent, held = state
+        half = recent.shape[1]
+
+        def restart() -> tuple[Any, Array]:
+            return read(fresh, recent)[1] if half else fresh, jnp.full_like(held, half)
+
+        carry, held = lax.cond(held == context, restart, lambda: (carry, held))
+        logits, carry = step(carry, last)
+        return logits, (carry, jnp.concatenate([recent, last[:, None]], 1)[:, 1:], held + 1)
+
+    key = jax.random.key(seed)
+    if context is None:
+        return decoding.sample(step, fresh, key, ids, start=start, stop=stop, **how)[0]
+    first = (fresh, jnp.zeros((1, context // 2), jnp.int32), jnp.zeros((), jnp.int32))
+    return decoding.sample(step_within, first, key, ids, start=start, stop=stop, **how)[0]
