@@ -44,7 +44,8 @@ def save_model(
     fill(_template(model, example), by_path(weights), path, dtypes=False)
     try:
         for at, layer in walk(model):
-            if KINDS.get(layer.kind) is not type(layer):
+            private = type(layer).__name__.startswith("_")  # a part that its container makes for itself
+            if KINDS.get(layer.kind) is not type(layer) and not private:
                 raise FuncnetError(
                     f"'{'/'.join(at) or layer.kind}' wraps a Flax module, or is not registered."
                 )

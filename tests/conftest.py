@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -16,6 +17,8 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is too coarse to compare
+
+gc.set_threshold(100_000, 20, 100)  # tracing makes many objects, and the collector would walk them all
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -62,6 +62,7 @@ class Block:
         coded = zip(self.names, self.cells, strict=True)
         self.origin.categorical.update(name for name, cells in coded if pa.types.is_dictionary(cells.type))
         self.cells = [arrow.plain(column) for column in self.cells]
+        self._fitting: dict[str, list[set[str]]] = {}
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -117,9 +118,8 @@ class Block:
             strays = np.isnan(values) & arrow.as_bools(text.is_valid())
         if markers:  # -999 is also written -999.0, or held as a number
             absent = next(iter(READINGS[kind](pa.array(map(str, markers), pa.large_string())).values()))
-            values = np.where(
-                np.isin(values, absent.astype("f") if cells.type == pa.float32() else absent), np.nan, values
-            )
+            absent = absent.astype(np.float32) if cells.type == pa.float32() else absent
+            values = np.where(np.isin(values, absent), np.nan, values)
         return np.where(strays, np.nan, values), strays
 
     def _choose(self, name: str, kind: str, text: pa.Array, earlier: str | None) -> np.ndarray:
@@ -134,11 +134,8 @@ class Block:
             if len(best) < len(readings) or len(readings) == 1:
                 origin.styles[kind, name] = best[0]
             return first
-        row, shown, usual = (
-            int(differs.argmax()),
-            self._shown(kind, name, best),
-            self._usual(kind, text, best),
-        )
+        row = int(differs.argmax())
+        shown, usual = self._shown(kind, best), self._usual(kind, text, best)
         style, said = shown or usual, f"{self.place(row)}: {text[row].as_py()!r} in {name}"
         if earlier in best and style is None:
             style = earlier
@@ -150,16 +147,14 @@ class Block:
         origin.styles[kind, name] = style
         return readings[style]
 
-    def _shown(self, kind: str, name: str, open_styles: list[str]) -> str | None:
+    def _shown(self, kind: str, open_styles: list[str]) -> str | None:
         """The style that the other columns agree on."""
-        shown = set()
-        for other, cells in zip(self.names, self.cells, strict=True):
-            if other != name and arrow.is_text(cells):
-                text = arrow.blanked(pc.utf8_trim_whitespace(sample_of(cells)), ["", *NO_VALUE]).drop_null()
-                readings = READINGS[kind](text)
-                best = [style for style in _best(readings) if style in open_styles]
-                if len(best) == 1 and not np.isnan(readings[best[0]]).any():
-                    shown.add(best[0])
+        if kind not in self._fitting:
+            self._fitting[kind] = [
+                _fitting_styles(cells, kind) for cells in filter(arrow.is_text, self.cells)
+            ]
+        choices = [fitting & set(open_styles) for fitting in self._fitting[kind]]
+        shown = set().union(*(styles for styles in choices if len(styles) == 1))
         return shown.pop() if len(shown) == 1 else None
 
     def _usual(self, kind: str, text: pa.Array, open_styles: list[str]) -> str | None:
@@ -180,6 +175,12 @@ class Block:
 
 def sample_of(cells: pa.Array, size: int = 2000) -> pa.Array:
     return cells if len(cells) <= size else cells.take(np.linspace(0, len(cells) - 1, size).astype(int))
+
+
+def _fitting_styles(cells: pa.Array, kind: str) -> set[str]:
+    """Those that read every cell of a sample."""
+    text = arrow.blanked(pc.utf8_trim_whitespace(sample_of(cells)), ["", *NO_VALUE]).drop_null()
+    return {style for style, values in READINGS[kind](text).items() if not np.isnan(values).any()}
 
 
 def _best(readings: Readings) -> list[str]:
