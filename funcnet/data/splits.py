@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from funcnet.settings import PATHS, option, require, require_share
 HELD_OUT = ("valid", "test")
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
+    **dict.fromkeys(("valid", "val", "validation", "dev", "holdout"), "valid"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
 
@@ -77,13 +78,20 @@ class Splits:
 
 def splits_named_in(name: str) -> set[str]:
     """The splits that a file's or a folder's name speaks of."""
-    return {_SPLIT_WORDS[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+    words = re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return {_SPLIT_WORDS[stem] for word in words if (stem := word.removesuffix("set")) in _SPLIT_WORDS}
 
 
 def refuse_mixed_splits(name: str, files: Sequence[InputFile]) -> None:
     """A folder or a pattern must not bring held-out files in with the others."""
-    found = {Path(file.name).name: splits_named_in(Path(file.name).name) for file in files if file.found}
-    if len({frozenset(splits - {"train"}) for splits in found.values()}) > 1:
+    paths = [Path(file.name).absolute() for file in files if file.found]
+    root = os.path.commonpath(paths) if paths else ""
+    found = {(below := os.path.relpath(path, root)): splits_named_in(below) for path in paths}
+    # Alone, the word may mean something else, as in blood_test.csv.
+    certain = any("train" in splits for splits in found.values()) or any(
+        re.split(r"[./\\]", path.lower())[0] in _SPLIT_WORDS for path in found
+    )
+    if certain and len({frozenset(splits - {"train"}) for splits in found.values()}) > 1:
         raise FuncnetError(
             f"{name} seems to hold several splits: {some_of(sorted(found), 6)}. Name each split's own files. "
             "To read them as one, list them."

@@ -42,6 +42,7 @@ class Attention(AttentionSettings):
 
     It attends to its own input, or else to `inputs[memory]`, which may be padded. The side output `weights`
     is `[batch, heads, time, sources]`. The carry caches keys and values; past `max_length` it gives NaN.
+    A carry holds those of the memory that it was made with.
     """
 
     def __post_init__(self) -> None:
@@ -52,6 +53,7 @@ class Attention(AttentionSettings):
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         require_sequence(x)
         width, source = x.shape[2], x if self.memory is None else context.inputs[self.memory]
+        require_sequence(source)
         if width % (self.heads * (1 + self.rotary)):
             raise FuncnetError(
                 f"needs a width that its {self.heads} heads divide{' evenly in two' * self.rotary}."
@@ -92,6 +94,8 @@ class Attention(AttentionSettings):
                 )
             if carry:
                 room, rows = carry["keys"].shape[1], jnp.arange(inputs.shape[0])[:, None]
+                if mask is None and isinstance(inputs.shape[1], int) and inputs.shape[1] > room:
+                    raise FuncnetError(f"has room for only {room} steps, by its max_length.")
                 slots = choose(mask, positions, room)
                 read = {
                     name: carry[name].at[rows, slots].set(new.astype(carry[name].dtype), mode="drop")

@@ -57,6 +57,8 @@ class Positions(Layer):
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         require_sequence(x)
         if self.encoding == "sinusoidal":
+            if x.shape[2] % 2:
+                raise FuncnetError("needs an even width for sines and cosines.")
             return {}, {}
         shape = (max_length_of(self, context), x.shape[2])
         return {"table": _SPREAD * jax.random.normal(key, shape, weights_dtype(x))}, {}

@@ -93,4 +93,7 @@ class TiedOutput(Pointwise):
     table: str = option("embedding/table", "the path of that parameter")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ops.dense(x, context.shared(self.table).T)
+        table = context.shared(self.table)
+        if x.shape[-1] != table.shape[1]:
+            raise FuncnetError(f"needs the width of {self.table}, {table.shape[1]}.")
+        return ops.dense(x, table.T)

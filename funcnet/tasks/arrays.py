@@ -103,7 +103,9 @@ class ArrayTask(Labelled):
         dtype = np.int32 if self.fitted.scale is None else np.float32
         x = jax.ShapeDtypeStruct((2, *shape, *[1] * self.fitted.adds_axis), dtype)
         inputs = {"outputs": self.objective.outputs, "vocabulary_size": self.fitted.vocabulary_size}
-        params, state = self.model.init(key, x, inputs=inputs)
+        params, state = self.model.init(
+            key, x, inputs=inputs | {"max_length": max(self.fitted.shape[:1], default=1)}
+        )
         outputs, _ = jax.eval_shape(self._members, params, state, x)
         if self.data.per_step and (found := outputs.shape[2:-1]) != shape[:1]:
             problem = f"needs an output for each of {shape[0]} steps, but the body gives {list(found)}."

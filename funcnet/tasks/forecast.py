@@ -134,9 +134,8 @@ class ForecastTask(Supervised):
             "past": (context, len(fitted.past_scale.mean)),
             "known": (context + self.data.horizon, self._known_features),
         }
-        return self.model.init(
-            key, {name: jax.ShapeDtypeStruct((2, *shape), np.float32) for name, shape in shapes.items()}
-        )
+        x = {name: jax.ShapeDtypeStruct((2, *shape), np.float32) for name, shape in shapes.items()}
+        return self.model.init(key, x, inputs={"max_length": context})
 
     def member_losses(self, outputs: Array, targets: Array) -> Masked:
         losses = regression_losses(outputs[..., 0], targets, self.training.loss)

@@ -92,6 +92,11 @@ def test_no_value_is_no_class(y, names):
     assert prepared("arrays", {"train": (X, y)})[0].objective.names == names
 
 
+def test_a_transformer_learns_as_many_positions_as_there_are_steps():
+    body = [{"dense": {"size": 4}}, "positions", {"transformer": {"size": 4, "layers": 1}}]
+    assert shapes_of({"train": (X, LENGTHS, LENGTHS)}, model=body)[1] == ()
+
+
 def test_input_of_another_form_is_refused():
     frame = pd.DataFrame(X[:, 0], columns=["a", "b"])
     with pytest.raises(FuncnetError, match=r"columns \['b', 'a'\], but training had"):

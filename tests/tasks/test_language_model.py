@@ -169,7 +169,12 @@ def test_a_transformer_generates_past_its_context_as_recomputing_would(book):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [("model.transformer.causal=false", "Set causal"), ("data.state=carry", "reset")]
+    ("change", "words"),
+    [
+        ("model.transformer.causal=false", "Set causal"),
+        ("data.state=carry", "reset"),
+        ("model.transformer.max_length=4", "room for only 4"),
+    ],
 )
 def test_a_transformer_that_would_cheat_or_overflow_is_refused(change, words):
     with pytest.raises(FuncnetError, match=words):

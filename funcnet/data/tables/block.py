@@ -128,6 +128,8 @@ class Block:
         fixed = origin.styles.get((kind, name)) or getattr(origin.options, key)
         readings = READINGS[kind](text, fixed)
         best = _best(readings)
+        if best == [","] and origin.separator != ";" and _hangs_on_few_cells(readings):
+            best = ["."]  # so that those cells are reported
         first = readings[best[0]]
         differs = np.any([(readings[style] != first) & ~np.isnan(first) for style in best], 0)
         if not differs.any():
@@ -140,12 +142,19 @@ class Block:
         if earlier in best and style is None:
             style = earlier
             log.warning("%s is read as the training data was, with data.%s=%s.", said, key, style)
-        if style is None or (earlier in best and style != earlier and shown != usual):
+        against_custom = origin.separator == "," and usual not in (None, style)
+        if style is None or against_custom or (earlier in best and style != earlier and shown != usual):
             spell = format_times if kind == "date" else lambda values: [f"{values[0]:.12g}"]
             ways = " or ".join(f"{spell(readings[s][[row]])[0]} (data.{key}={s})" for s in best)
             raise FuncnetError(f"{said} may be {ways}. Say which.")
         origin.styles[kind, name] = style
         return readings[style]
+
+    def note_decimal_mark(self) -> None:
+        """Where no column that was read shows it, look at the others, for writing answers alike."""
+        styles = self.origin.styles
+        if not {".", ","} & set(styles.values()) and (shown := self._shown("number", [".", ","])):
+            styles["number", ""] = shown
 
     def _shown(self, kind: str, open_styles: list[str]) -> str | None:
         """The style that the other columns agree on."""
@@ -168,6 +177,8 @@ class Block:
             customs = ["dmy"] if some(r"^\d+\.") else ["dmy", "mdy"] if some("/") else []
             fitting = [style for style in open_styles if style in customs]
             return fitting[0] if len(fitting) == 1 else None
+        if some("[$£]") and not some(r"\."):
+            return "."
         # No program writes fractions as 1.200 beside 950.
         odd = some(",") or (some(r"\.\d\d0\b") and some(r"^[+-]?[1-9]\d*$"))
         return None if odd or self.origin.separator == ";" else "."
@@ -181,6 +192,12 @@ def _fitting_styles(cells: pa.Array, kind: str) -> set[str]:
     """Those that read every cell of a sample."""
     text = arrow.blanked(pc.utf8_trim_whitespace(sample_of(cells)), ["", *NO_VALUE]).drop_null()
     return {style for style, values in READINGS[kind](text).items() if not np.isnan(values).any()}
+
+
+def _hangs_on_few_cells(readings: Readings) -> bool:
+    """Whether a decimal comma in a few cells would make thousands of many others."""
+    point, comma = readings.get(".", readings[","]), readings[","]
+    return bool((np.abs(comma) > np.abs(point)).sum() > 10 * (np.isnan(point) & ~np.isnan(comma)).sum())
 
 
 def _best(readings: Readings) -> list[str]:

@@ -17,7 +17,15 @@ from funcnet.console import log
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import as_bools
-from funcnet.data.tables.header import HEAD_ROWS, Expected, Row, count_named, filled, find_header
+from funcnet.data.tables.header import (
+    HEAD_ROWS,
+    Expected,
+    Row,
+    count_named,
+    filled,
+    find_header,
+    repeated_headers,
+)
 from funcnet.data.text import choose_encoding, open_bytes, read_text
 from funcnet.errors import FuncnetError
 
@@ -49,7 +57,7 @@ def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Ite
         block = Block(
             origin, header, *(text.quickly(lines, len(header)) or text.carefully(lines, len(header)))
         )
-        idle = _rows_of(block, [""] * len(header)) | _rows_of(block, header)  # joined files repeat it
+        idle = _empty_rows(block) | repeated_headers(block)
         passed += idle.sum()
         yield block.without(idle)
     if passed:
@@ -193,10 +201,9 @@ def _lines_of(block: str) -> list[str]:
     return io.StringIO(block).readlines()
 
 
-def _rows_of(block: Block, wanted: list[str]) -> np.ndarray:
-    """Which rows have just these cells."""
-    alike = np.ones(len(block), bool)
-    for cells, text in zip(block.cells, wanted, strict=True):
-        if alike.any():
-            alike &= as_bools(pc.equal(pc.utf8_trim_whitespace(cells), text.strip()))
-    return alike
+def _empty_rows(block: Block) -> np.ndarray:
+    empty = np.ones(len(block), bool)
+    for cells in block.cells:
+        if empty.any():
+            empty &= as_bools(pc.equal(pc.utf8_trim_whitespace(cells), ""))
+    return empty

@@ -13,7 +13,7 @@ import pyarrow as pa
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import to_cells
-from funcnet.data.tables.header import HEAD_ROWS, Expected, count_named, filled, find_header
+from funcnet.data.tables.header import HEAD_ROWS, Expected, count_named, filled, find_header, repeated_headers
 from funcnet.data.text import choose_encoding, open_bytes, read_text
 from funcnet.errors import FuncnetError
 
@@ -83,7 +83,8 @@ def workbook_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iter
     rows = [(number, [*row, *[None] * width][:width]) for number, row in rows]
     header, start = find_header([(number, _spelt(row)) for number, row in rows[:HEAD_ROWS]], origin, expected)
     cells = [to_cells([row[index] for _, row in rows[start:]]) for index in range(len(header))]
-    yield Block(origin, header, cells, np.array([number for number, _ in rows[start:]], int))
+    block = Block(origin, header, cells, np.array([number for number, _ in rows[start:]], int))
+    yield block.without(repeated_headers(block))
 
 
 def _spelt(row: Any) -> list[str]:

@@ -5,8 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from funcnet.console import log
-from funcnet.data.tables.block import Origin, tidy
+from funcnet.data.tables.block import Block, Origin, tidy
+from funcnet.data.tables.cells import as_bools, is_text
 from funcnet.errors import FuncnetError
 
 HEAD_ROWS = 100
@@ -57,6 +62,24 @@ def find_header(rows: Sequence[Row], origin: Origin, expected: Expected) -> tupl
             )
         log.info("%s: passed over the %d row(s) of text above the table.", origin.name, index)
     return names, start
+
+
+def repeated_headers(block: Block) -> np.ndarray:
+    """Which rows say the header again, as in files that were joined."""
+    names = [tidy(name).lower() for name in block.header]
+    repeats = np.full(len(block), all(map(is_text, block.cells)))
+    for cells in block.cells:
+        if repeats.any():
+            text = pc.fill_null(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "")
+            repeats &= as_bools(pc.is_in(text, pa.array(names, text.type)))
+    for row in np.flatnonzero(repeats).tolist():
+        said = [tidy(cells[row].as_py() or "").lower() for cells in block.cells]
+        repeats[row] = said == names
+        if said != names and sorted(said) == sorted(names):
+            raise FuncnetError(
+                f"{block.place(row)}: the header is here again, in another order. Split the file."
+            )
+    return repeats
 
 
 def _is_wide(row: Row, rows: Sequence[Row]) -> bool:

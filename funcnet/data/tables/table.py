@@ -12,8 +12,8 @@ from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.tables import formats
-from funcnet.data.tables.block import READINGS, STYLE_KEYS, Block, Origin, find_name
-from funcnet.data.tables.cells import is_text, join
+from funcnet.data.tables.block import NO_VALUE, READINGS, STYLE_KEYS, Block, Origin, find_name
+from funcnet.data.tables.cells import as_text, blanked, is_text, join
 from funcnet.data.tables.dates import utc_offsets
 from funcnet.data.tables.delimited import delimited_blocks
 from funcnet.data.tables.header import Expected
@@ -21,7 +21,8 @@ from funcnet.data.tables.options import TableOptions
 from funcnet.data.text import open_bytes
 from funcnet.errors import FuncnetError
 
-_TOTAL = re.compile(r"\s*(grand )?(totals?|totale|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"\s*(grand )?(total|sum|gesamt)", re.IGNORECASE)
+_FOOT_ROWS = 4
 _SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 
 
@@ -122,12 +123,19 @@ def stream_table(files: Files, options: TableOptions, expected: Expected) -> Ite
 
 
 def _without_totals(block: Block) -> Block:
-    """A spreadsheet's last row may sum up the others."""
-    for cells in filter(is_text, block.cells if len(block) > 2 else ()):
-        label = cells[-1].as_py() or ""
-        if _TOTAL.fullmatch(label) and pc.index(cells, label).as_py() == len(block) - 1:
-            log.warning("%s: left out the row %r, which seems to sum up the others.", block.place(-1), label)
-            return block.without(np.arange(len(block)) == len(block) - 1)
+    """A sheet may end in a row that says so and sums up the others, and in notes below that."""
+
+    def adds_up(cells: pa.Array, row: int) -> bool:
+        text = blanked(pc.utf8_trim_whitespace(as_text(cells[: row + 1])), ["", *NO_VALUE])
+        return any(
+            v[-1] and np.isclose(np.nansum(v[:-1]), v[-1], 1e-4) for v in READINGS["number"](text).values()
+        )
+
+    for row in range(max(len(block) - _FOOT_ROWS, 2), len(block)):
+        labels = [cells[row].as_py() or "" for cells in filter(is_text, block.cells)]
+        if any(map(_TOTAL.match, labels)) and any(adds_up(cells, row) for cells in block.cells):
+            log.warning("%s: this row sums up the others. It is left out, with any below.", block.place(row))
+            return block.without(np.arange(len(block)) >= row)
     return block
 
 

@@ -43,6 +43,7 @@ class Answers:
         ending = next(e for e in endings if all(find_name(name + e, block.names) is None for name in columns))
         if ending and announce:
             log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
+        block.note_decimal_mark()
         added = cls.of({name + ending: values for name, values in columns.items()})
         return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
 
@@ -91,7 +92,8 @@ def _write_delimited(pieces: Iterator[Answers], out: BinaryIO, suffix: str) -> N
     origin = first.origin
     separator = "\t" if suffix == ".tsv" else (origin and origin.separator) or ","
     separator = "," if separator == " " or (separator == "\t" and suffix == ".csv") else separator
-    commas = origin is not None and "," in origin.styles.values() and "." not in origin.styles.values()
+    marks = {".", ","} & set(origin.styles.values() if origin else ())
+    commas = marks == {","} or (not marks and separator == ";")
     out.write(codecs.BOM_UTF8 * bool(origin and origin.needs_mark))
     header = Answers(first.header, [pa.array([name], pa.large_string()) for name in first.header])
     for piece in itertools.chain([header, first], pieces):

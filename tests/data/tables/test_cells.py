@@ -31,6 +31,7 @@ def column(*cells, separator="\t", **options):
         (["12.5%", "0", "-3 %"], [0.125, 0, -0.03]),
         (["1", "NA", "n/a", "NaN", "null", "?", "-", "", "#N/A"], [1, *[None] * 8]),
         (["NA", "None", "EU", ""], ["NA", "None", "EU", None]),
+        (["$250,000", "$951"], [250000, 951]),
         (["007", "07", "7"], ["007", "07", "7"]),
         (["12345678901234567890", "1"], ["12345678901234567890", "1"]),
         (["True", "FALSE", "true"], ["True", "FALSE", "True"]),
@@ -99,6 +100,7 @@ def test_other_columns_settle_a_style_before_the_training_data_does(caplog):
     [
         ("a\tb\n8.000\tx\n", "number", ","),
         ("a\tb\n1.200\tx\n950\tx\n", "number", None),
+        ('a,tags\n1.234,"1,2"\n', "number", None),
         ("a,b\n01/06/2023,12/25/2023\n", "date", "dmy"),
     ],
 )
@@ -117,6 +119,11 @@ def test_signs_that_disagree_are_not_weighed_in_silence(content, kind, earlier):
 def test_a_cell_against_the_key_is_reported_and_does_not_overrule_it(cells, key):
     with pytest.raises(FuncnetError, match=f"line 4: .*data.{next(iter(key))}"):
         column(*cells, **key)
+
+
+def test_one_comma_does_not_make_thousands_of_a_column():
+    with pytest.raises(FuncnetError, match="line 22: '2,5'"):
+        column(*["1.015"] * 20, "2,5")
 
 
 def test_typed_cells_keep_their_values():

@@ -1,5 +1,6 @@
 """Each form that people save a table in gives what the clean file does, or a message with the mend."""
 
+import contextlib
 import csv
 import datetime
 import gzip
@@ -86,8 +87,8 @@ FORMS = {
     "no last line end": CLEAN.rstrip(),
     "trailing separators": written(lineterminator=",\n").replace("label,", "label"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
-    "totals": CLEAN + "\nTotal,1001234.25,,,\n",
-    "repeated header": CLEAN.replace("\nNA", "\n" + ",".join(NAMES) + "\nNA"),
+    "totals": CLEAN + "\nTotal (4),1001234.25,,,\nSource: us,,,,\n",
+    "repeated header": CLEAN.replace("\nNA", "\n" + ",".join(NAMES).upper() + "\nNA"),
     "title": "Sales, by city\nExported 2024\n\n" + CLEAN,
     "padded title": "Sales;;;;\n;;;;\n" + written(";"),
     "stated separator": "sep=;\n" + written(";"),
@@ -99,7 +100,7 @@ FORMS = {
     "JSON Lines": JSON_LINES,
     "JSON Lines without nulls": gzip.compress(JSON_LINES.replace('"price": null, ', "").encode("utf-8-sig")),
     "Parquet": parquet(pa.table(COLUMNS)),
-    "xlsx": workbook([["Notes"]], [["Sales"], [], NAMES, ROWS[0], [], *ROWS[1:]]),
+    "xlsx": workbook([["Notes"]], [["Sales"], [], NAMES, ROWS[0], [], NAMES, *ROWS[1:]]),
     "pandas": pd.DataFrame(COLUMNS, index=[3, 9, 1, 4]),
     "pandas with its own types": pd.DataFrame(COLUMNS).convert_dtypes().astype({"city": "category"}),
     "polars": pl.DataFrame(COLUMNS).with_columns(pl.col("label").cast(pl.Categorical)),
@@ -140,6 +141,7 @@ def test_files_are_joined_by_name_and_each_is_read_in_its_own_style(tmp_path):
         ('a,y\n1,2\n"3,4\n5,6\n', "line 3: a quotation mark"),
         ('a,y\n1,2\n3,"4\n', "line 3: a quotation mark"),
         ('a,y\n"5 in,1\nb,2\n"6 in,3\n', "line 2: a quotation mark"),
+        ("a,y\nb,c\ny,a\nc,b\n", "line 3: the header is here again, in another order"),
         ("a,a,y\n1,2,3\n", "several columns called 'a'"),
         ('{"y": 1}\n{"y": \n', "line 2: not valid JSON"),
         ('[{"y": 1}]', "Save it as JSON Lines"),
@@ -158,6 +160,27 @@ def test_a_refusal_names_the_place_and_the_cause(content, words):
 def test_ditto_marks_that_join_rows_are_announced(caplog):
     assert len(columns_of('n,y\na,1\n",2\n",3\n', "y")["y"]) == 2
     assert "line 3: quotation marks join 2 lines" in caplog.text
+
+
+def test_a_last_row_that_sums_up_nothing_stays():
+    assert columns_of("op,y\nmean,1\nmax,2\nsum,7\n", "y")["y"] == [1, 2, 7]
+
+
+@pytest.mark.parametrize(
+    ("names", "mixed"),
+    [
+        ("train/a.csv test/a.csv", True),
+        ("TrainSet.csv holdout.csv", True),
+        ("a.csv test.csv", True),
+        ("blood.csv blood_test.csv", False),
+    ],
+)
+def test_a_folder_of_several_splits_is_refused(tmp_path, names, mixed):
+    for name in names.split():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x,y\n1,2\n")
+    with pytest.raises(FuncnetError, match="several splits") if mixed else contextlib.nullcontext():
+        assert columns_of(tmp_path, "y")["y"] == [2, 2]
 
 
 def test_keys_settle_the_sheet_and_the_layout():

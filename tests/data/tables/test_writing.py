@@ -68,6 +68,8 @@ def test_the_output_is_in_the_manner_of_the_input():
     assert written("x;é\n1,5;a\n".encode("cp1252"), ".csv") == "x;é;prediction\n1,5;a;0,1\n".encode(
         "utf-8-sig"
     )
+    assert written("x;y\n1;a\n", ".csv").endswith(b"a;0,1\n")
+    assert written("x;y\n1;2.5\n", ".csv").endswith(b"2.5;0.1\n")
     assert written("x,y\n1.5,a\n", ".tsv") == b"x\ty\tprediction\n1.5\ta\t0.1\n"
 
 
