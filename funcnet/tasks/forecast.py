@@ -13,7 +13,6 @@ from funcnet import ops
 from funcnet.console import log
 from funcnet.data.clock import calendar_features
 from funcnet.data.labels import some_of
-from funcnet.data.scaling import significant
 from funcnet.data.sources import Files
 from funcnet.data.splits import check_unchanged
 from funcnet.data.tables.options import OF_ONE_FILE
@@ -23,6 +22,7 @@ from funcnet.tasks import bodies
 from funcnet.tasks.base import Dataset, Setup, Weights
 from funcnet.tasks.forecast_model import Forecaster
 from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Layout
+from funcnet.tasks.forecast_rows import forecast_columns, present_origins
 from funcnet.tasks.forecast_scores import score_forecasts
 from funcnet.tasks.forecast_windows import TEST, TRAIN, VALID, Windows, fit_scales, parts_by_time
 from funcnet.tasks.objectives import regression_losses
@@ -104,9 +104,8 @@ class ForecastTask(Supervised):
             f"of {some_of([role.name for role in fitted.layout.targets], 20)}"
         )
         scored = None if valid is None else (windows, valid)
-        return cls(setup, fitted), Dataset(
-            batches, count // training.batch_size, scored, hashes, summary, setup
-        )
+        dataset = Dataset(batches, count // training.batch_size, scored, hashes, summary, setup)
+        return cls(setup, fitted), dataset
 
     @property
     def _known_features(self) -> int:
@@ -160,10 +159,8 @@ class ForecastTask(Supervised):
 
     def held_out(self, hashes: dict[str, str]) -> tuple[str, Split]:
         name, series = self.data.held_out_name(), _read_splits(self.data, self.fitted.layout)
-        wanted, windows = (
-            parts_by_time(series, self.data) == _PARTS[name],
-            Windows(series, self.fitted, self.data),
-        )
+        wanted = parts_by_time(series, self.data) == _PARTS[name]
+        windows = Windows(series, self.fitted, self.data)
         check_unchanged(series.name, name, series.digest(wanted), hashes)
         return name, (windows, _origins(windows, wanted, f"The {name} split"))
 
@@ -181,22 +178,12 @@ class ForecastTask(Supervised):
     def tables(self, weights: Weights, files: Files, batch_size: int | None) -> Iterator["Answers"]:
         from funcnet.data.tables.writing import Answers
 
-        windows, layout = self._read(files), self.fitted.layout
-        origins, series = _present(windows), np.arange(len(windows.timeline.names))
+        windows = self._read(files)
+        origins = present_origins(windows)
         standard = np.concatenate(list(self._forecasts(weights, (windows, origins), batch_size)))
-        if not np.isfinite(standard).all():
-            raise FuncnetError(f"The forecast is not finite. Is there a huge value in {files.name}?")
-        deviation = windows.deviation[:, None, :, None]
-        values = significant(standard * deviation + windows.mean[:, None, :, None], deviation)
-        rows = np.repeat(series, windows.horizon)
-        times = windows.times(rows, (origins[:, None] + np.arange(windows.horizon)).ravel())
-        columns: dict[str, Any] = windows.series.names_by_column(rows)
-        whole = times if (times % 1).any() else times.astype(int)
-        columns[layout.time.name] = whole if layout.clock.tick == "number" else windows.series.spell(times)
-        for index, role in enumerate(layout.targets):
-            names = [role.name, *(f"{role.name}_q{q:g}" for q in self.data.quantiles)]
-            columns |= {name: values[:, :, index, n].ravel() for n, name in enumerate(names)}
-        yield Answers.of(columns, windows.series.origin)
+        yield Answers.of(
+            forecast_columns(windows, origins, standard, self.data.quantiles), windows.series.origin
+        )
 
 
 def _read_splits(data: ForecastData, layout: Layout | None) -> "Series":
@@ -226,44 +213,4 @@ def _origins(windows: Windows, wanted: np.ndarray, where: str) -> np.ndarray:
             f"{where} has no window: a series needs {windows.horizon} steps there (data.horizon), after "
             f"{windows.context} steps of history (data.context)."
         )
-    return origins
-
-
-def _present(windows: Windows) -> np.ndarray:
-    """Each series' origin, after its last row with a target. Later rows hold what is known in advance."""
-    series, timeline, layout = windows.series, windows.timeline, windows.fitted.layout
-    given = np.bincount(timeline.places, minlength=len(timeline)) > 0
-    valued = np.where(~np.isnan(windows.targets).all(1) & given, np.arange(len(timeline)), -1)
-    origins = np.maximum.reduceat(valued, timeline.starts[:-1]) + 1
-
-    def of(index: Any) -> str:
-        return f" of the series {timeline.names[int(index)]!r}" * bool(layout.series)
-
-    seen = np.logical_or.reduceat(~np.isnan(windows.targets) & given[:, None], timeline.starts[:-1])
-    if not seen.all():
-        which, column = np.argwhere(~seen)[0]
-        raise FuncnetError(
-            f"{series.name} has no value of {layout.targets[column].name}{of(which)} to forecast from."
-        )
-    if early := int(((ends := timeline.times[origins - 1]) < ends.max()).sum()):
-        log.warning(
-            "%d series in %s end before the others, and are forecast from their own ends.", early, series.name
-        )
-    ahead = origins[:, None] + np.arange(windows.horizon)
-    for role in layout.future:
-        at = np.minimum(ahead, len(timeline) - 1)
-        absent = (ahead >= timeline.starts[1:, None]) | ~given[at]
-        absent |= role.kind == "number" and np.isnan(series.columns[role.name][at])
-        if absent.any():
-            index = np.argwhere(absent)[:1].T
-            time = series.spell(windows.times(index[0], ahead[*index]))[0]
-            raise FuncnetError(
-                f"{series.name} has no {role.name} for {time}{of(index[0, 0])}. Add the {windows.horizon} "
-                "rows to forecast, with the columns of data.future filled in and the targets empty."
-            )
-    if short := int((origins - timeline.starts[:-1] < windows.context).sum()):
-        message = (
-            "%d series in %s have fewer than %d steps of history. Their first value stands in for the rest."
-        )
-        log.warning(message, short, series.name, windows.context)
     return origins

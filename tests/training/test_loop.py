@@ -117,9 +117,10 @@ def test_a_cancelled_run_resumes_to_the_same_weights_and_records(tmp_path, as_li
         if record["step"] == 9:
             signal.raise_signal(signal.SIGINT)
 
+    before = signal.getsignal(signal.SIGINT)  # a shell has its background jobs ignore it
     cut = train(source, folder=tmp_path / "cut", validate=distance, callbacks=[interrupt], **HOW)
     assert (cut.reason, cut.signal) == ("cancelled", signal.SIGINT)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before
     assert_identical(
         train(source, folder=tmp_path / "cut", validate=distance, resume=True, **HOW).params, whole.params
     )
