@@ -134,11 +134,13 @@ def _read_idx(file: InputFile, magic: bytes) -> np.ndarray:
             raise FuncnetError(
                 f"{file.name} is not an IDX file of bytes with {magic[3]} axes, or is cut short."
             )
-        return read_into_array(raw, struct.unpack(f">{magic[3]}I", sizes), np.uint8, file.name)
+        return read_into_array(raw, struct.unpack(f">{magic[3]}I", sizes), np.uint8, file.name, file.size())
 
 
 def _idx(file: InputFile, named: list[InputFile], labelled: bool) -> tuple[np.ndarray, Any]:
     pixels = _read_idx(file, _IDX_IMAGES)[..., None]
+    if not pixels.size:
+        raise FuncnetError(f"{file.name} is empty: its shape is {pixels.shape[:-1]}.")
     if not labelled:
         return pixels, None
     beside = Path(file.name).with_name(

@@ -5,7 +5,6 @@ import math
 import os
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -19,6 +18,7 @@ from funcnet.files import cache_folder
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 MOST_IN_MEMORY = 256 << 20
 _PIECE = 16 << 20
+_MOST_PACKED = 1100  # deflate shrinks nothing further
 
 
 def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -39,13 +39,19 @@ def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         ) from error
 
 
-def read_into_array(stream: BinaryIO, shape: tuple[int, ...], dtype: Any, name: str) -> np.ndarray:
+def read_into_array(
+    stream: BinaryIO, shape: tuple[int, ...], dtype: Any, name: str, stored: int
+) -> np.ndarray:
+    """`stored` is the file's size, so that a damaged header cannot ask for the whole disk."""
+    short = FuncnetError(f"{name} is cut short: it should hold an array of the shape {shape}.")
+    if math.prod(shape) * np.dtype(dtype).itemsize > _MOST_PACKED * stored:
+        raise short
     array = new_array(shape, dtype)
     flat = array.reshape(-1).view(np.uint8)
     for start in range(0, len(flat), _PIECE):
         part = flat[start : start + _PIECE]
         if len(data := stream.read(len(part))) < len(part):
-            raise FuncnetError(f"{name} is cut short: it should hold an array of the shape {shape}.")
+            raise short
         part[:] = np.frombuffer(data, np.uint8)
     return array
 
@@ -67,7 +73,7 @@ def read_npy(file: InputFile) -> np.ndarray:
         if file.content is None and math.prod(shape) * dtype.itemsize:
             return np.load(file.path, mmap_mode="r")
         raw.seek(0)
-        return _member(raw, file.name)
+        return _member(raw, file.name, file.size())
 
 
 def read_npz(file: InputFile, wanted: tuple[str, ...]) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -78,7 +84,7 @@ def read_npz(file: InputFile, wanted: tuple[str, ...]) -> tuple[dict[str, np.nda
         for name, member in names.items():
             if name in wanted or (name.lower() in wanted and name.lower() not in names):
                 with archive.open(member) as stream:
-                    arrays[name.lower()] = _member(stream, f"{name} in {file.name}")
+                    arrays[name.lower()] = _member(stream, f"{name} in {file.name}", file.size())
         return arrays, list(names)
 
 
@@ -93,9 +99,9 @@ def _header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, by_column, dtype
 
 
-def _member(stream: Any, name: str) -> np.ndarray:
+def _member(stream: Any, name: str, stored: int) -> np.ndarray:
     shape, by_column, dtype = _header(stream, name)
-    array = read_into_array(stream, shape[::-1] if by_column else shape, dtype, name)
+    array = read_into_array(stream, shape[::-1] if by_column else shape, dtype, name, stored)
     return array.T if by_column else array
 
 
@@ -103,15 +109,7 @@ def _member(stream: Any, name: str) -> np.ndarray:
 def _failing_clearly(file: InputFile) -> Iterator[None]:
     try:
         yield
-    except FuncnetError:
+    except (FuncnetError, MemoryError):
         raise
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        SyntaxError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # NumPy and zipfile have many kinds for a damaged header
         raise FuncnetError(f"Cannot read {file.name} as NumPy arrays: it is damaged ({error}).") from error

@@ -1,15 +1,18 @@
 import gzip
+import io
 import struct
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from funcnet import FuncnetError
 from funcnet.data import storage
 from funcnet.data.image_files import Form
 from funcnet.data.images import read_images, shifted_and_flipped
-from funcnet.data.sources import as_files
+from funcnet.data.sources import as_files, in_memory
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 8, 3), dtype=np.uint8)
 GREY = PIXELS[..., 0]
@@ -126,3 +129,31 @@ def test_augmentation_gives_every_shift_and_mirror_image_and_nothing_else():
     crops = [padded[top : top + 6, left : left + 8] for top in range(3) for left in range(3)]
     drawn = shifted_and_flipped(PIXELS[[0] * 300], 1, True, np.random.default_rng(0))
     assert {x.tobytes() for x in drawn} == {crop[:, ::way].tobytes() for crop in crops for way in (1, -1)}
+
+
+def packed(kind):
+    out = io.BytesIO()
+    if kind == "png":
+        Image.fromarray(PIXELS[0]).save(out, "PNG")
+    elif kind == "idx":
+        out.write(idx(GREY))
+    elif kind == "npy":
+        np.save(out, GREY)
+    else:
+        (np.savez if kind == "npz" else np.savez_compressed)(out, x=GREY)
+    return out.getvalue()
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["png", "idx", "npy", "npz", "zip.npz"]), st.integers(0, 200), st.binary(max_size=2))
+def test_a_damaged_file_gives_images_or_our_own_error(kind, at, noise):
+    content = packed(kind)
+    files = in_memory(f"set.{kind}", content[:at] + noise + content[at + 2 :])
+    try:
+        images = read_images(
+            files, Form((6, 8), 1, "stretch"), labelled=False, training=False, skip_broken=False
+        )
+    except FuncnetError as error:
+        assert "set." in str(error)
+    else:
+        assert images.pixels.shape[1:] == (6, 8, 1)
