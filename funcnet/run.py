@@ -14,6 +14,7 @@ from funcnet import devices
 from funcnet.arrays_file import fill, load_arrays
 from funcnet.config.schema import Config, read_config
 from funcnet.data.sources import Files, as_files
+from funcnet.data.splits import SPLITS
 from funcnet.errors import FuncnetError
 from funcnet.files import atomic_writer
 from funcnet.layers.base import Layer, Params, State, new_state
@@ -126,11 +127,7 @@ class Run:
         target = Path(os.path.realpath(out))
         if isinstance(inputs, Files) and str(target) in inputs.paths():
             raise FuncnetError(f"--out {out} would overwrite the input.")
-        sources = [
-            source
-            for split in ("train", "valid", "test")
-            for source in as_tuple(getattr(self.config.data, split))
-        ]
+        sources = [source for split in SPLITS for source in as_tuple(getattr(self.config.data, split))]
         if str(target) in {os.path.realpath(source) for source in sources if isinstance(source, str)}:
             raise FuncnetError(f"--out {out} would overwrite the run's own data.")
         ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name == METRICS_FILE

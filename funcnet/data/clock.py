@@ -143,6 +143,11 @@ class Clock:
         return [name for name, length in lengths.items() if step < length <= span / 2]
 
 
+def naive_steps(horizon: int, season: int) -> np.ndarray:
+    """How far back each step of a forecast reads, to repeat the last season. At 1, that is the last value."""
+    return np.arange(horizon) % season - season
+
+
 def calendar_features(times: np.ndarray, cycles: list[Cycle]) -> np.ndarray:
     """`[times, features]`: the weekday one-hot, and the first harmonics of the day and of the year."""
     features = [np.zeros((len(times), 0))]

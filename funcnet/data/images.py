@@ -32,7 +32,7 @@ class Images:
     paths: list[str] | None = None
 
     def contents(self) -> list[Any]:
-        return [self.pixels, self.targets.names, self.targets.codes]
+        return [self.pixels, self.targets]
 
 
 def read_images(files: Files, form: Form, *, labelled: bool, training: bool, skip_broken: bool) -> Images:

@@ -11,12 +11,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.labels import some_of
+from funcnet.data.labels import Categories, some_of
 from funcnet.data.sources import Files, Given, InputFile, Source, find_files
 from funcnet.errors import FuncnetError
 from funcnet.settings import PATHS, option, require, require_share
 
-HELD_OUT = ("valid", "test")
+SPLITS = ("train", "valid", "test")
+HELD_OUT = SPLITS[1:]
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "val", "validation", "dev", "holdout"), "valid"),
@@ -34,7 +35,7 @@ class Splits:
         fractions = {name: share for name, share in self.shares.items() if self._is_fraction(share)}
         require_share(self, *fractions)
         require(sum(fractions.values()) < 1, "test", "and valid together leave nothing to train on.")
-        for split in ("train", *HELD_OUT):
+        for split in SPLITS:
             require(getattr(self, split) != [], split, "is an empty list.")
 
     def _is_fraction(self, share: float) -> bool:
@@ -107,9 +108,12 @@ def check_unchanged(source: str, split: str, found: str, hashes: Mapping[str, st
 
 
 def digest(*parts: Any) -> str:
-    """A SHA-256 of texts and of arrays' contents, which are read a piece at a time."""
+    """A SHA-256 of texts, categories and arrays' contents, which are read a piece at a time."""
     total = hashlib.sha256()
     for part in parts:
+        if isinstance(part, Categories):
+            total.update(repr(part.names).encode())
+            part = part.codes
         if not isinstance(part, np.ndarray):
             total.update(repr(part).encode())
             continue

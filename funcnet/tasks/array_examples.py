@@ -28,8 +28,7 @@ class ArrayExamples:
     targets: Any = None
 
     def contents(self) -> list[Any]:
-        y = self.targets
-        return [self.x, self.lengths, *((y.names, y.codes) if isinstance(y, Categories) else (y,))]
+        return [self.x, self.lengths, self.targets]
 
     @property
     def features(self) -> np.ndarray:
@@ -40,6 +39,11 @@ class ArrayExamples:
     def mask(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.lengths is None else np.arange(self.x.shape[1]) < self.lengths[rows, None]
 
+    def real_cells(self, rows: np.ndarray, axes: int) -> np.ndarray | bool:
+        """The mask, such that it broadcasts to rows of that many axes."""
+        mask = self.mask(rows)
+        return True if mask is None else np.expand_dims(mask, tuple(range(2, axes)))
+
     def real_values(self, rows: np.ndarray) -> np.ndarray:
         return self.features[rows] if self.lengths is None else self.features[rows][self.mask(rows)]
 
@@ -47,8 +51,7 @@ class ArrayExamples:
         """Refuse infinities, or ids out of range. Return how many values are NaN."""
         absent = 0
         for part in pieces(self.x, rows) if vocabulary_size or self.x.dtype.kind == "f" else ():
-            values, mask = self.x[part], self.mask(part)
-            real = True if mask is None else np.expand_dims(mask, tuple(range(2, values.ndim)))
+            values, real = self.x[part], self.real_cells(part, self.x.ndim)
             wrong, needed = np.isinf(values), "a finite number"
             if vocabulary_size is not None:
                 wrong = ~((values >= 0) & (values < vocabulary_size) & (values == values.round()))
@@ -96,8 +99,7 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExa
         )
     flat = y.ndim == 1 + per_step
     y = y[..., None] if flat else y
-    mask = examples.mask(np.arange(len(y))) if per_step else None
-    real = np.broadcast_to(True if mask is None else mask[..., None], y.shape)
+    real = np.broadcast_to(examples.real_cells(np.arange(len(y)), y.ndim) if per_step else True, y.shape)
     if y.dtype.kind == "i" and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
         real = real & (y != _IGNORED)
     objective = data.objective or _objective(y[real].reshape(-1, y.shape[-1]))

@@ -149,9 +149,7 @@ class ArrayTask(Labelled):
         def inputs(places: np.ndarray) -> Any:
             values, mask = x[rows[places]], raw.mask(rows[places])
             if mask is not None:
-                values = np.where(
-                    np.expand_dims(mask, tuple(range(2, values.ndim))), values, values.dtype.type(0)
-                )
+                values = np.where(raw.real_cells(rows[places], values.ndim), values, values.dtype.type(0))
             values = (
                 values.astype(np.int32) if scale is None else np.nan_to_num(scale.apply(values), copy=False)
             )

@@ -14,7 +14,7 @@ from funcnet.console import log
 from funcnet.data.clock import calendar_features
 from funcnet.data.labels import some_of
 from funcnet.data.sources import Files
-from funcnet.data.splits import check_unchanged
+from funcnet.data.splits import SPLITS, check_unchanged
 from funcnet.data.tables.options import OF_ONE_FILE
 from funcnet.errors import FuncnetError
 from funcnet.layers import Layer, Masked, Params, State
@@ -24,7 +24,7 @@ from funcnet.tasks.forecast_model import Forecaster
 from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Layout
 from funcnet.tasks.forecast_rows import forecast_columns, present_origins
 from funcnet.tasks.forecast_scores import score_forecasts
-from funcnet.tasks.forecast_windows import TEST, TRAIN, VALID, Windows, fit_scales, parts_by_time
+from funcnet.tasks.forecast_windows import TRAIN, Windows, fit_scales, parts_by_time
 from funcnet.tasks.objectives import regression_losses
 from funcnet.tasks.supervised import Examples, Supervised, SupervisedTraining, shuffled_batches
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
     from funcnet.tasks.forecast_series import Series
 
-_PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
 _MOST_VALIDATED = 4096  # windows, during training
 _SCORES = ["loss", "rmse", "mse", "mae", "standardized_mse", "standardized_mae"]
 
@@ -69,7 +68,7 @@ class ForecastTask(Supervised):
         windows = Windows(series, fitted, data)
         origins = {
             name: _origins(windows, parts == part, f"The {name} split")
-            for name, part in _PARTS.items()
+            for part, name in enumerate(SPLITS)
             if getattr(data, name)
         }
         train, count = origins["train"], len(origins["train"])
@@ -96,7 +95,7 @@ class ForecastTask(Supervised):
         valid = origins.get("valid")
         if valid is not None and len(valid) > _MOST_VALIDATED:
             valid = np.sort(np.random.default_rng(0).choice(valid, _MOST_VALIDATED, replace=False))
-        hashes = {name: series.digest(parts == _PARTS[name]) for name in origins}
+        hashes = {name: series.digest(parts == SPLITS.index(name)) for name in origins}
         summary = (
             f"{series.name}: {len(series.timeline.names):,} series in steps of {fitted.layout.clock}; "
             f"{', '.join(f'{len(found):,} {name}' for name, found in origins.items())} windows; "
@@ -159,7 +158,7 @@ class ForecastTask(Supervised):
 
     def held_out(self, hashes: dict[str, str]) -> tuple[str, Split]:
         name, series = self.data.held_out_name(), _read_splits(self.data, self.fitted.layout)
-        wanted = parts_by_time(series, self.data) == _PARTS[name]
+        wanted = parts_by_time(series, self.data) == SPLITS.index(name)
         windows = Windows(series, self.fitted, self.data)
         check_unchanged(series.name, name, series.digest(wanted), hashes)
         return name, (windows, _origins(windows, wanted, f"The {name} split"))

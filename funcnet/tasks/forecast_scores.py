@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from funcnet.data.clock import naive_steps
 from funcnet.tasks import metrics
 from funcnet.tasks.forecast_windows import Windows
 
@@ -13,8 +14,8 @@ def score_forecasts(
     windows: Windows, origins: np.ndarray, answers: Iterable[np.ndarray], data: Any, loss: str
 ) -> dict[str, Any]:
     """`answers` are the model's for `origins`, in order and in batches."""
-    ahead, quantiles = np.arange(data.horizon), np.array(data.quantiles)
-    naive = {"repeat_last": np.full(data.horizon, -1), "seasonal_naive": ahead % data.season - data.season}
+    quantiles, seasons = np.array(data.quantiles), {"repeat_last": 1, "seasonal_naive": data.season}
+    naive = {name: naive_steps(data.horizon, season) for name, season in seasons.items()}
     sums = {name: np.zeros((4, windows.targets.shape[1])) for name in ("model", *naive)}
     counts, losses, below, inside, pinball = (
         np.zeros(windows.targets.shape[1]),

@@ -10,7 +10,7 @@ from funcnet.console import log
 from funcnet.data.clock import DAY, Clock, snapped_to_months
 from funcnet.data.labels import Categories, Column, category_key
 from funcnet.data.sources import Files, Given, find_files
-from funcnet.data.splits import digest
+from funcnet.data.splits import SPLITS, digest
 from funcnet.data.tables.block import Origin
 from funcnet.data.tables.header import Expected
 from funcnet.data.tables.inference import each_column, infer_column, read_column
@@ -20,14 +20,13 @@ from funcnet.errors import FuncnetError
 from funcnet.settings import as_tuple
 from funcnet.tasks.forecast_options import ForecastData, Layout, Role
 
-PARTS = ("train", "valid", "test")
 _MOST_CATEGORIES = 100
 _JOINT = "\x1f"  # between the cells that name a series
 
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """Columns by step: floats with NaN for none, or `Categories`. `parts` is each step's file, in `PARTS`."""
+    """Columns by step: floats with NaN for none, or `Categories`. `parts` are places in `SPLITS`."""
 
     name: str
     layout: Layout
@@ -59,7 +58,7 @@ class Series:
 def read_series(
     parts: Mapping[str, Files], data: ForecastData, layout: Layout | None, end: Any = None
 ) -> Series:
-    """The files of some of `PARTS`, together. Without a `layout`, the first of them shows it."""
+    """The files of some of `SPLITS`, together. Without a `layout`, the first of them shows it."""
     expected = Expected(
         _named(data)
         if layout is None
@@ -68,7 +67,7 @@ def read_series(
     tables = {name: read_table(files, data, expected) for name, files in parts.items()}
     first = next(iter(tables.values()))
     table = Table(first.name, [block for part in tables.values() for block in part.blocks], data)
-    part = np.repeat([PARTS.index(name) for name in tables], [len(rows) for rows in tables.values()])
+    part = np.repeat([SPLITS.index(name) for name in tables], [len(rows) for rows in tables.values()])
     time = layout.time if layout else _time_role(first, data)
     keys = layout.series if layout else [first.own_name(name, "series") for name in as_tuple(data.series)]
     times, offset = _times(table, time)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.clock import calendar_features
+from funcnet.data.clock import calendar_features, naive_steps
 from funcnet.data.labels import some_of
 from funcnet.data.scaling import Scale
 from funcnet.errors import FuncnetError
@@ -15,7 +15,7 @@ from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Role
 if TYPE_CHECKING:
     from funcnet.tasks.forecast_series import Series
 
-TRAIN, VALID, TEST = range(3)
+TRAIN, VALID, TEST = range(3)  # places in SPLITS
 _ENOUGH_VALUES = 12
 
 
@@ -185,7 +185,7 @@ class Windows:
         origins = origins[:: 1 + len(origins) * self.targets.shape[1] * self.context // 2_000_000]
         history, truth = self.inputs(origins)["history"], self.truth(origins)
         centre, known = history.mean(1, keepdims=True) * normalize, ~np.isnan(truth)
-        backs = np.full(self.horizon, -1), np.arange(self.horizon) % season - season
+        backs = naive_steps(self.horizon, 1), naive_steps(self.horizon, season)
         naive = np.stack([(history[:, back] - centre)[known] for back in backs], 1).astype(float)
         last, seasonal = np.linalg.lstsq(naive, (truth - centre)[known], 1e-3)[0].tolist()
         return last, seasonal

@@ -17,8 +17,9 @@ from jax import Array
 from funcnet import ops
 from funcnet.console import log
 from funcnet.data.corpus import Corpus, load_corpus
+from funcnet.data.labels import some_of
 from funcnet.data.sources import Files
-from funcnet.data.splits import check_unchanged
+from funcnet.data.splits import SPLITS, check_unchanged
 from funcnet.data.text import clean, read_lines
 from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
@@ -113,7 +114,7 @@ class LanguageModel(Task):
     @classmethod
     def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         data, training = setup.data, setup.training
-        splits = data.read("train", "valid", "test")
+        splits = data.read(*SPLITS)
         train, valid = splits["train"], splits.get("valid")
         streams = Streams(len(train), training.batch_size, training.sequence_length, setup.seed)
         if not streams.batches_per_epoch:
@@ -251,9 +252,9 @@ class LanguageModel(Task):
     def _warn_of_unknown(self, counts: Iterable[tuple[str, int]], where: str) -> None:
         if unknown := self._unknown(counts):
             noun = "character" if self.data.tokens == "char" else "word"
-            examples = ", ".join(repr(token) for token, _ in unknown.most_common(5))
-            message = "%d %s(s) in %s are not in the vocabulary, and are read as unknown: %s%s"
-            log.warning(message, unknown.total(), noun, where, examples, ", ..." * (len(unknown) > 5))
+            examples = some_of([token for token, _ in unknown.most_common()])
+            message = "%d %s(s) in %s are not in the vocabulary, and are read as unknown: %s"
+            log.warning(message, unknown.total(), noun, where, examples)
 
 
 def _loss_and_perplexity(total: float, count: int) -> dict[str, float]:

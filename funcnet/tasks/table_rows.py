@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.labels import Categories, Column, look_like_classes, some_of
+from funcnet.data.labels import Column, look_like_classes, some_of
 from funcnet.data.sources import Files
 from funcnet.data.tables.block import Block, find_name
 from funcnet.data.tables.formats import is_pair
@@ -29,8 +29,7 @@ class Rows:
     split_keys: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def contents(self) -> list[Any]:
-        arrays = [self.targets, *(self.columns[name].values for name in sorted(self.columns))]
-        return [part for a in arrays for part in ((a.names, a.codes) if isinstance(a, Categories) else (a,))]
+        return [self.targets, *(self.columns[name].values for name in sorted(self.columns))]
 
 
 def infer(files: Files, data: Any) -> Rows:

@@ -188,9 +188,14 @@ def sample_of(cells: pa.Array, size: int = 2000) -> pa.Array:
     return cells if len(cells) <= size else cells.take(np.linspace(0, len(cells) - 1, size).astype(int))
 
 
+def values_as_text(cells: pa.Array) -> pa.Array:
+    """Without spaces around them, and null where a column of numbers or dates would have no value."""
+    return arrow.blanked(pc.utf8_trim_whitespace(arrow.as_text(cells)), ["", *NO_VALUE])
+
+
 def _fitting_styles(cells: pa.Array, kind: str) -> set[str]:
     """Those that read every cell of a sample."""
-    text = arrow.blanked(pc.utf8_trim_whitespace(sample_of(cells)), ["", *NO_VALUE]).drop_null()
+    text = values_as_text(sample_of(cells)).drop_null()
     return {style for style, values in READINGS[kind](text).items() if not np.isnan(values).any()}
 
 

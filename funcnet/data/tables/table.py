@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import refuse_mixed_splits
+from funcnet.data.storage import ZIP_MAGIC
 from funcnet.data.tables import formats
-from funcnet.data.tables.block import NO_VALUE, READINGS, STYLE_KEYS, Block, Origin, find_name
-from funcnet.data.tables.cells import as_text, blanked, is_text, join
+from funcnet.data.tables.block import READINGS, STYLE_KEYS, Block, Origin, find_name, values_as_text
+from funcnet.data.tables.cells import is_text, join
 from funcnet.data.tables.dates import utc_offsets
 from funcnet.data.tables.delimited import delimited_blocks
 from funcnet.data.tables.header import Expected
@@ -79,18 +79,19 @@ class Table:
         cell, more = self.texts(name)[int(strays.argmax())].as_py(), strays.sum() - 1
         problem = f"{self.place(int(strays.argmax()))}: {cell!r} in the column {name} is not a {kind}"
         problem += f", nor are {more:,} more of its cells." if more else "."
+        if self.declared(name) == kind:
+            log.warning("%s Read as missing.", problem)
+            return
         readable = READINGS[kind](pa.array([cell], pa.large_string())).values()
-        if self.declared(name) != kind and any(not np.isnan(values[0]) for values in readable):
+        if any(not np.isnan(values[0]) for values in readable):
             key = STYLE_KEYS[kind]
             problem += (
                 f" It is written otherwise than the rest, or than data.{key} says; that key sets the style."
             )
-        if self.declared(name) != kind:
-            raise FuncnetError(
-                f"{problem} Mend it, or read such cells as missing with data.types.{name}={kind}. If the "
-                f"column holds categories, train with data.types.{name}=category."
-            )
-        log.warning("%s Read as missing.", problem)
+        raise FuncnetError(
+            f"{problem} Mend it, or read such cells as missing with data.types.{name}={kind}. If the "
+            f"column holds categories, train with data.types.{name}=category."
+        )
 
     def offsets(self, name: str) -> np.ndarray:
         return np.concatenate([utc_offsets(block.column(name)) for block in self.blocks])
@@ -126,7 +127,7 @@ def _without_totals(block: Block) -> Block:
     """A sheet may end in a row that says so and sums up the others, and in notes below that."""
 
     def adds_up(cells: pa.Array, row: int) -> bool:
-        text = blanked(pc.utf8_trim_whitespace(as_text(cells[: row + 1])), ["", *NO_VALUE])
+        text = values_as_text(cells[: row + 1])
         return any(
             v[-1] and np.isclose(np.nansum(v[:-1]), v[-1], 1e-4) for v in READINGS["number"](text).values()
         )
@@ -169,7 +170,7 @@ def _blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator[Blo
         raise FuncnetError(f"{file.name} is one JSON list. Save it as JSON Lines, with one object a line.")
     if head.startswith(b"PAR1") and not head[4:5].isalnum() and head[4:5] not in b",;\t|_ \r\n":
         return formats.parquet_blocks(file, origin, expected)
-    if head.startswith(b"PK\x03\x04"):
+    if head.startswith(ZIP_MAGIC):
         return formats.workbook_blocks(file, origin, expected)
     return (formats.json_blocks if text.startswith((b'{"', b"{}")) else delimited_blocks)(
         file, origin, expected
