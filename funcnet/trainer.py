@@ -25,6 +25,7 @@ from funcnet.run import PathLike, Run, open_run
 from funcnet.settings import require
 from funcnet.tasks.base import Dataset, Task, Weights
 from funcnet.training import Result, fit
+from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
 from funcnet.training.options import LoopOptions
 from funcnet.training.split import Split
@@ -162,18 +163,21 @@ def _fit(
     progress: bool,
 ) -> Result:
     def validate(params: Any, state: Any) -> dict[str, Any]:
-        scores = task.evaluate(Weights(params, state, devices.select(config.device)), dataset.valid)
+        scores = task.validate(Weights(params, state, devices.select(config.device)), dataset.valid)
         return {name: value for name, value in scores.items() if isinstance(value, int | float)}
 
     options = {field.name: getattr(config.training, field.name) for field in dataclasses.fields(LoopOptions)}
-    return fit(
+    averaged = config.training.average_checkpoints
+    options |= {"steps": steps, "keep_checkpoints": max(options["keep_checkpoints"], averaged)}
+    maximize = task.metrics[config.training.monitor]
+    result = fit(
         task.loss,
         model[0],
         config.optimizer.build(steps),
         dataset.batches,
         state=model[1],
         validate=None if dataset.valid is None else validate,
-        maximize=task.metrics[config.training.monitor],
+        maximize=maximize,
         callbacks=callbacks,
         folder=folder,
         resume=resume,
@@ -182,5 +186,9 @@ def _fit(
         progress=progress,
         unit=task.unit,
         schedule=jax.jit(config.optimizer.rate(steps)),
-        **{**options, "steps": steps},
+        **options,
     )
+    if averaged == 1 or result.reason in ("cancelled", "not_finite"):
+        return result
+    judge = None if dataset.valid is None else validate
+    return with_average(result, Store(folder), averaged, judge, config.training.monitor, maximize)

@@ -29,7 +29,7 @@ class Config:
     seed: int = 0
     device: str = option("auto", "auto, cpu, gpu or gpu:N")
     data: Any = option(None, "paths are relative to this file")
-    model: Sequence[Layer] | None = option(None, "the body; the task adds the head")
+    model: Any = option(None, "the body; the task adds the head")
     optimizer: Optimizer = dataclasses.field(default_factory=Graves)
     training: TrainingOptions
     decoding: Any = option(None, "how a trained run answers")
@@ -48,7 +48,8 @@ class Config:
 
     def settled(self, setup: Setup) -> "Config":
         """With what the task has chosen from the data."""
-        return dataclasses.replace(self, model=tuple(setup.body), data=setup.data, training=setup.training)
+        model = tuple(setup.body) if isinstance(setup.body, list) else setup.body
+        return dataclasses.replace(self, model=model, data=setup.data, training=setup.training)
 
 
 def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
@@ -71,6 +72,8 @@ def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     builder = Builder(document, homes)
     builder.check_keys(values, [key for key in keys_of(Config) if key != "decoding" or key in own], ())
     sections = {name: builder.section(cls, values.get(name), (name,)) for name, cls in own.items()}
+    if values["model"] is not None:
+        sections["model"] = builder.value(task.Model, values["model"], ("model",))
     config = builder.section(Config, values, (), **sections)
     _check_across_sections(config, document)
     return config
@@ -120,12 +123,18 @@ def _check_across_sections(config: Config, document: Document) -> None:
     try:
         params = task.check_model(config.setup)
     except LayerError as error:
-        names, outermost = names_of(config.model or ()), error.key.split("/")[0]
-        key: Key = ("model", names.index(outermost)) if outermost in names else ("model",)
-        raise document.error(key, str(error)) from error
+        raise document.error(("model", *_place_of(error.key.split("/"), config.model)), str(error)) from error
     except SettingError as error:
         raise document.error(("model",), error.problem) from error
     try:
         check_patterns(params, () if params is None else config.optimizer.frozen)
     except SettingError as error:
         raise document.error(("optimizer", "frozen"), error.problem) from error
+
+
+def _place_of(path: list[str], model: Any) -> Key:
+    """Where the layer at `path` stands in the `model` section."""
+    if dataclasses.is_dataclass(model):
+        return (path[0], *_place_of(path[1:], getattr(model, path[0]))) if path[0] in keys_of(model) else ()
+    names = names_of(model or ())
+    return (names.index(path[0]),) if path and path[0] in names else ()

@@ -15,9 +15,10 @@ UNKNOWN = "<unk>"
 UNKNOWN_ID = 0
 
 # Words are told by what they are not, as `\w` leaves out the vowel signs of Indic scripts.
-_MARKS = r"!-/:-@\[-^`{-~¡«»¿،؛؟।॥\u2010-\u2027\u2030-\u205e\u3001-\u3003\u3008-\u3011！，：；？"
-_WORD = rf"[^\s{_MARKS}]+"
-_PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{_WORD}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_WORD})*|\S)|[^\S\n]+")
+MARKS = r"!-/:-@\[-^`{-~¡«»¿،؛؟।॥\u2010-\u2027\u2030-\u205e\u3001-\u3003\u3008-\u3011！，：；？"
+_LETTERS = rf"[^\s{MARKS}]+"
+WORD = rf"{_LETTERS}(?:(?:['’-]|(?<=\d)[.,:](?=\d)){_LETTERS})*"
+_PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{WORD}|\S)|[^\S\n]+")
 _NO_SPACE_AFTER = frozenset("\n([{“‘«¿¡/$#")
 
 
@@ -56,7 +57,7 @@ class Vocabulary:
         attached = [
             token
             for token in kept
-            if unit == "word" and not re.match(_WORD, token) and 2 * unspaced[token] > counts[token]
+            if unit == "word" and not re.match(WORD, token) and 2 * unspaced[token] > counts[token]
         ]
         return cls(unit, (UNKNOWN, *kept), frozenset(attached))
 

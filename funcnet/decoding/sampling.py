@@ -77,14 +77,14 @@ def sample(
         state, tokens = carried
         logits, state = step(state, tokens[:, position - 1])
         weights = next_token_probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p)
-        drawn = jnp.where(jnp.isnan(logits).any(1), -1, _invert(weights, draws[:, position - start]))
+        drawn = jnp.where(jnp.isnan(logits).any(1), -1, token_at(weights, draws[:, position - start]))
         return state, tokens.at[:, position].set(jnp.where(position < start, tokens[:, position], drawn))
 
     state, tokens = lax.fori_loop(1, capacity if stop is None else stop, advance, (state, tokens))
     return tokens, state
 
 
-def _invert(weights: Array, draws: Array) -> Array:
+def token_at(weights: Array, draws: Array) -> Array:
     """The token at which each row's running total passes its draw; never one of weight 0."""
     totals = weights.cumsum(1)
     begun = (totals - weights <= draws[:, None] * totals[:, -1:]) & (weights > 0)

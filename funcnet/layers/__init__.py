@@ -1,6 +1,7 @@
 """Ops with parameters: frozen dataclasses of settings with a pure `init` and `apply`."""
 
 from funcnet.layers.attention import Attention
+from funcnet.layers.attention_decoder import AttentionDecoder
 from funcnet.layers.base import Layer, LayerError, Params, Pointwise, State, register
 from funcnet.layers.basic import Activation, Dense, DropConnect, Dropout, Embedding, Softmax, SoftmaxOutput
 from funcnet.layers.branches import Inception, Parallel, Residual, SideBranch, side_loss
@@ -21,6 +22,7 @@ __all__ = [
     "LSTM",
     "Activation",
     "Attention",
+    "AttentionDecoder",
     "AveragePool",
     "BatchNorm",
     "Context",

@@ -11,7 +11,7 @@ from jax import Array
 from jax.errors import InconclusiveDimensionOperation
 
 from funcnet.errors import FuncnetError, SettingError
-from funcnet.layers.context import Context
+from funcnet.layers.context import Context, shapes_among
 from funcnet.ops.masks import assert_mask, choose, remask, unmask
 from funcnet.settings import require, settle
 
@@ -90,14 +90,14 @@ class Layer:
             raise FuncnetError(f"init takes an array or a jax.ShapeDtypeStruct, but was given {x!r}.")
         spec, context = jax.eval_shape(lambda x: x, x), Context(inputs=dict(inputs or {}))
 
-        def rehearse(key: Array, x: Any) -> None:
+        def rehearse(key: Array, x: Any, traced: dict[str, Any]) -> None:
             params, stats = self.build(key, spec, context)
-            self.forward(params, new_state(stats), x, context)
+            self.forward(params, new_state(stats), x, context.with_inputs(traced))
 
         with blame(self.name or self.kind, spec, outermost=True):
             _check_input(spec)
             if not isinstance(key, jax.core.Tracer):  # find any mismatch before anything is allocated
-                jax.eval_shape(rehearse, key, spec)
+                jax.eval_shape(rehearse, key, spec, shapes_among(context.inputs))
             params, stats = self.build(key, spec, context)
         return params, new_state(stats)
 
@@ -117,7 +117,7 @@ class Layer:
         context = context or Context()
         given: dict[str, Any] = {"key": key, "train": train, "fast": fast}
         changes = {name: value for name, value in given.items() if value is not None}
-        context = dataclasses.replace(context, inputs={**context.inputs, **(inputs or {})}, **changes)
+        context = dataclasses.replace(context, **changes).with_inputs(inputs or {})
         state = {**whole_state(state), "side": {}}
         with blame(self.name or self.kind, x, outermost=True):
             _check_input(x)

@@ -10,7 +10,7 @@ import jax
 from jax import Array
 
 from funcnet.layers.base import STATE_PARTS, Layer, Params, State, blame, new_state, whole_state
-from funcnet.layers.context import Context, key_for
+from funcnet.layers.context import Context, key_for, shapes_among
 
 # While a model is built, each layer's output by path, for `shapes.summary`.
 OUTPUTS: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("outputs", default=None)
@@ -30,7 +30,7 @@ def names_of(layers: Sequence[Layer]) -> list[str]:
 class Wiring:
     """How `connect` reaches its parts. While a model is built, all that flows is shapes."""
 
-    run: Callable[[str, Any], Any]  # the part of that name, on an input
+    run: Callable[..., Any]  # the part of that name, on an input, with any keywords added to its `inputs`
     call: Callable[..., Any]  # any function of arrays
     params: Params
     context: Context
@@ -51,8 +51,8 @@ class Container(Layer):
         parts, stats = self.parts(context), {}
         params: Params = {}
 
-        def run(name: str, x: Any) -> Any:
-            inner = context.child(name, params)
+        def run(name: str, x: Any, **inputs: Any) -> Any:
+            inner = context.child(name, params).with_inputs(inputs)
             with blame(name, x):
                 params[name], stats[name] = parts[name].build(key_for(key, name), x, inner)
                 y = output_of(parts[name], params[name], stats[name], x, inner)
@@ -73,10 +73,11 @@ class Container(Layer):
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         parts, after = self.parts(context), {part: dict(state[part]) for part in STATE_PARTS}
 
-        def run(name: str, x: Any) -> Any:
+        def run(name: str, x: Any, **inputs: Any) -> Any:
             own = {part: state[part].get(name, {}) for part in STATE_PARTS}
+            inner = context.child(name, params).with_inputs(inputs)
             with blame(name, x):
-                y, own = parts[name].forward(params.get(name, {}), own, x, context.child(name, params))
+                y, own = parts[name].forward(params.get(name, {}), own, x, inner)
                 for part, branch in whole_state(own).items():
                     after[part][name] = branch
             return y
@@ -102,7 +103,11 @@ def branch_at(tree: Any, path: Sequence[str]) -> Any:
 
 def output_of(layer: Layer, params: Params, stats: dict[str, Any], x: Any, context: Context) -> Any:
     """The shape and dtype of a layer's output."""
-    return jax.eval_shape(lambda x: layer.forward(params, new_state(stats), x, context)[0], x)
+
+    def output(x: Any, inputs: dict[str, Any]) -> Any:
+        return layer.forward(params, new_state(stats), x, context.with_inputs(inputs))[0]
+
+    return jax.eval_shape(output, x, shapes_among(context.inputs))
 
 
 def _without_empty(tree: dict[str, Any]) -> dict[str, Any]:

@@ -52,6 +52,10 @@ class Context:
             self, key=key, scopes=(*self.scopes, dict(siblings or {})), path=(*self.path, name)
         )
 
+    def with_inputs(self, inputs: Mapping[str, Any]) -> "Context":
+        """This context with further `inputs`."""
+        return dataclasses.replace(self, inputs={**self.inputs, **inputs})
+
     def shared(self, path: str) -> Any:
         """An earlier layer's parameter, such as `embedding/table`. Tied weights are so stored once."""
         for scope in reversed(self.scopes):
@@ -72,3 +76,12 @@ class Context:
         """Sum `x`, `[batch, ...]`, over the real rows of the whole batch, on every device."""
         total = jnp.sum(choose(self.real_rows, x), 0)
         return total if self.axis_name is None else lax.psum(total, self.axis_name)
+
+
+def shapes_among(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs that are given by shape alone, and so must be traced before a layer can read them."""
+    return {
+        name: value
+        for name, value in inputs.items()
+        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(value))
+    }

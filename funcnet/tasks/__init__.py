@@ -5,6 +5,7 @@ from funcnet.tasks.base import Task
 from funcnet.tasks.forecast import ForecastTask
 from funcnet.tasks.images import ImageTask
 from funcnet.tasks.language_model import LanguageModel
+from funcnet.tasks.seq2seq import Seq2Seq
 from funcnet.tasks.table import TableTask
 
 TASKS: dict[str, type[Task]] = {
@@ -13,4 +14,5 @@ TASKS: dict[str, type[Task]] = {
     "arrays": ArrayTask,
     "image_classification": ImageTask,
     "forecast": ForecastTask,
+    "seq2seq": Seq2Seq,
 }

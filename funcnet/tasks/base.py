@@ -24,11 +24,12 @@ class TrainingOptions(LoopOptions):
     default_steps: ClassVar[int | None] = 2000
     epochs: float | None = option(None, "passes over the training data, in place of steps")
     batch_size: int = 32
+    average_checkpoints: int = option(1, "at the end, try the mean of this many of the newest as the model")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "epochs")
-        require_counts(self, "batch_size")
+        require_counts(self, "batch_size", "average_checkpoints")
         require(self.steps is None or self.epochs is None, "epochs", "cannot be set together with steps.")
         if self.steps is None and self.epochs is None:
             object.__setattr__(self, "steps", self.default_steps)
@@ -70,6 +71,7 @@ class Task(abc.ABC):
     """A model with its fitted preprocessing. `Data`, `Training` and `Decoding` are its config sections."""
 
     Data: ClassVar[Any]
+    Model: ClassVar[Any] = Sequence[Layer]
     Training: ClassVar[type[TrainingOptions]]
     Decoding: ClassVar[Any] = None
     default_model: ClassVar[list[Any] | None] = None  # as in a config; None if it depends on the data
@@ -119,6 +121,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, weights: Weights, split: Any, batch_size: int | None = None) -> dict[str, Any]: ...
+
+    def validate(self, weights: Weights, split: Any) -> dict[str, Any]:
+        """The scores taken during training, which may leave out slow ones."""
+        return self.evaluate(weights, split)
 
     @abc.abstractmethod
     def predict(

@@ -1,7 +1,7 @@
 """Layers that tasks put around the user's."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers import Context, Dense, Layer, Params, State
+from funcnet.layers import Context, Dense, Layer, Params, Sequential, State, TiedOutput
 from funcnet.ops.masks import unmask
 
 
@@ -49,3 +49,9 @@ class PoolingHead(Dense):
         return super().forward(
             params, state, ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, context
         )
+
+
+def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:
+    """`body` with a dense layer for the logits, unless it ends in a tied output."""
+    tied = bool(body) and isinstance(body[-1], TiedOutput)
+    return Sequential([*body, *[Dense(tokens, name="head")] * (not tied)])

@@ -20,29 +20,23 @@ from funcnet.layers import Context, Layer, Masked, Params, State
 from funcnet.ops.masks import unmask
 from funcnet.settings import option, require, require_counts, require_share
 from funcnet.tasks.base import Setup, Task, TrainingOptions, Weights
+from funcnet.tasks.answering import Answerer
+from funcnet.tasks.fitted import FittedTask, SettledTraining
 from funcnet.tasks.parts import Ensemble, mean_of_members
 from funcnet.training.split import BY_ROW, WHOLE, Split
 
 if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
 
-PREPROCESSING_FILE = "preprocessing.json"
-
 
 @dataclasses.dataclass(frozen=True)
-class SupervisedTraining(TrainingOptions):
-    """Each null is settled from the data."""
-
-    default_steps: ClassVar[None] = None
-    steps: int | None = option(None, "optimizer steps; null, here and below, is chosen from the data")
-    validate_every: int | None = option(None, "steps between validations; there is always one at the end")  # type: ignore[assignment]
-    checkpoint_every: int | None = option(None, "steps between checkpoints")  # type: ignore[assignment]
-    monitor: str | None = option(None, "the validation metric that picks the best model")  # type: ignore[assignment]
-    batch_size: int | None = None  # type: ignore[assignment]
+class SupervisedTraining(SettledTraining):
     members: int | None = option(None, "models trained side by side, whose answers are averaged")
     loss: Literal["squared", "absolute", "huber"] = option(
         "squared", "for numbers: squared, absolute or huber"
     )
+
+    needed_to_load: ClassVar[tuple[str, ...]] = ("members", "batch_size")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,22 +46,9 @@ class SupervisedTraining(TrainingOptions):
         self, examples: int, monitors: list[str], *, batch_size: int, seen: float, members: int = 1
     ) -> Any:
         """For a training that sees `seen` examples in all, unless the config says otherwise."""
-        if self.monitor not in (None, *monitors):
-            problem = f"this data gives no {self.monitor}. {suggest(self.monitor, monitors)}"
-            raise SettingError("training.monitor", problem)
         rows = min(self.batch_size or batch_size, examples)
-        seen = seen if self.epochs is None else self.epochs * examples
-        steps = self.steps or math.ceil(seen / rows / self.accumulate)
-        every = self.validate_every or math.ceil(steps / 20)
-        return dataclasses.replace(
-            self,
-            steps=steps if self.epochs is None else None,
-            batch_size=rows,
-            validate_every=every,
-            checkpoint_every=self.checkpoint_every or every * math.ceil(min(500, steps) / every),
-            monitor=self.monitor or monitors[0],
-            members=self.members or members,
-        )
+        timed = self.timed(examples / rows, seen / examples, monitors)
+        return dataclasses.replace(timed, batch_size=rows, members=self.members or members)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,21 +87,17 @@ def shuffled_batches(
             )
 
 
-class Supervised(Task):
-    """A subclass has a dataclass `Fitted` of its preprocessing, which is saved as JSON."""
-
-    Fitted: ClassVar[Any]
+class Supervised(FittedTask):
     answer_rows: ClassVar[int] = 256  # the batch size outside training, unless that is larger
     unit = "examples"
 
     def __init__(self, setup: Setup, fitted: Any) -> None:
-        self.data, self.training, self.decoding = setup.data, setup.training, setup.decoding
-        self.fitted = fitted
+        super().__init__(setup, fitted)
         model = self.assemble(list(setup.body))
         self.model = (
             model if self.training.members == 1 else Ensemble(model, self.training.members, name=model.kind)
         )
-        self._compiled: dict[Any, Any] = {}
+        self._answerer = Answerer(self._answer)
 
     @abc.abstractmethod
     def assemble(self, body: list[Layer]) -> Layer:
@@ -136,22 +113,6 @@ class Supervised(Task):
     @abc.abstractmethod
     def tables(self, weights: Weights, files: Files, batch_size: int | None) -> Iterator["Answers"]:
         """The predictions table, in pieces."""
-
-    @classmethod
-    def load(cls, setup: Setup, folder: Path) -> Self:
-        path = folder / PREPROCESSING_FILE
-        if setup.body is None or None in (setup.training.members, setup.training.batch_size):
-            raise FuncnetError(f"The config of {folder} has lost its model, members or batch_size.")
-        try:
-            fitted = pydantic.TypeAdapter(cls.Fitted).validate_json(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise FuncnetError(f"{path} is missing or damaged ({str(error).splitlines()[0]}).") from error
-        return cls(setup, fitted)
-
-    def save(self, folder: Path) -> None:
-        write_atomically(
-            folder / PREPROCESSING_FILE, pydantic.TypeAdapter(self.Fitted).dump_json(self.fitted)
-        )
 
     def _members(self, params: Params, state: State, x: Any, **how: Any) -> tuple[Any, State]:
         y, state = self.model.apply(params, state, x, **how)
@@ -170,23 +131,16 @@ class Supervised(Task):
         """The answers in order, a batch at a time."""
         rows = batch_size or max(self.answer_rows, self.training.batch_size)
         rows = min(rows, 1 << max(examples.count - 1, 0).bit_length())
-        split = Split(weights.devices, rows)
-        if split.mesh not in self._compiled:
-            self._compiled[split.mesh] = jax.jit(split.on_each(self._answer, (WHOLE, BY_ROW), BY_ROW))
-        model = split.copy_to_each((weights.params, weights.state["stats"]))
+        # The last batch is filled up with its last row, so that one program serves all.
+        batches = (
+            (start, examples.inputs(np.minimum(np.arange(start, start + rows), examples.count - 1)))
+            for start in range(0, examples.count, rows)
+        )
+        for start, answers in self._answerer(weights, batches):
+            yield answers[: examples.count - start]
 
-        def launch(start: int) -> tuple[Array, int]:
-            # The last batch is filled up with its last row, so that one program serves all.
-            x = examples.inputs(np.minimum(np.arange(start, start + rows), examples.count - 1))
-            return self._compiled[split.mesh](model, split.share_out(x)), min(rows, examples.count - start)
-
-        # Each is read after the next has been launched, so that the devices never idle.
-        launched = itertools.chain(map(launch, range(0, examples.count, rows)), [None])
-        for (answers, real), _ in itertools.pairwise(launched):  # type: ignore[misc]
-            yield np.asarray(answers)[:real]
-
-    def _answer(self, model: Any, x: Any) -> Array:
-        return self.combine(unmask(self._members(model[0], {"stats": model[1]}, x, fast=True)[0])[0])
+    def _answer(self, params: Params, state: State, x: Any) -> Array:
+        return self.combine(unmask(self._members(params, state, x, fast=True)[0])[0])
 
     def predict(
         self, weights: Weights, inputs: Any, batch_size: int | None = None

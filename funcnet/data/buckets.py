@@ -1,0 +1,86 @@
+"""Batches of examples of like length: little padding, and few shapes to compile."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+# A further shape must save this much padding in each epoch to pay for its compilation.
+_LEAST_SAVING, _LEAST_SAVED_SHARE = 4000, 0.02
+_MOST_CUTS = 256
+_NARROWEST = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """`rows` are examples' numbers, or -1 for filling. `widths` has an entry for each side of an example."""
+
+    rows: np.ndarray
+    widths: tuple[int, ...]
+
+
+class Buckets:
+    """Training batches for examples of `lengths`, `[examples, sides]`. An epoch holds each example once.
+
+    A batch has at most `most_rows` rows and, on its widest side, `most_tokens` tokens with their padding.
+    """
+
+    def __init__(self, lengths: np.ndarray, most_rows: int | None, most_tokens: int | None) -> None:
+        longest = lengths.max(1)
+        places = np.searchsorted(_best_widths(longest), longest)
+        self._buckets: list[tuple[Batch, int]] = []
+        for place in np.unique(places):
+            members = np.flatnonzero(places == place)
+            widths = tuple(max(int(width), 1) for width in lengths[members].max(0))
+            room = min(most_rows or math.inf, (most_tokens or math.inf) / max(widths))
+            self._buckets.append((Batch(members, widths), math.ceil(len(members) / max(int(room), 1))))
+        self.per_epoch = sum(count for _, count in self._buckets)
+
+    def __len__(self) -> int:
+        return len(self._buckets)
+
+    def batches(self, seed: int, start: int) -> Iterator[tuple[Batch, np.random.Generator]]:
+        """Each batch from number `start` on, without end, and its randomness."""
+        for epoch in itertools.count(start // self.per_epoch):
+            rng = np.random.default_rng([seed, 0, epoch])
+            batches = [
+                Batch(_filled(rows, math.ceil(len(bucket.rows) / count)), bucket.widths)
+                for bucket, count in self._buckets
+                for rows in np.array_split(rng.permutation(bucket.rows), count)
+            ]
+            order = rng.permutation(self.per_epoch)
+            for index in range(max(start - epoch * self.per_epoch, 0), self.per_epoch):
+                yield batches[order[index]], np.random.default_rng([seed, 1, epoch, index])
+
+
+def _best_widths(lengths: np.ndarray) -> list[int]:
+    """The buckets' widths that cost least, in padded tokens and in compilations."""
+    ordered = np.sort(lengths)
+    widths = np.unique(ordered)
+    if len(widths) > _MOST_CUTS:
+        widths = np.unique(widths[np.searchsorted(widths, np.geomspace(1, widths[-1], _MOST_CUTS).round())])
+    within = np.append(0, np.searchsorted(ordered, widths, "right"))
+    price = max(_LEAST_SAVING, _LEAST_SAVED_SHARE * float(lengths.sum()))
+    costs, chosen = [0.0], [list[int]()]
+    for end, width in enumerate(widths.tolist(), 1):
+        options = np.array(costs) + (within[end] - within[:end]) * width + price
+        costs.append(options.min())
+        chosen.append([*chosen[int(options.argmin())], width])
+    return chosen[-1]
+
+
+def batches_to_answer(lengths: np.ndarray, most_rows: int | None, most_tokens: int) -> Iterator[Batch]:
+    """Each example once. Shapes come from a short ladder, so that other inputs meet the same ones."""
+    widths = np.maximum(2 ** np.ceil(np.log2(np.maximum(lengths.max(1, initial=0), 1))), _NARROWEST)
+    order = np.argsort(lengths[:, 0], kind="stable")
+    for width in map(int, np.unique(widths)):
+        members = order[widths[order] == width]
+        rows = min(most_rows or max(most_tokens // width, 1), 4 ** math.ceil(math.log(len(members), 4)))
+        for start in range(0, len(members), rows):
+            yield Batch(_filled(members[start : start + rows], rows), (width,) * lengths.shape[1])
+
+
+def _filled(rows: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(rows, (0, size - len(rows)), constant_values=-1)

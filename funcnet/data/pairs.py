@@ -1,0 +1,107 @@
+"""Pairs of texts: two files that match line by line, or two columns with a tab between them."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from funcnet.console import log
+from funcnet.data.lines import Rewriting, as_text
+from funcnet.data.sources import Files, InputFile
+from funcnet.data.splits import digest, refuse_mixed_splits
+from funcnet.errors import FuncnetError
+
+_HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output"), ("input", "target")}
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    name: str
+    sources: list[str]
+    targets: list[str]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, rows: np.ndarray) -> "Pairs":
+        return Pairs(self.name, [self.sources[row] for row in rows], [self.targets[row] for row in rows])
+
+    def sha256(self) -> str:
+        return digest("\n".join(self.sources), "\n".join(self.targets))
+
+
+def read_pairs(files: Files, encoding: str | None, rewriting: Rewriting) -> Pairs:
+    """Pairs with an empty side are left out, and counted."""
+    refuse_mixed_splits(files.name, files.items)
+    if files.given is not None:
+        pairs = _given_pairs(files.given.value)
+    else:
+        texts = [list(rewriting.lines_of(file, encoding)) for file in files.items]
+        if len(texts) == 2 and not all(map(_has_columns, texts)):
+            pairs = _side_by_side(files, *texts)
+        else:
+            pairs = [pair for file, lines in zip(files.items, texts, strict=True) for pair in _columns(file, lines)]
+    whole = [(source.strip(), target.strip()) for source, target in pairs if source.strip() and target.strip()]
+    if not whole:
+        raise FuncnetError(f"{files.name} holds no pair of texts.")
+    if len(whole) < len(pairs):
+        log.warning("Left out %d pair(s) of %s with an empty side.", len(pairs) - len(whole), files.name)
+    return Pairs(files.name, *map(list, zip(*whole, strict=True)))
+
+
+def _has_columns(lines: list[str]) -> bool:
+    return 2 * sum("\t" in line for line in lines) > sum(bool(line.strip()) for line in lines)
+
+
+def _side_by_side(files: Files, sources: list[str], targets: list[str]) -> list[tuple[str, str]]:
+    first, second = (file.name for file in files.items)
+    if files.items[0].found:
+        raise FuncnetError(f"{files.name} does not say which file is the source. List them: [{first}, {second}].")
+    for longer, other in ((sources, targets), (targets, sources)):
+        while len(longer) > len(other) and not longer[-1].strip():
+            longer.pop()
+    if len(sources) != len(targets):
+        raise FuncnetError(f"{first} has {len(sources):,} lines, but {second} has {len(targets):,}. They must match.")
+    return list(zip(sources, targets, strict=True))
+
+
+def _columns(file: InputFile, lines: list[str]) -> list[tuple[str, str]]:
+    rows = {number: line.split("\t") for number, line in enumerate(lines, 1) if line.strip()}
+    for number, cells in rows.items():
+        if len(cells) < 2 or any(cell.strip() for cell in cells[2:]):
+            raise FuncnetError(
+                f"{file.name}, line {number}: expected a source and a target with one tab between them, but "
+                f"found {len(cells)} column(s). Two files that match line by line are given as [source, target]."
+            )
+    pairs = [(cells[0], cells[1]) for cells in rows.values()]
+    if _quoted_by_a_spreadsheet(cell for pair in pairs for cell in pair):
+        pairs = [(_unquoted(source), _unquoted(target)) for source, target in pairs]
+    if pairs and tuple(cell.strip().lower() for cell in pairs[0]) in _HEADERS:
+        log.info("%s: the first line is taken for a header.", file.name)
+        return pairs[1:]
+    return pairs
+
+
+def _quoted_by_a_spreadsheet(cells: Iterable[str]) -> bool:
+    """Then every cell with a quotation mark is wrapped in them, and some are doubled, or all are wrapped."""
+    cells = list(cells)
+    marked = [cell for cell in cells if '"' in cell]
+    telling = len(marked) == len(cells) or any('""' in cell[1:-1] for cell in marked)
+    return telling and all(map(_QUOTED.fullmatch, marked))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+
+
+def _given_pairs(value: object) -> list[tuple[str, str]]:
+    try:
+        if isinstance(value, Mapping) or hasattr(value, "columns"):
+            value = zip(value["source"], value["target"], strict=True)  # type: ignore[index]
+        return [(as_text(source), as_text(target)) for source, target in value]  # type: ignore[attr-defined]
+    except (KeyError, TypeError, ValueError) as error:
+        raise FuncnetError(
+            f"Expected a list of (source, target) texts, or the columns source and target ({error})."
+        ) from error

@@ -1,0 +1,54 @@
+"""Sequences of unequal length, held end to end."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Ragged:
+    """Row n is the `lengths[n]` values from `starts[n]` on."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[int]]) -> "Ragged":
+        lengths: list[int] = []
+
+        def counted(row: Sequence[int]) -> Sequence[int]:
+            lengths.append(len(row))
+            return row
+
+        values = np.fromiter(itertools.chain.from_iterable(map(counted, rows)), np.int32)
+        sizes = np.array(lengths, np.int64)
+        return cls(values, sizes.cumsum() - sizes, sizes)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, rows: np.ndarray) -> "Ragged":
+        return Ragged(self.values, self.starts[rows], self.lengths[rows])
+
+    def row(self, index: int) -> np.ndarray:
+        return self.values[self.starts[index] :][: self.lengths[index]]
+
+    def cut(self, most: int) -> "Ragged":
+        return Ragged(self.values, self.starts, np.minimum(self.lengths, most))
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """The rows' values, in order."""
+        before = self.lengths.cumsum() - self.lengths
+        return self.values[np.repeat(self.starts - before, self.lengths) + np.arange(self.lengths.sum())]
+
+    def padded(self, rows: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """`[len(rows), width]` values, and which of them are real. Row -1 is an empty one."""
+        mask = np.arange(width) < np.where(rows < 0, 0, self.lengths[rows])[:, None]
+        values = np.zeros(mask.shape, self.values.dtype)
+        values[mask] = self.values[(self.starts[rows, None] + np.arange(width))[mask]]
+        return values, mask

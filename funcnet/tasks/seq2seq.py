@@ -1,0 +1,308 @@
+"""The `seq2seq` task: write a target text for each source text."""
+
+import dataclasses
+import json
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from funcnet import ops
+from funcnet.console import log
+from funcnet.data.buckets import Batch
+from funcnet.data.lines import texts_of
+from funcnet.data.pairs import Pairs, read_pairs
+from funcnet.data.ragged import Ragged
+from funcnet.data.sources import Files
+from funcnet.data.splits import SPLITS, split_rows
+from funcnet.data.tokenizer import END, END_ID, Tokenizer, fitting_unit, warn_of_unknown
+from funcnet.decoding import Hypotheses
+from funcnet.errors import FuncnetError
+from funcnet.layers import Context, Masked, Params, State
+from funcnet.tasks.answering import Answerer
+from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.sentences import (
+    SentenceTask, answer_by_length, in_groups, learned_positions, require_finite, require_fit, warn_if_orderless,
+)
+from funcnet.tasks.seq2seq_model import EncoderDecoder, default_halves
+from funcnet.tasks.seq2seq_options import Halves, PairData, PairTraining, Search
+from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
+
+_SPARE_TOKENS = 10  # that any output may have, however short its source
+_MOST_VALIDATED = 3000  # pairs, during training
+_BY_DECODING = ("bleu", "chrf", "exact_match")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sides:
+    source: Tokenizer
+    target: Tokenizer
+    growth: float  # output tokens allowed for each source token
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """Each side's ids finish with the end."""
+
+    pairs: Pairs
+    source: Ragged
+    target: Ragged
+
+    def __getitem__(self, rows: np.ndarray) -> "Encoded":
+        return Encoded(self.pairs[rows], self.source[rows], self.target[rows])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.stack([self.source.lengths, self.target.lengths], 1)
+
+
+def _padded(batch: Batch, *sides: Ragged) -> tuple[Masked, ...]:
+    return tuple(Masked(*side.padded(batch.rows, width)) for side, width in zip(sides, batch.widths, strict=True))  # type: ignore[arg-type]
+
+
+class Seq2Seq(SentenceTask):
+    Data = PairData
+    Model = Halves
+    Training = PairTraining
+    Decoding = Search
+    Fitted = Sides
+    overridable = ("rewrite",)
+    default_optimizer: ClassVar[dict[str, Any]] = {
+        "name": "adamw",
+        "learning_rate": 3e-3,
+        "b2": 0.98,
+        "weight_decay": 0.05,
+        "clip_norm": 1.0,
+        "schedule": {"name": "cosine", "warmup_steps": 300},
+    }
+    metrics: ClassVar[dict[str, bool]] = {
+        **dict.fromkeys(("token_accuracy", *_BY_DECODING), True),
+        **dict.fromkeys(("loss", "perplexity"), False),
+    }
+    model: EncoderDecoder
+
+    def __init__(self, setup: Setup, fitted: Sides) -> None:
+        super().__init__(setup, fitted)
+        self.model = EncoderDecoder.of(setup.body, len(fitted.source), len(fitted.target))
+        self._positions = [learned_positions(half, self.data.max_length + 1) for half in (self.model.encoder, self.model.decoder)]
+        self._scorer, self._searcher, self._aligner = map(Answerer, (self._score, self._search, self.model.alignment))
+
+    @classmethod
+    def check_model(cls, setup: Setup) -> Params | None:
+        if setup.body is None:
+            return None
+        task = cls(setup, Sides(Tokenizer("char"), Tokenizer("char"), 1.0))
+
+        def trial() -> Params:
+            params, state = task.init(jax.random.key(0))
+            rows = jnp.zeros(2, jnp.int32)
+            task._search(params, state, (Masked.from_lengths(jnp.zeros((2, 16), jnp.int32), rows), rows, rows))
+            return params
+
+        return jax.eval_shape(trial)
+
+    @classmethod
+    def read(cls, files: Files, data: PairData) -> Pairs:
+        return read_pairs(files, data.encoding, data)
+
+    @classmethod
+    def cut(cls, whole: Pairs, data: PairData, seed: int) -> dict[str, np.ndarray]:
+        """Pairs with one source stay together, or a held-out source would have been trained on."""
+        numbers: dict[str, int] = {}
+        groups = np.array([numbers.setdefault(source.lower(), len(numbers)) for source in whole.sources])
+        return split_rows(len(whole), data.shares, seed, groups=groups)
+
+    @classmethod
+    def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
+        data, splits = setup.data, cls.read_splits(setup.data, setup.seed, SPLITS)
+        source, target = (_fit_side(setup, side, splits["train"]) for side in (0, 1))
+        train = _short_enough(_encode(source, target, splits["train"], None), data.max_length)
+        tokens = int(train.target.lengths.sum())
+        training = setup.training.fitted_to(
+            train.lengths,
+            list(cls.metrics),
+            batch_tokens=min(max(2.2 * math.sqrt(tokens), 256), 4096),
+            epochs=min(1900 / tokens ** (1 / 3), 50),
+            least_steps=500,
+        )
+        data = dataclasses.replace(data, tokens=(source.unit, target.unit))
+        body = setup.body or default_halves(tokens, spelt=len(target) < 300)
+        setup = dataclasses.replace(setup, body=body, data=data, training=training)
+        needed = (train.target.lengths - _SPARE_TOKENS / 2) / train.source.lengths
+        task = cls(setup, Sides(source, target, 1.25 * max(float(np.quantile(needed, 0.999)), 0.1)))
+        warn_if_orderless(task.model.encoder)
+        task._require_fit(train, "the training data")
+        buckets = training.buckets(train.lengths)
+
+        def batches(start: int) -> Iterator[Any]:
+            return (_padded(batch, train.source, train.target) for batch, _ in buckets.batches(setup.seed, start))
+
+        sizes = ", ".join(f"{len(train.pairs if name == 'train' else part):,} {name}" for name, part in splits.items())
+        summary = (
+            f"{train.pairs.name}: {sizes} pairs; vocabularies {len(source):,} ({source.unit}) and "
+            f"{len(target):,} ({target.unit}); {len(buckets)} length bucket(s)"
+        )
+        valid = splits.get("valid")
+        if valid is not None and len(valid) > _MOST_VALIDATED:
+            valid = valid[np.linspace(0, len(valid) - 1, _MOST_VALIDATED).astype(int)]
+            summary += f"; validating on {_MOST_VALIDATED:,}"
+        valid = valid and task.encode(valid, "the validation data")
+        hashes = {name: part.sha256() for name, part in splits.items()}
+        return task, Dataset(batches, buckets.per_epoch, valid, hashes, summary, setup)
+
+    def encode(self, examples: Pairs, where: str) -> Encoded:
+        encoded = _encode(self.fitted.source, self.fitted.target, examples, where)
+        self._require_fit(encoded, where)
+        return encoded
+
+    def _require_fit(self, encoded: Encoded, where: str) -> None:
+        for lengths, most in zip(encoded.lengths.T, self._positions, strict=True):
+            require_fit(lengths, most, where)
+
+    def init(self, key: Array) -> tuple[Params, State]:
+        ids = Masked.from_lengths(jnp.zeros((2, 16), jnp.int32), [16, 16])
+        return self.model.init(key, (ids, ids), inputs={"max_length": self.data.max_length + 1})
+
+    def loss(self, params: Params, state: State, batch: Any, context: Context) -> tuple[Masked, State]:
+        logits, state = self.model.apply(params, state, batch, context=context)
+        smoothing = self.training.label_smoothing
+        return ops.cross_entropy(logits, batch[1].values, label_smoothing=smoothing, reduction="none"), state
+
+    def _score(self, params: Params, state: State, batch: Any) -> Array:
+        logits, target = self.model.apply(params, state, batch, fast=True)[0], batch[1]
+        losses = ops.cross_entropy(logits, target.values, reduction="none").values
+        return jnp.stack([losses.sum(1), ((logits.values.argmax(2) == target.values) & target.mask).sum(1)], 1)
+
+    def _limit(self, source_lengths: Any) -> Any:
+        by_source = np.ceil(self.fitted.growth * source_lengths).astype(np.int32) + _SPARE_TOKENS
+        limit = by_source if self.decoding.max_length is None else np.full_like(by_source, self.decoding.max_length)
+        return limit if self._positions[1] is None else np.minimum(limit, self._positions[1] - 1)
+
+    def _search(self, params: Params, state: State, batch: Any) -> Hypotheses:
+        room = int(self._limit(np.array(batch[0].shape[1])))
+        return self.model.search(params, state, *batch, room=room, how=self.decoding)
+
+    def _forced_scores(self, weights: Weights, split: Encoded, batch_size: int | None) -> dict[str, Any]:
+        """With each token predicted from the reference's earlier ones."""
+        sums = answer_by_length(
+            self._scorer, weights, split.lengths, lambda batch: _padded(batch, split.source, split.target), batch_size, 2048
+        )
+        (loss, right), tokens = np.sum(sums, 0, np.float64).tolist(), int(split.target.lengths.sum())
+        return {"count": len(sums), **loss_and_perplexity(loss, tokens), "token_accuracy": right / tokens}
+
+    def validate(self, weights: Weights, split: Encoded) -> dict[str, Any]:
+        slow = self.training.monitor in _BY_DECODING
+        return self.evaluate(weights, split, quiet=True) if slow else self._forced_scores(weights, split, None)
+
+    def evaluate(
+        self, weights: Weights, split: Encoded, batch_size: int | None = None, quiet: bool = False
+    ) -> dict[str, Any]:
+        scores = self._forced_scores(weights, split, batch_size)
+        if not math.isfinite(scores["loss"]):
+            return scores
+        target, found = self.fitted.target, self._hypotheses(weights, split.source, batch_size)
+        if not quiet:
+            _warn_of_cut(self._count_cut(split.source, found))
+        outputs = [target.decode(best.tokens[0, : best.lengths[0]].tolist()) for best in found]
+        return scores | score_texts(outputs, list(map(target.normalized, split.pairs.targets)), split.pairs.sources)
+
+    def _hypotheses(self, weights: Weights, source: Ragged, batch_size: int | None) -> list[Any]:
+        limits = self._limit(source.lengths)
+        # Draws go by the text, so that they depend neither on its place nor on its companions.
+        seeds = np.array([zlib.crc32(source.row(n).tobytes()) for n in range(len(source))], np.uint32)
+
+        def inputs(batch: Batch) -> Any:
+            return *_padded(batch, source), limits[batch.rows] * (batch.rows >= 0), seeds[batch.rows]
+
+        copies = self.decoding.n_best if self.decoding.samples else self.decoding.beam
+        found = answer_by_length(self._searcher, weights, source.lengths[:, None], inputs, batch_size, 2560 // copies)
+        require_finite([best.scores for best in found])
+        return found
+
+    def _count_cut(self, source: Ragged, found: list[Any]) -> int:
+        return int((np.array([best.lengths[0] for best in found]) >= self._limit(source.lengths)).sum())
+
+    def predict(self, weights: Weights, inputs: Any, batch_size: int | None = None) -> Iterator[dict[str, Any]]:
+        unknown: Counter[str] = Counter()
+        done = long = cut = 0
+        for texts in in_groups(texts_of(inputs, self.data.encoding)):
+            source = self.fitted.source.encode(texts, unknown, end=True)
+            require_fit(source.lengths, self._positions[0], "the input", done)
+            real = np.flatnonzero(source.lengths > 1)
+            found = self._hypotheses(weights, source[real], batch_size)
+            answers = dict(zip(real.tolist(), self._answers(weights, [texts[n] for n in real], source[real], found, batch_size), strict=True))
+            yield from (answers.get(n) or self._blank() for n in range(len(texts)))
+            done, cut = done + len(texts), cut + self._count_cut(source[real], found)
+            long += int((source.lengths > self.data.max_length + 1).sum())
+        warn_of_unknown(unknown, "the input")
+        _warn_of_cut(cut)
+        if long:
+            log.warning("%d input(s) are longer than data.max_length. They were read whole; expect worse output.", long)
+
+    def _answers(
+        self, weights: Weights, texts: list[str], source: Ragged, found: Sequence[Any], batch_size: int | None
+    ) -> list[dict[str, Any]]:
+        answers, target = [], self.fitted.target
+        for tokens, lengths, scores in found:
+            ranked = [
+                {"text": target.decode(tokens[n, : lengths[n]].tolist()), "score": float(scores[n])}
+                for n in range(self.decoding.n_best)
+                if n == 0 or scores[n] > -np.inf
+            ]
+            answers.append(ranked[0] | ({"n_best": ranked} if self.decoding.n_best > 1 else {}))
+        if self.decoding.alignments:
+            best = Ragged.of([*tokens[0, : lengths[0]], END_ID] for tokens, lengths, _ in found)
+            sizes = np.stack([source.lengths, best.lengths], 1)
+            maps = answer_by_length(self._aligner, weights, sizes, lambda batch: _padded(batch, source, best), batch_size)
+            for n, answer in enumerate(answers):
+                answer["alignment"] = {
+                    "source": [*self.fitted.source.split(texts[n]), END],
+                    "target": [target.tokens[index] for index in best.row(n)],
+                    "weights": maps[n][: sizes[n, 1], : sizes[n, 0]].astype(float).round(5).tolist(),
+                }
+        return answers
+
+    def _blank(self) -> dict[str, Any]:
+        answer: dict[str, Any] = {"text": "", "score": None}
+        answer |= {"n_best": []} if self.decoding.n_best > 1 else {}
+        return answer | ({"alignment": {"source": [], "target": [], "weights": []}} if self.decoding.alignments else {})
+
+    def write_predictions(self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str) -> None:
+        how = self.decoding
+        as_json = suffix == ".jsonl" or how.n_best > 1 or how.scores or how.alignments
+        for answer in self.predict(weights, inputs, batch_size):
+            line = json.dumps(answer, ensure_ascii=False) if as_json else answer["text"].replace("\n", " ")
+            out.write(f"{line}\n".encode())
+
+
+def _fit_side(setup: Setup, side: int, pairs: Pairs) -> Tokenizer:
+    data, texts = setup.data, (pairs.sources, pairs.targets)[side]
+    unit, lowercase, most = (data.by_side(key)[side] for key in ("tokens", "lowercase", "max_vocabulary"))
+    return Tokenizer(unit or fitting_unit(texts), lowercase, spacing=True).fit(texts, most, data.min_count)
+
+
+def _encode(source: Tokenizer, target: Tokenizer, pairs: Pairs, where: str | None) -> Encoded:
+    unknown: Counter[str] = Counter()
+    encoded = Encoded(pairs, source.encode(pairs.sources, unknown, True), target.encode(pairs.targets, unknown, True))
+    warn_of_unknown(unknown, where or "the training data")
+    return encoded
+
+
+def _short_enough(train: Encoded, most: int) -> Encoded:
+    kept = np.flatnonzero(train.lengths.max(1) <= most + 1)
+    if not kept.size:
+        raise FuncnetError(f"Every pair of {train.pairs.name} has more than {most} tokens. Raise data.max_length.")
+    if left_out := len(train.pairs) - len(kept):
+        log.warning("Left out %d training pair(s) of more than %d tokens (data.max_length).", left_out, most)
+    return train[kept]
+
+
+def _warn_of_cut(count: int) -> None:
+    if count:
+        log.warning("%d output(s) reached the length limit, and may be cut short. decoding.max_length sets it.", count)

@@ -1,0 +1,45 @@
+"""The mean of a training's newest checkpoints, which is often better than any one of them."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from funcnet.arrays_file import by_path, fill, load_arrays
+from funcnet.console import log
+from funcnet.layers.base import new_state
+from funcnet.training.loop import Result, Validate
+from funcnet.training.store import Store
+
+
+def with_average(
+    result: Result, store: Store, count: int, validate: Validate | None, monitor: str, maximize: bool
+) -> Result:
+    """Make that mean the saved model, unless it validates worse than the best so far."""
+    paths = store.checkpoints()[-count:]
+    if len(paths) < count:
+        log.warning("Only %d of %d checkpoints are there to average. Lower checkpoint_every.", len(paths), count)
+    if len(paths) < 2:
+        return result
+    template = {"params": result.params, "stats": result.state["stats"]}
+    leaves, sums = by_path(template), dict[str, Any]()
+    for path in paths:
+        newest = load_arrays(path)[0]
+        sums = {name: sums.get(name, 0) + newest[name].astype(np.float64) for name in leaves}
+    means = {
+        name: np.asarray(sums[name] / len(paths), leaf.dtype) if leaf.dtype.kind in "fV" else newest[name]
+        for name, leaf in leaves.items()
+    }
+    weights = jax.device_put(fill(template, means, paths[-1]))
+    params, state, best = weights["params"], new_state(weights["stats"]), result.best
+    what = f"The mean of the last {len(paths)} checkpoints"
+    if validate is not None and best is not None:
+        record = {**result.records[-1], **validate(params, state), "split": "valid", "averaged": len(paths)}
+        store.append(record)
+        if not (record[monitor] - best[monitor]) * (1 if maximize else -1) >= 0:
+            return dataclasses.replace(result, message=f"{result.message} {what} was worse, and is not used.")
+        best = record
+    store.save_model(weights, result.step)
+    message = f"{result.message} {what} is the model."
+    return dataclasses.replace(result, params=params, state=state, best=best, message=message)
