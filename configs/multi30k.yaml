@@ -30,17 +30,17 @@ model:
     - embedding: {size: 128, init_scale: 0.05}
     - layer_norm
     - positions: {encoding: sinusoidal}
-    - dropout: {rate: 0.15}
-    - transformer: {size: 128, layers: 3, hidden_size: 384, activation: relu, dropout: 0.15}
+    - dropout: {rate: 0.1}
+    - transformer: {size: 128, layers: 3, hidden_size: 384, activation: relu, dropout: 0.1}
   decoder:
     - embedding: {size: 128, init_scale: 0.05}
     - layer_norm
     - positions: {encoding: sinusoidal}
-    - dropout: {rate: 0.15}
+    - dropout: {rate: 0.1}
     - transformer:
-        {size: 128, layers: 3, hidden_size: 384, activation: relu, dropout: 0.15, causal: true, memory: encoder}
+        {size: 128, layers: 3, hidden_size: 384, activation: relu, dropout: 0.1, causal: true, memory: encoder}
     - tied_output
 training:
-  epochs: 25
+  epochs: 20
   batch_tokens: 1536
   average_checkpoints: 4

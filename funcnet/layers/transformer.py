@@ -11,16 +11,18 @@ from jax import Array
 from funcnet import ops
 from funcnet.errors import FuncnetError
 from funcnet.layers.attention import Attention, AttentionSettings
-from funcnet.layers.base import Layer, Params, Pointwise, register
+from funcnet.layers.base import Layer, Params, Pointwise, State, register
 from funcnet.layers.basic import Dense, Dropout
 from funcnet.layers.branches import Residual
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
 from funcnet.layers.normalization import LayerNorm, RMSNorm
 from funcnet.layers.sequential import Sequential
+from funcnet.ops.masks import choose, remask, unmask
 from funcnet.settings import option, require_counts
 
 FeedForward = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
+_REAL_STEPS = "transformer_mask"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,15 @@ class _Nonlinearity(Pointwise):
             gate, values = jnp.split(x, 2, -1)
             return ops.silu(gate) * values
         return jax.nn.gelu(x) if self.function == "gelu_tanh" else getattr(ops, self.function)(x)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _BlockAttention(Attention):
+    """Padding reaches real steps only through attention, so the other layers of a block run unmasked."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        y, state = super().forward(params, state, remask(x, context.inputs[_REAL_STEPS]), context)
+        return unmask(y)[0], state
 
 
 @register
@@ -64,7 +75,7 @@ class Transformer(AttentionSettings, Container):
             (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu")),
             partial(Dense, bias=self.bias),
         )
-        branches: dict[str, list[Layer]] = {"self": [Attention(**shared, **own)]}
+        branches: dict[str, list[Layer]] = {"self": [_BlockAttention(**shared, **own, name="attention")]}
         if self.memory is not None:
             branches["cross"] = [Attention(**shared, memory=self.memory)]
         branches["feed_forward"] = [
@@ -80,9 +91,11 @@ class Transformer(AttentionSettings, Container):
     def connect(self, wiring: Wiring, x: Any) -> Any:
         if len(x.shape) != 3 or x.shape[2] != self.size:
             raise FuncnetError(f"needs [batch, time, {self.size}], as its size says.")
+        values, mask = unmask(x)
+        values = wiring.call(choose, mask, values)
         for name in self.parts(wiring.context):
-            x = wiring.run(name, x)
-        return x
+            values = wiring.run(name, values, **{_REAL_STEPS: mask})
+        return remask(wiring.call(choose, mask, values), mask)
 
 
 @register

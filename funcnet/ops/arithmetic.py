@@ -1,5 +1,6 @@
 """Sums, products and clamping."""
 
+import math
 from functools import partial
 
 import chex
@@ -72,7 +73,9 @@ def _saturate(bound: Array, dtype: jnp.dtype) -> Array:
 @check("... F: float", "F H: float", "H")
 def dense(x: Array, weights: Array, bias: Array | None = None) -> Array:
     """Return `x @ weights + bias`: `[..., F]`, `[F, H]` and `[H]` give `[..., H]`."""
-    return add_bias(x @ weights.astype(x.dtype), bias)
+    # As a plain matrix, the weights' gradient needs no transposed copy of the output's.
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return add_bias(rows @ weights.astype(x.dtype), bias).reshape(*x.shape[:-1], weights.shape[1])
 
 
 def add_bias(x: Array, bias: Array | None) -> Array:

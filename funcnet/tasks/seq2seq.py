@@ -128,7 +128,7 @@ class Seq2Seq(SentenceTask):
             train.lengths,
             list(cls.metrics),
             batch_tokens=min(max(2.2 * math.sqrt(tokens), 256), 4096),
-            epochs=min(1900 / tokens ** (1 / 3), 50),
+            epochs=min(1550 / tokens ** (1 / 3), 50),
             least_steps=500,
         )
         data = dataclasses.replace(data, tokens=(source.unit, target.unit))

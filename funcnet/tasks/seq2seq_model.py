@@ -96,7 +96,7 @@ def default_halves(tokens: int, spelt: bool) -> Halves:
             (embedding, rate, layers.LSTM(size // 2, bidirectional=True), rate),
             (embedding, rate, layers.AttentionDecoder(size), layers.Dense(embedding.size, activation="tanh"), rate, layers.TiedOutput()),
         )
-    size, dropout = (128, 0.15) if tokens < 3_000_000 else (256, 0.1)
+    size, dropout = 128 if tokens < 3_000_000 else 256, 0.1
     front = (layers.Embedding(size=size, init_scale=0.05), layers.LayerNorm(), layers.Positions("sinusoidal"), layers.Dropout(dropout))
     blocks = layers.Transformer(size, layers=3, hidden_size=3 * size, activation="relu", dropout=dropout)
     return Halves((*front, blocks), (*front, dataclasses.replace(blocks, causal=True, memory=MEMORY), layers.TiedOutput()))

@@ -42,6 +42,14 @@ class TrainState(NamedTuple):
         return jax.device_get(cls(params, state["stats"], state["carry"], caches, key, np.True_))
 
 
+class Moving(NamedTuple):
+    """The parts of a `TrainState` that each batch changes."""
+
+    stats: Any
+    carry: Any
+    key: Any
+
+
 class Sums(NamedTuple):
     """Over the batches of one optimizer step, in float32 or wider."""
 
@@ -51,6 +59,7 @@ class Sums(NamedTuple):
 
 
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
+_MOVING = Moving(WHOLE, BY_ROW, WHOLE)
 
 
 class Stepper:
@@ -60,9 +69,10 @@ class Stepper:
         self.loss_fn = loss_fn
         self.optimizer = optax.with_extra_args_support(optimizer)
         self.split = split
-        inputs, outputs = (_LAYOUT, BY_ROW, WHOLE), (_LAYOUT, WHOLE)
-        self.gather = jax.jit(split.on_each(self._gather, inputs, outputs), donate_argnums=0)
-        self.step = jax.jit(split.on_each(self._step, inputs, outputs), donate_argnums=0)
+        # Two programs, so that each further shape of batch compiles only the first.
+        inputs, outputs = (WHOLE, _MOVING, BY_ROW, WHOLE), (_MOVING, WHOLE)
+        self.differentiate = jax.jit(split.on_each(self._differentiate, inputs, outputs), donate_argnums=3)
+        self.update = jax.jit(split.on_each(self._update, (_LAYOUT, _MOVING, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0)
         self._carry_rows: int | None = None
 
     def to_devices(self, state: TrainState) -> TrainState:
@@ -84,19 +94,14 @@ class Stepper:
 
     def __call__(self, state: TrainState, placed: list[Any]) -> tuple[TrainState, Array]:
         """One optimizer step on `placed` batches, and its `[summed loss, count, gradient norm, healthy]`."""
-        sums = None
-        for batch in placed[:-1]:
-            earlier = sums
-            state, sums = self.gather(state, batch, sums)
-            jax.block_until_ready(earlier)  # see STEPS_AHEAD
-        return self.step(state, placed[-1], sums)
+        moving, sums = Moving(state.stats, state.carry, state.key), None
+        for index, batch in enumerate(placed):
+            if index:
+                jax.block_until_ready(sums)  # see STEPS_AHEAD
+            moving, sums = self.differentiate(state.params, moving, batch, sums)
+        return self.update(state, moving, sums)
 
-    def _gather(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Sums]:
-        after, sums = self._differentiate(state, placed, earlier)
-        return _if_healthy(jnp.isfinite(sums.loss), after, state), sums
-
-    def _step(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Array]:
-        after, sums = self._differentiate(state, placed, earlier)
+    def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:
         count = jnp.maximum(sums.counted, 1)
         gradient = sums.gradient / count
         norm = jnp.linalg.norm(gradient)
@@ -109,14 +114,14 @@ class Stepper:
         )
         params = optax.apply_updates(state.params, updates)
         finite = jnp.isfinite(sums.loss) & jnp.isfinite(norm) & jnp.isfinite(ravel_pytree(params)[0]).all()
-        after = _if_healthy(finite, after, state)
+        after = _if_healthy(finite, state._replace(**moving._asdict()), state)
         # With nothing to score there is no gradient, and momentum alone must not move the weights.
         moves = partial(jnp.where, after.healthy & (sums.counted > 0))
         params, caches = jax.tree.map(moves, (params, _keys_as_data(caches)), (state.params, state.optimizer))
         state = after._replace(params=params, optimizer=caches)
         return state, jnp.stack([sums.loss, sums.counted, norm, state.healthy])
 
-    def _differentiate(self, state: TrainState, placed: Any, earlier: Sums | None) -> tuple[TrainState, Sums]:
+    def _differentiate(self, params: Any, state: Moving, placed: Any, earlier: Sums | None) -> tuple[Moving, Sums]:
         batch, real = placed
         next_key, key = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
         context = Context(key=key, train=True, fast=True, axis_name=AXIS, real_rows=real)
@@ -127,7 +132,7 @@ class Stepper:
             counted = choose(real, choose(mask, jnp.ones(losses.shape, bool)))
             return choose(counted, widen(losses)).sum(), (counted, after)
 
-        loss, pull_back, (counted, after) = jax.vjp(summed_loss, state.params, has_aux=True)
+        loss, pull_back, (counted, after) = jax.vjp(summed_loss, params, has_aux=True)
         # A mean's gradient stays in half precision's range, where a sum's may not. A power of two is exact.
         scale = 2.0 ** math.ceil(math.log2(counted.size))
         [gradients] = pull_back(jnp.asarray(1 / scale, loss.dtype))
@@ -137,7 +142,7 @@ class Stepper:
             sums = jax.tree.map(jnp.add, sums, earlier)
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
         stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
-        return state._replace(stats=stats, carry=after["carry"], key=jax.random.key_data(next_key)), sums
+        return Moving(stats, after["carry"], jax.random.key_data(next_key)), sums
 
 
 def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:
