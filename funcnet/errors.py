@@ -1,7 +1,9 @@
 """The errors that a user's own input can cause."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class FuncnetError(ValueError):
@@ -25,3 +27,10 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     options = list(choices)
     nearest = difflib.get_close_matches(str(name).lower(), options, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise FuncnetError(f'This needs {module}. To install it: pip install "funcnet[{extra}]"') from error

@@ -8,7 +8,7 @@ from funcnet.errors import FuncnetError
 
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
-    "device", "data.train", "data.valid", "data.test", "optimizer", "decoding",
+    "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
     "training.average_checkpoints",

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import jax
 
 from funcnet import devices
-from funcnet.arrays_file import fill, load_arrays
+from funcnet.arrays_file import by_path, fill, load_arrays
 from funcnet.config.schema import Config, read_config
 from funcnet.data.sources import Files, as_files
 from funcnet.data.splits import SPLITS
@@ -19,6 +19,7 @@ from funcnet.errors import FuncnetError
 from funcnet.files import atomic_writer
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
+from funcnet.pretrained import is_pretrained, open_pretrained
 from funcnet.settings import as_tuple, require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
 from funcnet.training.store import METRICS_FILE, MODEL_FILE
@@ -141,7 +142,9 @@ def _checked(inputs: Any, batch_size: int | None) -> Any:
 
 
 def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
-    """Open a run. Import the module of any layers of your own first."""
+    """Open a run, or a GPT-2 model by `hf:NAME` or its folder. Import any layers of your own first."""
+    if is_pretrained(os.fspath(folder)):
+        return _load_pretrained(os.fspath(folder), device, overrides)
     folder = Path(folder)
     manifest = read_manifest(folder)
     config = saved = read_config(folder / CONFIG_FILE, [f"device={device}"])
@@ -156,6 +159,15 @@ def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (
     if config.data.shares != saved.data.shares:
         raise FuncnetError("The data's paths can be set on a trained run, but not its shares.")
     return open_run(folder, manifest, config, keys)
+
+
+def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
+    if overrides:
+        raise FuncnetError(f"{name} is a pretrained model and no run, so it has no keys to set.")
+    folder, config, task, params = open_pretrained(name, device)
+    chosen, shapes = devices.select(device), jax.eval_shape(lambda: task.init(jax.random.key(0))[0])
+    params = jax.device_put(fill(shapes, by_path(params), folder), chosen[0])
+    return Run(folder, config, task, Weights(params, new_state(), chosen), {"data_sha256": {}})
 
 
 def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden: Sequence[str] = ()) -> Run:

@@ -20,9 +20,11 @@ from funcnet.files import write_atomically
 from funcnet.manifest import CONFIG_FILE, read_manifest, write_manifest
 from funcnet.new_run import check_free, new_folder_name, new_run
 from funcnet.optim.selection import check_patterns
+from funcnet.origins import Origins
 from funcnet.resuming import allowed_changes, check_same_data
 from funcnet.run import PathLike, Run, open_run
 from funcnet.settings import require
+from funcnet.starting_weights import start_from
 from funcnet.tasks.base import Dataset, Task, Weights
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
@@ -93,14 +95,18 @@ def run_training(
         raise FuncnetError(
             f"Cannot resume {folder}: its optimizer.name is {saved.optimizer.name}, and must stay."
         )
-    config = read_config(folder / CONFIG_FILE if resume and source is None else source, overrides)
+    origins = Origins(saved if saved is not None and Store(folder).checkpoints() else None, folder)
+    config = read_config(
+        folder / CONFIG_FILE if resume and source is None else source, overrides, origins.defaults
+    )
     if saved is None:
         check_free(folder)
     else:
         allowed_changes(saved, config, folder, settled=False)
     chosen = devices.select(config.device)
 
-    task, dataset = config.task_class.prepare(config.setup)
+    start = origins.start(config.init_from)
+    task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
     config = config.settled(dataset.setup)
     if manifest is not None:
         check_same_data(manifest["data_sha256"], dataset.hashes, config, folder)
@@ -110,11 +116,15 @@ def run_training(
         unoptimised = {"xla_backend_optimization_level": 0}
         init = jax.jit(lambda seed: task.init(jax.random.key(seed)), compiler_options=unoptimised)
         params, state = init(np.uint32(config.seed))
+    started = None
+    if start is not None and not start.resumed:
+        first, started = start_from(start, task, {"params": params, "stats": state["stats"]})
+        params, state = first["params"], {**state, "stats": first["stats"]}
     try:
         check_patterns(params, config.optimizer.frozen)
     except SettingError as error:
         raise SettingError("optimizer.frozen", error.problem) from error
-    device = devices.describe(Split(chosen, config.training.batch_size).devices)
+    device = devices.describe(Split(chosen, config.training.batch_size or len(chosen)).devices)
     steps = _count_steps(config, dataset)
 
     def describe_in(target: Path) -> None:
@@ -128,6 +138,8 @@ def run_training(
         epochs = steps * config.training.accumulate / dataset.batches_per_epoch
         say("Data: %s", dataset.summary)
         say("Model: %s parameters, on %s", f"{sum(w.size for w in jax.tree.leaves(params)):,}", device)
+        if started:
+            say("%s", started)
         say("Run: %s, %d steps (%.1f epochs)", folder, steps, epochs)
         if saved is not None:
             done = Store(folder).saved_progress()

@@ -28,6 +28,11 @@ def pytest_sessionstart():
     from funcnet import devices
 
     devices.setup()
+    # XLA's older code generator is a fifth quicker. Only this process gets it, and JAX 0.11 drops it.
+    if jax.__version_info__ < (0, 11) and "XLA_FLAGS" not in os.environ:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+        jax.jit(abs)(0)
+        del os.environ["XLA_FLAGS"]
 
 
 def pytest_unconfigure():

@@ -1,5 +1,7 @@
 """The mathematics in float64 NumPy, a step at a time, with nothing taken from funcnet."""
 
+import itertools
+
 import numpy as np
 
 
@@ -146,3 +148,24 @@ def rotate(x, positions):
         1j * positions[..., None, None] / 1e4 ** (np.arange(half) / half)
     )
     return np.concatenate([turned.real, turned.imag], -1)
+
+
+def crf(params, emissions, tags, mask):
+    """By enumeration: each row's log-likelihood of `tags`, and its best score and path."""
+    found = []
+    for steps, own, real in zip(emissions, tags, mask, strict=True):
+        scores = {
+            path: steps[real][np.arange(len(path)), path].sum()
+            + sum(params["transitions"][a, b] for a, b in itertools.pairwise(path))
+            + params["first"][path[0]]
+            + params["last"][path[-1]]
+            if path
+            else 0.0
+            for path in itertools.product(range(steps.shape[1]), repeat=real.sum())
+        }
+        best = max(scores, key=scores.get)
+        found.append(
+            (scores[tuple(own[real])] - np.logaddexp.reduce(list(scores.values())), scores[best], best)
+        )
+    likelihoods, bests, paths = zip(*found, strict=True)
+    return np.array(likelihoods), np.array(bests), paths

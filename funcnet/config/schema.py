@@ -3,24 +3,25 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from funcnet import devices
 from funcnet.config.document import Document, Key
 from funcnet.config.structure import Builder, keys_of
 from funcnet.errors import FuncnetError, SettingError, suggest
-from funcnet.layers import Layer, LayerError
+from funcnet.layers import LayerError
 from funcnet.layers.container import names_of
 from funcnet.optim.named import Graves, Optimizer
 from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
-from funcnet.settings import option, require_seed
+from funcnet.settings import PATHS, option, require_seed
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.base import Setup, TrainingOptions
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+Inherit = Callable[[str, str | None], dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,7 @@ class Config:
     task: str = "language_model"
     seed: int = 0
     device: str = option("auto", "auto, cpu, gpu or gpu:N")
+    init_from: Annotated[str | None, PATHS] = option(None, "a run, hf:NAME, a GPT-2 folder or word vectors")
     data: Any = option(None, "paths are relative to this file")
     model: Any = option(None, "the body; the task adds the head")
     optimizer: Optimizer = dataclasses.field(default_factory=Graves)
@@ -52,15 +54,20 @@ class Config:
         return dataclasses.replace(self, model=model, data=setup.data, training=setup.training)
 
 
-def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
-    """Check and type a YAML file or a mapping, with `key=value` overrides. No data is read."""
+def read_config(
+    source: ConfigSource = None, overrides: Sequence[str] = (), inherit: Inherit | None = None
+) -> Config:
+    """Check and type a YAML file or a mapping, with `key=value` overrides. No data is read.
+
+    `inherit(init_from, task)` gives values for the keys that are left unset.
+    """
     if source is None or isinstance(source, Mapping):
         document = Document.from_mapping(source or {})
     else:
         document = Document.from_file(Path(source))
     if isinstance(overrides, str):
         raise FuncnetError(f"overrides must be a list, such as [{overrides!r}].")
-    task = _apply_overrides(document, overrides)
+    task = _apply_overrides(document, overrides, inherit)
     values = document.values
     homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
     own = {"data": task.Data, "training": task.Training} | (
@@ -79,11 +86,15 @@ def read_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     return config
 
 
-def _apply_overrides(document: Document, overrides: Sequence[str]) -> type[Task]:
+def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inherit | None) -> type[Task]:
     # The task comes first, as an override of the model may reach into the task's default one.
     for assignment in overrides:
-        if assignment.startswith("task="):
+        if assignment.startswith(("task=", "init_from=")):
             document.override(assignment)
+    inherited = _inherited(document, inherit)
+    for key in ("task", "model"):
+        if document.values.get(key) is None and key in inherited:
+            document.values[key] = inherited[key]
     task = Builder(document, {}).choice(TASKS, document.values.get("task", Config.task), ("task",), "task")
     if document.values.get("model") is None:
         document.values["model"] = copy.deepcopy(task.default_model)
@@ -96,13 +107,30 @@ def _apply_overrides(document: Document, overrides: Sequence[str]) -> type[Task]
         document.override(assignment)
     if document.values["model"] is None:
         document.values["model"] = copy.deepcopy(task.default_model)
-    _add_default_optimizer(document.values, task.default_optimizer)
+    _add_default_optimizer(document.values, inherited.get("optimizer", task.default_optimizer))
+    for section in ("data", "training"):
+        _add_inherited(document.values, section, inherited.get(section, {}))
     # Steps and epochs say the same thing, so an override of one replaces the file's other.
     given = {"steps", "epochs"} & {o.partition("=")[0].removeprefix("training.") for o in overrides}
     training = document.values.get("training")
     if len(given) == 1 and isinstance(training, dict) and training.get(next(iter(given))) is not None:
         training.pop(({"steps", "epochs"} - given).pop(), None)
     return task
+
+
+def _inherited(document: Document, inherit: Inherit | None) -> dict[str, Any]:
+    origin = Builder(document, {}).value(
+        Annotated[str | None, PATHS], document.values.get("init_from"), ("init_from",)
+    )
+    task = document.values.get("task")
+    return inherit(origin, task and str(task)) if origin and inherit else {}
+
+
+def _add_inherited(values: dict[str, Any], section: str, inherited: dict[str, Any]) -> None:
+    if inherited and isinstance(given := values.get(section) or {}, dict):
+        values[section] = {
+            key: value for key, value in inherited.items() if key != "steps" or "epochs" not in given
+        } | given
 
 
 def _add_default_optimizer(values: dict[str, Any], default: dict[str, Any]) -> None:

@@ -190,6 +190,6 @@ class Builder:
             raise self.document.error(key, "the path is empty.")
         if text.startswith(("http://", "https://")):
             raise self.document.error(key, "a download is given as {url: ..., sha256: ..., name: ...}.")
-        if text in (PYTHON_DOCS, GIVEN):
+        if text in (PYTHON_DOCS, GIVEN) or (key == ("init_from",) and text.startswith("hf:")):
             return text
         return str(self.document.origin(key).folder / os.path.expanduser(text))  # noqa: PTH111

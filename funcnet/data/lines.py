@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from funcnet.data.sources import Files, InputFile
@@ -22,13 +23,13 @@ class Rewriting:
             except (re.error, IndexError) as error:
                 raise SettingError("rewrite", f"{[pattern, replacement]} is not valid: {error}.") from error
 
-    def lines_of(self, file: InputFile, encoding: str | None) -> Iterator[str]:
-        """A file's lines, with the regular expressions applied in order."""
-        rules = [(re.compile(pattern), replacement) for pattern, replacement in self.rewrite]
-        for line in read_lines(Files(file.name, [file]), encoding):
-            for pattern, replacement in rules:
-                line = pattern.sub(replacement, line)
-            yield line
+    def rewritten(self, lines: Iterable[str]) -> list[str]:
+        for pattern, replacement in self.rewrite:
+            lines = map(partial(re.compile(pattern).sub, replacement), lines)
+        return list(lines)
+
+    def lines_of(self, file: InputFile, encoding: str | None) -> list[str]:
+        return self.rewritten(read_lines(Files(file.name, [file]), encoding))
 
 
 def texts_of(inputs: Files | Iterable[Any], encoding: str | None) -> Iterator[str]:

@@ -38,12 +38,16 @@ def read_pairs(files: Files, encoding: str | None, rewriting: Rewriting) -> Pair
     if files.given is not None:
         pairs = _given_pairs(files.given.value)
     else:
-        texts = [list(rewriting.lines_of(file, encoding)) for file in files.items]
+        texts = [rewriting.lines_of(file, encoding) for file in files.items]
         if len(texts) == 2 and not all(map(_has_columns, texts)):
             pairs = _side_by_side(files, *texts)
         else:
-            pairs = [pair for file, lines in zip(files.items, texts, strict=True) for pair in _columns(file, lines)]
-    whole = [(source.strip(), target.strip()) for source, target in pairs if source.strip() and target.strip()]
+            pairs = [
+                pair for file, lines in zip(files.items, texts, strict=True) for pair in _columns(file, lines)
+            ]
+    whole = [
+        (source.strip(), target.strip()) for source, target in pairs if source.strip() and target.strip()
+    ]
     if not whole:
         raise FuncnetError(f"{files.name} holds no pair of texts.")
     if len(whole) < len(pairs):
@@ -58,12 +62,16 @@ def _has_columns(lines: list[str]) -> bool:
 def _side_by_side(files: Files, sources: list[str], targets: list[str]) -> list[tuple[str, str]]:
     first, second = (file.name for file in files.items)
     if files.items[0].found:
-        raise FuncnetError(f"{files.name} does not say which file is the source. List them: [{first}, {second}].")
+        raise FuncnetError(
+            f"{files.name} does not say which file is the source. List them: [{first}, {second}]."
+        )
     for longer, other in ((sources, targets), (targets, sources)):
         while len(longer) > len(other) and not longer[-1].strip():
             longer.pop()
     if len(sources) != len(targets):
-        raise FuncnetError(f"{first} has {len(sources):,} lines, but {second} has {len(targets):,}. They must match.")
+        raise FuncnetError(
+            f"{first} has {len(sources):,} lines, but {second} has {len(targets):,}. They must match."
+        )
     return list(zip(sources, targets, strict=True))
 
 
@@ -73,7 +81,7 @@ def _columns(file: InputFile, lines: list[str]) -> list[tuple[str, str]]:
         if len(cells) < 2 or any(cell.strip() for cell in cells[2:]):
             raise FuncnetError(
                 f"{file.name}, line {number}: expected a source and a target with one tab between them, but "
-                f"found {len(cells)} column(s). Two files that match line by line are given as [source, target]."
+                f"found {len(cells)} column(s). Two matching files are given as [source, target]."
             )
     pairs = [(cells[0], cells[1]) for cells in rows.values()]
     if _quoted_by_a_spreadsheet(cell for pair in pairs for cell in pair):

@@ -40,6 +40,14 @@ class Ragged:
     def cut(self, most: int) -> "Ragged":
         return Ragged(self.values, self.starts, np.minimum(self.lengths, most))
 
+    def in_pieces(self, most: int) -> "Ragged":
+        """Rows longer than `most` become several of like length, and empty ones none."""
+        counts = -(-self.lengths // most)
+        rows = np.repeat(np.arange(len(self)), counts)
+        places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        start, stop = ((places + n) * self.lengths[rows] // counts[rows] for n in (0, 1))
+        return Ragged(self.values, self.starts[rows] + start, stop - start)
+
     @cached_property
     def flat(self) -> np.ndarray:
         """The rows' values, in order."""

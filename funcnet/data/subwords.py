@@ -38,7 +38,9 @@ def learn_subwords(lines: Sequence[str], size: int, **options: Any) -> str:
             **options,
         )
     except RuntimeError as error:
-        raise FuncnetError(f"Cannot learn subwords from this text ({error}). Try data.tokens=char.") from error
+        raise FuncnetError(
+            f"Cannot learn subwords from this text ({error}). Try data.tokens=char."
+        ) from error
     return base64.b64encode(model.getvalue()).decode()
 
 

@@ -6,15 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal
 
 from funcnet.console import log
 from funcnet.data.labels import some_of
 from funcnet.data.ragged import Ragged
 from funcnet.data.subwords import fitting_size, learn_subwords, pieces_of, processor_of
-from funcnet.data.tokens import MARKS, UNKNOWN, UNKNOWN_ID, WORD
+from funcnet.data.tokens import MARKS, UNKNOWN, UNKNOWN_ID, WORD, Tokens
 
-Tokens = Literal["char", "word", "subword"]
 END, END_ID = "</s>", 1  # it also stands before a sentence
 MOST_WORDS = 30_000
 
@@ -38,6 +36,9 @@ class Tokenizer:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def __contains__(self, token: str) -> bool:
+        return token in self._ids
 
     def fit(self, texts: Sequence[str], most: int | None, min_count: int | None) -> "Tokenizer":
         """With the tokens of `texts` after its own. Subwords are learnt once, and then stay."""

@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 Unit = Literal["char", "word"]
+Tokens = Literal["char", "word", "subword"]
 UNKNOWN = "<unk>"
 UNKNOWN_ID = 0
 
@@ -22,21 +23,22 @@ _PIECE = re.compile(rf"[^\S\n]*+(?:\n|{UNKNOWN}|{WORD}|\S)|[^\S\n]+")
 _NO_SPACE_AFTER = frozenset("\n([{“‘«¿¡/$#")
 
 
-def split(text: str, unit: Unit) -> list[str]:
+def split(text: str, unit: Tokens) -> list[str]:
     """Pieces that join to `text`: characters, or words, marks and line ends with the spaces before them."""
     return list(text) if unit == "char" else _PIECE.findall(text)
 
 
-def token_of(piece: str, unit: Unit) -> str:
+def token_of(piece: str, unit: Tokens) -> str:
     """A piece without its spaces. It is empty for spaces that end the text."""
-    return piece if unit == "char" else "\n" if piece.endswith("\n") else piece.strip()
+    return piece if unit != "word" else "\n" if piece.endswith("\n") else piece.strip()
 
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
     """Tokens by id; 0 is every unknown one. `attached` words are written without a space before them."""
 
-    unit: Unit
+    unknown: ClassVar[int | None] = UNKNOWN_ID
+    unit: Tokens
     tokens: tuple[str, ...]
     attached: frozenset[str] = frozenset()
 
@@ -61,6 +63,10 @@ class Vocabulary:
         ]
         return cls(unit, (UNKNOWN, *kept), frozenset(attached))
 
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        tokens = tuple(dict.fromkeys(self.tokens + other.tokens))
+        return Vocabulary(self.unit, tokens, self.attached | (other.attached - set(self.tokens)))
+
     def __len__(self) -> int:
         return len(self.tokens)
 
@@ -72,6 +78,16 @@ class Vocabulary:
     def line_end(self) -> int:
         """The id that stands before a text's first token. It is the unknown id if there are no lines."""
         return self._ids.get("\n", UNKNOWN_ID)
+
+    def before(self, prompt: str) -> list[int]:
+        return [self.line_end]
+
+    def read(self, corpus: Any) -> Any:
+        """A `Corpus` as it was loaded, in pieces that are this vocabulary's tokens."""
+        return corpus
+
+    def characters_in(self, piece: str) -> int:
+        return len(piece)
 
     def ids_of(self, pieces: Iterable[str]) -> np.ndarray:
         return np.array([self._ids.get(token_of(piece, self.unit), UNKNOWN_ID) for piece in pieces], np.int32)
@@ -96,8 +112,3 @@ class Vocabulary:
 
     def to_json(self) -> str:
         return json.dumps({"unit": self.unit, "tokens": self.tokens, "attached": sorted(self.attached)})
-
-    @classmethod
-    def from_json(cls, text: str) -> "Vocabulary":
-        saved = json.loads(text)
-        return cls(saved["unit"], tuple(saved["tokens"]), frozenset(saved["attached"]))

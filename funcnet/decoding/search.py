@@ -21,7 +21,7 @@ class Hypotheses(NamedTuple):
     Attributes:
         tokens: `[batch, count, max_length]`, with `end` from each one's length on.
         lengths: `[batch, count]`, without the end. One that equals its limit may have been cut short.
-        scores: `[batch, count]`: the log-probability, the end's included, over `(length + 1) ** length_penalty`.
+        scores: `[batch, count]`: the log-probability with the end's, over `(length + 1) ** length_penalty`.
             It is -inf where there are fewer sequences than asked for, and NaN where the logits were.
     """
 
@@ -65,9 +65,13 @@ def beam_search(
         # Only an end that is among the step's best candidates counts, unless the limit leaves no other.
         bar = lax.top_k(jnp.concatenate([totals, ending], 1), beam)[0][:, -1:]
         counts = going[:, None] & ((ending >= bar) | (length >= limits)[:, None])
-        new = Hypotheses(tokens, jnp.full((rows, beam), length), jnp.where(counts, ending / divisor, -jnp.inf))
+        new = Hypotheses(
+            tokens, jnp.full((rows, beam), length), jnp.where(counts, ending / divisor, -jnp.inf)
+        )
         ended = _best(jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), ended, new), beam)
-        ended = ended._replace(scores=choose(~(broken | jnp.isnan(carried[5].scores[:, 0])), ended.scores, jnp.nan))
+        ended = ended._replace(
+            scores=choose(~(broken | jnp.isnan(carried[5].scores[:, 0])), ended.scores, jnp.nan)
+        )
         going &= (length < limits) & (totals[:, 0] / divisor > ended.scores[:, -1])
         parents, last = picks // size, picks % size
         tokens = _take(tokens, parents).at[..., length].set(last, mode="drop")

@@ -1,7 +1,8 @@
-"""Bridges to Flax and PyTorch."""
+"""Bridges to Flax, PyTorch and pretrained GPT-2 models."""
 
 from funcnet.interop.flax_layers import from_linen, from_nnx
+from funcnet.interop.gpt2 import from_gpt2
 from funcnet.interop.nnx_module import to_nnx
 from funcnet.interop.torch_weights import from_torch
 
-__all__ = ["from_linen", "from_nnx", "from_torch", "to_nnx"]
+__all__ = ["from_gpt2", "from_linen", "from_nnx", "from_torch", "to_nnx"]

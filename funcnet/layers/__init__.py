@@ -14,10 +14,12 @@ from funcnet.layers.positions import Positions
 from funcnet.layers.recurrent import Recurrent
 from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
+from funcnet.layers.tagging import CRF, Characters
 from funcnet.layers.transformer import TiedOutput, Transformer
 from funcnet.ops.masks import Masked, remask, unmask
 
 __all__ = [
+    "CRF",
     "GRU",
     "LSTM",
     "Activation",
@@ -25,6 +27,7 @@ __all__ = [
     "AttentionDecoder",
     "AveragePool",
     "BatchNorm",
+    "Characters",
     "Context",
     "Conv1D",
     "Conv2D",

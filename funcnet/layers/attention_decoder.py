@@ -49,8 +49,16 @@ class AttentionDecoder(Layer):
         require_sequence(x)
         require_sequence(memory)
         width, inner = memory.shape[2], self.attention_size
-        shapes = {"first": (width, self.size), "key": (width, inner), "query": (self.size, inner), "score": (inner, 1)}
-        params = {name: {"weights": ops.glorot_uniform(key_for(key, name), shape, dtype)} for name, shape in shapes.items()}
+        shapes = {
+            "first": (width, self.size),
+            "key": (width, inner),
+            "query": (self.size, inner),
+            "score": (inner, 1),
+        }
+        params = {
+            name: {"weights": ops.glorot_uniform(key_for(key, name), shape, dtype)}
+            for name, shape in shapes.items()
+        }
         for name in ("first", "key"):
             params[name]["bias"] = jnp.zeros(shapes[name][1], dtype)
         for depth in range(self.layers):
@@ -62,7 +70,10 @@ class AttentionDecoder(Layer):
         memory, mask = unmask(context.inputs[self.memory])
         mean = ops.global_average_pool(memory, mask=mask)
         first = jnp.tanh(ops.dense(mean, **params["first"]))
-        cells = {f"{n}": (first, jnp.zeros_like(first)) if self.cell == "lstm" else first for n in range(self.layers)}
+        cells = {
+            f"{n}": (first, jnp.zeros_like(first)) if self.cell == "lstm" else first
+            for n in range(self.layers)
+        }
         return {"cells": cells, "read": mean, "keys": ops.dense(choose(mask, memory), **params["key"])}
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
@@ -81,7 +92,9 @@ class AttentionDecoder(Layer):
             read, weights = ops.additive_attention(query, carry["keys"], memory, score, mask=readable)
             return {"cells": cells, "read": read[:, 0]}, (jnp.concatenate([y, read[:, 0]], 1), weights[:, 0])
 
-        moving = jax.tree.map(lambda array: array.astype(xs.dtype), {name: carry[name] for name in ("cells", "read")})
+        moving = jax.tree.map(
+            lambda array: array.astype(xs.dtype), {name: carry[name] for name in ("cells", "read")}
+        )
         outputs: Any
         outputs, moving = ops.recur(step, moving, jnp.concatenate([xs, kept], 2), mask=mask)
         carried = {**carry, **moving} if state["carry"] else {}

@@ -25,6 +25,7 @@ from funcnet.ops.attending import (
 )
 from funcnet.ops.cells import elman, elman_step, jordan, jordan_step, lstm, lstm_step
 from funcnet.ops.convolution import conv1d, conv2d
+from funcnet.ops.crf import crf_decode, crf_log_likelihood
 from funcnet.ops.gru_cell import gru, gru_gates, gru_interpolate, gru_step
 from funcnet.ops.initializers import (
     gaussian,
@@ -80,6 +81,8 @@ __all__ = [
     "col2im",
     "conv1d",
     "conv2d",
+    "crf_decode",
+    "crf_log_likelihood",
     "cross_entropy",
     "cross_entropy_of_probabilities",
     "cross_entropy_signal",

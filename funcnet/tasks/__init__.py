@@ -7,6 +7,8 @@ from funcnet.tasks.images import ImageTask
 from funcnet.tasks.language_model import LanguageModel
 from funcnet.tasks.seq2seq import Seq2Seq
 from funcnet.tasks.table import TableTask
+from funcnet.tasks.tagging import Tagging
+from funcnet.tasks.text_classification import TextClassification
 
 TASKS: dict[str, type[Task]] = {
     "language_model": LanguageModel,
@@ -14,5 +16,7 @@ TASKS: dict[str, type[Task]] = {
     "arrays": ArrayTask,
     "image_classification": ImageTask,
     "forecast": ForecastTask,
+    "text_classification": TextClassification,
+    "tagging": Tagging,
     "seq2seq": Seq2Seq,
 }

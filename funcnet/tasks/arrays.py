@@ -57,6 +57,7 @@ class ArrayTask(Labelled):
         "clip_norm": 1.0,
     }
     overridable = ("rename_labels",)
+    inherited = ("data.standardize", "training.members")
 
     @classmethod
     def read(cls, files: Files, data: ArrayData, fitted: FittedArrays | None) -> ArrayExamples:

@@ -11,6 +11,7 @@ import jax
 from jax import Array
 
 from funcnet.data.sources import Files
+from funcnet.data.vectors import WordVectors
 from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Layer, Masked, Params, State
 from funcnet.settings import option, require, require_counts, require_positive
@@ -35,6 +36,29 @@ class TrainingOptions(LoopOptions):
             object.__setattr__(self, "steps", self.default_steps)
 
 
+Axes = dict[str, dict[int, Sequence[str]]]
+"""By a parameter's path and an axis counted from the end: what its places stand for, such as tokens."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """What `init_from` gives: an earlier `task` with its `arrays` by path, or word `vectors`.
+
+    A `resumed` run starts from itself, and must keep its preprocessing as it is.
+    """
+
+    name: str
+    task: "Task | None" = None
+    arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
+    vectors: WordVectors | None = None
+    resumed: bool = False
+
+    @property
+    def fitted(self) -> Any:
+        """The earlier preprocessing."""
+        return getattr(self.task, "fitted", None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     """What a config says to a task. The task settles from the data what is None, the `body` included."""
@@ -44,6 +68,7 @@ class Setup:
     training: Any
     decoding: Any
     seed: int
+    start: Start | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +103,7 @@ class Task(abc.ABC):
     default_optimizer: ClassVar[dict[str, Any]] = {}  # likewise
     of_one_file: ClassVar[tuple[str, ...]] = ()  # `data` keys that say nothing of files met later
     overridable: ClassVar[tuple[str, ...]] = ()  # further `data` keys that a trained run may change
+    inherited: ClassVar[tuple[str, ...]] = ()  # keys that a run takes over from the one it starts from
     metrics: ClassVar[dict[str, bool]]  # those that `training.monitor` may name, and whether higher is better
     unit: ClassVar[str]
     model: Layer  # the body and the head
@@ -137,6 +163,10 @@ class Task(abc.ABC):
         self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str
     ) -> None:
         """Write the predictions file as answers come. `suffix`, such as `.csv`, may choose its format."""
+
+    def named_axes(self) -> Axes:
+        """Along these, earlier weights are matched by name."""
+        return {}
 
     def for_other_files(self, overridden: Sequence[str]) -> Self:
         """This task without what the config says of its own files, which could silently misread others."""

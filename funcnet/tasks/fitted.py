@@ -32,7 +32,9 @@ class SettledTraining(TrainingOptions):
         if self.monitor not in (None, *monitors):
             problem = f"this data gives no {self.monitor}. {suggest(self.monitor, monitors)}"
             raise SettingError("training.monitor", problem)
-        steps = self.steps or math.ceil(round((self.epochs or epochs) * batches_per_epoch / self.accumulate, 6))
+        steps = self.steps or math.ceil(
+            round((self.epochs or epochs) * batches_per_epoch / self.accumulate, 6)
+        )
         every = self.validate_every or math.ceil(steps / 20)
         spacing = every if self.average_checkpoints > 1 else every * math.ceil(min(500, steps) / every)
         return dataclasses.replace(
@@ -56,7 +58,9 @@ class FittedTask(Task):
     @classmethod
     def load(cls, setup: Setup, folder: Path) -> Self:
         path = folder / PREPROCESSING_FILE
-        settled = {"model": setup.body} | {key: getattr(setup.training, key) for key in setup.training.needed_to_load}
+        settled = {"model": setup.body} | {
+            key: getattr(setup.training, key) for key in setup.training.needed_to_load
+        }
         if lost := [key for key, value in settled.items() if value is None]:
             raise FuncnetError(f"The config of {folder} has lost its {' and '.join(lost)}.")
         try:
@@ -66,4 +70,6 @@ class FittedTask(Task):
         return cls(setup, fitted)
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / PREPROCESSING_FILE, pydantic.TypeAdapter(self.Fitted).dump_json(self.fitted))
+        write_atomically(
+            folder / PREPROCESSING_FILE, pydantic.TypeAdapter(self.Fitted).dump_json(self.fitted)
+        )

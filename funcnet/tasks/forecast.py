@@ -51,6 +51,7 @@ class ForecastTask(Supervised):
     metrics: ClassVar[dict[str, bool]] = dict.fromkeys(_SCORES, False)
     of_one_file = OF_ONE_FILE
     overridable = ("columns", "types", "missing", "gaps", "repeats")
+    inherited = ("data.context", "data.horizon", "data.quantiles", "data.normalize", "training.members")
     unit = "values"
 
     @classmethod

@@ -71,6 +71,7 @@ class ImageTask(Labelled):
         "weight_decay": 0.1,
     }
     overridable = ("broken", "rename_labels")
+    inherited = ("data.size", "data.channels", "data.fit", "training.members")
     answer_rows = 128
     unit = "images"
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Protocol, Self
 
@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 
 from funcnet.console import log
-from funcnet.data.labels import Categories
+from funcnet.data.labels import Categories, category_key
 from funcnet.data.sources import Files
 from funcnet.data.splits import Splits, check_unchanged, digest, split_rows
 from funcnet.errors import FuncnetError
 from funcnet.layers import Masked
 from funcnet.settings import option, require
-from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.base import Axes, Dataset, Setup, Weights
 from funcnet.tasks.objectives import Classes, Numbers, Threshold
+from funcnet.tasks.starting import head_axes
 from funcnet.tasks.supervised import ClassifyingTraining, Examples, Supervised, shuffled_batches
 
 _PIECE = 1 << 14
@@ -45,7 +46,7 @@ class Raw(Protocol):
 class Labelled(Supervised):
     """`Fitted` has an `objective`."""
 
-    Training = ClassifyingTraining
+    Training: ClassVar[Any] = ClassifyingTraining
     Decoding = Threshold
     metrics: ClassVar[dict[str, bool]] = {
         **dict.fromkeys(("loss", "weighted_loss", "rmse", "mse", "mae"), False),
@@ -53,7 +54,7 @@ class Labelled(Supervised):
     }
 
     def __init__(self, setup: Setup, fitted: Any) -> None:
-        self.objective, self.seed = fitted.objective, setup.seed
+        self.objective = fitted.objective
         classes, training = isinstance(self.objective, Classes), setup.training
         unfit = f"does not apply, as the target is {self.objective.describe()}."
         for key in ("class_weights", "label_smoothing"):
@@ -104,21 +105,51 @@ class Labelled(Supervised):
         raw = cls.read(data.files("train"), data, None)
         cut, whole = cls._cut(raw, data, setup.seed), digest(*raw.contents())
         setup, fitted = cls.fit(setup, raw, cut["train"])
+        if setup.start and type(setup.start.fitted) is type(fitted):
+            fitted = setup.start.fitted if setup.start.resumed else cls.inherit(fitted, setup.start.fitted)
         task = cls(setup, fitted)
         parts = {name: (raw, rows, digest(whole, rows)) for name, rows in cut.items()}
         parts |= {name: task._separate(name) for name in data.separate}
-        train, size = task._examples(raw, cut["train"], None), setup.training.batch_size
-        targets = task.objective.encode(train.targets)
-
-        def batches(start: int) -> Iterator[dict[str, Any]]:
-            for rows, rng in shuffled_batches(train.count, size, setup.seed, start):
-                yield {"x": task.augment(train.inputs(rows), rng), "y": targets[rows]}
-
+        train = task._examples(raw, cut["train"], None)
+        batches, per_epoch = task.batches(train, task.objective.encode(train.targets))
         valid = task._examples(*parts["valid"][:2], "the validation data") if "valid" in parts else None
         sizes = ", ".join(f"{len(rows):,} {name}" for name, (_, rows, _) in parts.items())
         hashes = {name: found for name, (_, _, found) in parts.items()}
         summary = f"{raw.name}: {sizes} {cls.unit}; {task.describe()}"
-        return task, Dataset(batches, train.count // size, valid, hashes, summary, setup)
+        return task, Dataset(batches, per_epoch, valid, hashes, summary, setup)
+
+    @classmethod
+    def inherit(cls, fitted: Any, earlier: Any) -> Any:
+        """`fitted`, with the earlier run's scales wherever that run's weights were trained on them."""
+        old, new = earlier.objective, fitted.objective
+        same_target = getattr(earlier, "target", None) == getattr(fitted, "target", None)
+        if (
+            isinstance(old, Numbers)
+            and isinstance(new, Numbers)
+            and old.outputs == new.outputs
+            and same_target
+        ):
+            fitted = dataclasses.replace(fitted, objective=dataclasses.replace(new, scale=old.scale))
+        scales = [getattr(each, "scale", None) for each in (earlier, fitted)]
+        alike = scales[0] and scales[1] and len(scales[0].mean) == len(scales[1].mean)
+        return dataclasses.replace(fitted, scale=scales[0]) if alike else fitted
+
+    def named_axes(self) -> Axes:
+        objective, target = self.objective, getattr(self.fitted, "target", "")
+        numbered = [f"{objective.kind} {target} {n}" for n in range(objective.outputs)]
+        return head_axes(
+            list(map(category_key, objective.names)) if isinstance(objective, Classes) else numbered
+        )
+
+    def batches(self, train: Examples, targets: np.ndarray) -> tuple[Callable[[int], Iterator[Any]], int]:
+        """The training batches from any number on, and how many make an epoch."""
+        size = self.training.batch_size
+
+        def batches(start: int) -> Iterator[dict[str, Any]]:
+            for rows, rng in shuffled_batches(train.count, size, self.seed, start):
+                yield {"x": self.augment(train.inputs(rows), rng), "y": targets[rows]}
+
+        return batches, train.count // size
 
     def _separate(self, split: str) -> tuple[Raw, np.ndarray, str]:
         raw = self.read(self.data.files(split), self.data, self.fitted)

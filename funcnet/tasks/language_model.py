@@ -1,13 +1,12 @@
 """The `language_model` task: predict each token of a text from those before it."""
 
 import dataclasses
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Self, TypeVar
+from typing import Any, BinaryIO, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,39 +15,39 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.console import log
-from funcnet.data.corpus import Corpus, load_corpus
+from funcnet.data.corpus import Corpus
 from funcnet.data.labels import some_of
 from funcnet.data.sources import Files
 from funcnet.data.splits import SPLITS, check_unchanged
+from funcnet.data.subword_vocabulary import LearntSubwords, PretrainedSubwords, vocabulary_from_json
 from funcnet.data.text import clean, read_lines
-from funcnet.data.tokens import UNKNOWN, UNKNOWN_ID, Vocabulary, token_of
+from funcnet.data.tokens import UNKNOWN, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import write_atomically
 from funcnet.layers import (
     Attention,
     Context,
-    Dense,
     Layer,
     LayerError,
     Params,
     Positions,
-    Sequential,
     State,
-    TiedOutput,
 )
 from funcnet.layers.container import walk
 from funcnet.ops.masks import choose
 from funcnet.settings import option, require_counts
-from funcnet.tasks.base import Dataset, Setup, Task, TrainingOptions, Weights
+from funcnet.tasks.base import Axes, Dataset, Setup, Task, TrainingOptions, Weights
+from funcnet.tasks.parts import with_token_head
+from funcnet.tasks.sentences import in_groups, learned_positions
+from funcnet.tasks.starting import embedding_axes, head_axes
 from funcnet.tasks.text_generation import sample_ids
+from funcnet.tasks.text_metrics import loss_and_perplexity
 from funcnet.tasks.text_scoring import PASSAGE_TOKENS, WARM_UP_TOKENS, Scorer, passages_of
 from funcnet.tasks.text_splits import TextData
 
 VOCABULARY_FILE = "vocabulary.json"
 _PASSAGES_AT_ONCE = 4096
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,12 +74,12 @@ class LanguageModel(Task):
     }
     unit = "tokens"
     of_one_file = ("encoding",)
+    inherited = ("data.tokens", "training.sequence_length")
 
     def __init__(
         self, body: Sequence[Layer], data: TextData, training: TextTraining, vocabulary: Vocabulary
     ) -> None:
-        tied = bool(body) and isinstance(body[-1], TiedOutput)
-        self.model = Sequential([*body, *[Dense(len(vocabulary), name="head")] * (not tied)])
+        self.model = with_token_head(body, len(vocabulary))
         windowed = any(isinstance(layer, Attention | Positions) for _, layer in walk(self.model))
         if windowed and data.state == "carry":
             raise SettingError(
@@ -89,7 +88,10 @@ class LanguageModel(Task):
         self.data = dataclasses.replace(data, state=data.state or ("reset" if windowed else "carry"))
         self.training, self.vocabulary, self.carries = training, vocabulary, self.data.state == "carry"
         self._score = Scorer(self.model, training.sequence_length, self.carries)
-        sample = partial(sample_ids, self.model, training.sequence_length if windowed else None)
+        context = training.sequence_length
+        if isinstance(vocabulary, PretrainedSubwords):  # it has learnt all its positions
+            context = learned_positions(self.model, context) or context
+        sample = partial(sample_ids, self.model, context if windowed else None, vocabulary)
         self._sample = jax.jit(sample, static_argnames=("top_k", "top_p"))
 
     @classmethod
@@ -115,6 +117,8 @@ class LanguageModel(Task):
     def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         data, training = setup.data, setup.training
         splits = data.read(*SPLITS)
+        vocabulary = _fit_vocabulary(setup, splits["train"])
+        splits = {name: vocabulary.read(part) for name, part in splits.items()}
         train, valid = splits["train"], splits.get("valid")
         streams = Streams(len(train), training.batch_size, training.sequence_length, setup.seed)
         if not streams.batches_per_epoch:
@@ -123,10 +127,10 @@ class LanguageModel(Task):
                 f"{training.batch_size * (training.sequence_length + 1):,}. Use more text, or lower "
                 "training.batch_size or training.sequence_length."
             )
-        min_count = data.min_count or (1 if data.tokens == "char" else 2)
-        vocabulary = Vocabulary.fit(data.tokens, train.counts(), min_count, data.max_vocabulary)
         if len(vocabulary) == 1:
-            raise FuncnetError(f"No token of {train.name} occurs {min_count} times. Lower data.min_count.")
+            raise FuncnetError(
+                f"No token of {train.name} occurs {_min_count(data)} times. Lower data.min_count."
+            )
         task, ids = cls(setup.body, data, training, vocabulary), vocabulary.ids_of(train.pieces)
 
         def batches(start: int) -> Iterator[dict[str, np.ndarray]]:
@@ -148,12 +152,15 @@ class LanguageModel(Task):
     def load(cls, setup: Setup, folder: Path) -> Self:
         path = folder / VOCABULARY_FILE
         try:
-            return cls(setup.body, setup.data, setup.training, Vocabulary.from_json(path.read_text()))
+            return cls(setup.body, setup.data, setup.training, vocabulary_from_json(path.read_text()))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FuncnetError(f"{path} is missing or damaged ({error}).") from error
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / VOCABULARY_FILE, self.vocabulary.to_json())
+
+    def named_axes(self) -> Axes:
+        return embedding_axes(self.model, self.vocabulary.tokens) | head_axes(self.vocabulary.tokens)
 
     def init(self, key: Array) -> tuple[Params, State]:
         rows = self.training.batch_size
@@ -176,13 +183,13 @@ class LanguageModel(Task):
     def read_split(self, files: Files) -> Corpus:
         if files.given is not None:
             raise FuncnetError("A language model is evaluated on files. To score texts, use predict.")
-        corpus = load_corpus(files, self.data.tokens, self.data.encoding)
+        corpus = self.vocabulary.read(self.data.load(files))
         self._warn_of_unknown(corpus.counts(), corpus.name)
         return corpus
 
     def held_out(self, hashes: dict[str, str]) -> tuple[str, Corpus]:
         name = self.data.held_out_name()
-        corpus = self.data.read(name)[name]
+        corpus = self.vocabulary.read(self.data.read(name)[name])
         check_unchanged(corpus.name, name, corpus.sha256, hashes)
         self._warn_of_unknown(corpus.counts(), f"the {name} split")
         return name, corpus
@@ -191,13 +198,15 @@ class LanguageModel(Task):
         cut = (PASSAGE_TOKENS, WARM_UP_TOKENS) if self.carries else (self.training.sequence_length, 0)
         rows = batch_size or self.training.batch_size
         passages = passages_of(split, self.vocabulary, *cut)
-        total = math.fsum(self._score(weights, group, rows).sum() for group in _groups(passages))
+        total = math.fsum(
+            self._score(weights, group, rows).sum() for group in in_groups(passages, _PASSAGES_AT_ONCE)
+        )
         counts = split.counts()
-        characters = sum(len(piece) * count for piece, count in counts)
+        characters = sum(self.vocabulary.characters_in(piece) * count for piece, count in counts)
         return {
             "count": len(split),
-            **_loss_and_perplexity(total, len(split)),
-            "bits_per_character": total / characters / math.log(2),
+            **loss_and_perplexity(total, len(split)),
+            "bits_per_character": total / max(characters, 1) / math.log(2),
             "unknown": self._unknown(counts).total(),
         }
 
@@ -210,14 +219,16 @@ class LanguageModel(Task):
 
         def passage(line: str) -> Passage:
             # The line's end is scored too, unless the training text had none.
-            pieces = self.vocabulary.pieces(line.removesuffix("\n") + "\n" * (line_end != UNKNOWN_ID))
+            pieces = self.vocabulary.pieces(
+                line.removesuffix("\n") + "\n" * (line_end != self.vocabulary.unknown)
+            )
             seen.update(pieces)
             return Passage(np.insert(self.vocabulary.ids_of(pieces), 0, line_end))
 
-        for group in _groups(map(passage, lines)):
+        for group in in_groups(map(passage, lines), _PASSAGES_AT_ONCE):
             totals = self._score(weights, group, batch_size or self.training.batch_size)
             for (ids, _), total in zip(group, totals.tolist(), strict=True):
-                yield {**_loss_and_perplexity(total, len(ids) - 1), "count": len(ids) - 1}
+                yield {**loss_and_perplexity(total, len(ids) - 1), "count": len(ids) - 1}
         self._warn_of_unknown(seen.items(), "the input")
 
     def write_predictions(
@@ -229,9 +240,10 @@ class LanguageModel(Task):
     def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: Any) -> str:
         pieces = self.vocabulary.pieces(clean(prompt))
         self._warn_of_unknown(Counter(pieces).items(), "the prompt")
-        start, stop = len(pieces) + 1, len(pieces) + 1 + length
+        known = [*self.vocabulary.before(prompt), *self.vocabulary.ids_of(pieces)]
+        start, stop = len(known), len(known) + length
         ids = np.zeros((1, max(1024, 1 << (stop - 1).bit_length())), np.int32)  # one program, many lengths
-        ids[0, :start] = [self.vocabulary.line_end, *self.vocabulary.ids_of(pieces)]
+        ids[0, :start] = known
         model = jax.device_put((weights.params, weights.state["stats"]), weights.devices[0])
         drawn = np.asarray(self._sample(model, np.uint32(seed), ids, start, stop, **sampling))[0, start:stop]
         if (drawn < 0).any():
@@ -245,7 +257,7 @@ class LanguageModel(Task):
         present = {piece: count for piece, count in counts if count}
         unknown: Counter[str] = Counter()
         for (piece, count), index in zip(present.items(), self.vocabulary.ids_of(present), strict=True):
-            if index == UNKNOWN_ID:
+            if index == self.vocabulary.unknown:
                 unknown[token_of(piece, self.data.tokens)] += count
         return unknown
 
@@ -257,10 +269,20 @@ class LanguageModel(Task):
             log.warning(message, unknown.total(), noun, where, examples)
 
 
-def _loss_and_perplexity(total: float, count: int) -> dict[str, float]:
-    loss = total / count if count else math.nan
-    return {"loss": loss, "perplexity": math.inf if loss > 700 else math.exp(loss)}
+def _min_count(data: TextData) -> int:
+    return data.min_count or (1 if data.tokens == "char" else 2)
 
 
-def _groups(items: Iterator[T]) -> Iterator[list[T]]:
-    return iter(lambda: list(itertools.islice(items, _PASSAGES_AT_ONCE)), [])
+def _fit_vocabulary(setup: Setup, train: Corpus) -> Vocabulary:
+    """An earlier run's subwords stay as they are. Its characters or words get the new ones after them."""
+    data, start = setup.data, setup.start
+    earlier = start.task.vocabulary if start and isinstance(start.task, LanguageModel) else None
+    if isinstance(earlier, PretrainedSubwords) and data.tokens != "subword":
+        raise SettingError(
+            "data.tokens", "must be subword, as a pretrained model has a tokenizer of its own."
+        )
+    earlier = earlier if earlier is not None and earlier.unit == data.tokens else None
+    if data.tokens == "subword":
+        return earlier or LearntSubwords.learn(train, data.max_vocabulary)
+    own = Vocabulary.fit(data.tokens, train.counts(), _min_count(data), data.max_vocabulary or 20_000)
+    return own if earlier is None else earlier.extended(own)

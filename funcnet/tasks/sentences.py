@@ -12,12 +12,14 @@ import numpy as np
 
 from funcnet.console import log
 from funcnet.data.buckets import Batch, Buckets, batches_to_answer
+from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
 from funcnet.data.splits import check_unchanged
+from funcnet.data.tokens import UNKNOWN_ID
 from funcnet.errors import FuncnetError
-from funcnet.layers import Attention, Conv1D, Layer, Positions, Recurrent
+from funcnet.layers import Attention, Conv1D, Layer, Masked, Positions, Recurrent
 from funcnet.layers.container import walk
-from funcnet.settings import option, require_counts
+from funcnet.settings import option, require_counts, require_not_negative
 from funcnet.tasks.answering import Answerer
 from funcnet.tasks.base import Weights
 from funcnet.tasks.fitted import FittedTask, SettledTraining
@@ -40,13 +42,40 @@ class BucketedTraining(SettledTraining):
         return Buckets(lengths, self.batch_size, self.batch_tokens)
 
     def fitted_to(
-        self, lengths: np.ndarray, monitors: list[str], *, batch_tokens: float, epochs: float, least_steps: int
+        self,
+        lengths: np.ndarray,
+        monitors: list[str],
+        *,
+        batch_tokens: float,
+        epochs: float,
+        least_steps: int,
     ) -> Self:
         """For examples of `lengths`, with these settings wherever the config has none."""
         budget = self.batch_tokens or (None if self.batch_size else 16 * math.ceil(batch_tokens / 16))
         sized = dataclasses.replace(self, batch_tokens=budget)
         batches = sized.buckets(lengths).per_epoch
         return sized.timed(batches, max(epochs, least_steps / batches), monitors)
+
+
+@dataclasses.dataclass(frozen=True)
+class WordTraining(BucketedTraining):
+    word_dropout: float = option(
+        0.5, "w; a token that training has n times is read as unknown w / (w + n) of them"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_not_negative(self, "word_dropout")
+
+    def word_dropper(self, ids: np.ndarray) -> Callable[[Masked, np.random.Generator], Masked]:
+        """For training data of `ids`. The unknown token so learns what rare words are like."""
+        chances = self.word_dropout / (self.word_dropout + np.maximum(np.bincount(ids), 1))
+
+        def drop(words: Any, rng: np.random.Generator) -> Masked:
+            dropped = rng.random(words.shape) < chances.take(words.values, mode="clip")
+            return dataclasses.replace(words, values=np.where(dropped, UNKNOWN_ID, words.values))
+
+        return drop
 
 
 class SentenceTask(FittedTask):
@@ -72,9 +101,11 @@ class SentenceTask(FittedTask):
     def read_splits(cls, data: Any, seed: int, names: Iterable[str]) -> dict[str, Any]:
         """Those of the named splits that there are."""
         present = [name for name in names if name == "train" or getattr(data, name)]
-        whole = cls.read(data.files("train"), data) if set(present) - set(data.separate) else None
+        whole: Any = cls.read(data.files("train"), data) if set(present) - set(data.separate) else None
         rows = {} if whole is None else cls.cut(whole, data, seed)
-        return {name: whole[rows[name]] if name in rows else cls.read(data.files(name), data) for name in present}  # type: ignore[index]
+        return {
+            name: whole[rows[name]] if name in rows else cls.read(data.files(name), data) for name in present
+        }
 
     def read_split(self, files: Files) -> Any:
         return self.encode(self.read(files, self.data), files.name)
@@ -84,6 +115,11 @@ class SentenceTask(FittedTask):
         examples = self.read_splits(self.data, self.seed, [name])[name]
         check_unchanged(examples.name, name, examples.sha256(), hashes)
         return name, self.encode(examples, f"the {name} split")
+
+
+def padded(batch: Batch, *sides: Ragged) -> tuple[Masked, ...]:
+    parts: Any = (side.padded(batch.rows, width) for side, width in zip(sides, batch.widths, strict=True))
+    return tuple(Masked(*part) for part in parts)
 
 
 def answer_by_length(
@@ -100,7 +136,7 @@ def answer_by_length(
     for rows, outputs in answerer(weights, batches):
         leaves, structure = jax.tree.flatten(outputs)
         for row, own in zip(rows[rows >= 0].tolist(), zip(*leaves, strict=True), strict=False):
-            answers[row] = structure.unflatten(own)
+            answers[row] = jax.tree.unflatten(structure, own)
     return answers
 
 
@@ -119,8 +155,8 @@ def learned_positions(model: Layer, usual: int) -> int | None:
 def require_fit(lengths: np.ndarray, most: int | None, where: str, first: int = 0) -> None:
     if most is not None and (too_long := np.flatnonzero(lengths > most)).size:
         raise FuncnetError(
-            f"Example {first + too_long[0] + 1} of {where} has {lengths[too_long[0]]} tokens, but the model has "
-            f"learned only {most} positions. Split the text, or train with sinusoidal or rotary positions."
+            f"Example {first + too_long[0] + 1} of {where} has {lengths[too_long[0]]} tokens, but the "
+            f"model has learned only {most} positions. Split it, or train with sinusoidal or rotary ones."
         )
 
 
@@ -130,7 +166,9 @@ def warn_if_orderless(model: Layer) -> None:
             return
         if isinstance(layer, Attention) and layer.memory is None:
             if not (layer.rotary or layer.causal):
-                log.warning("%s cannot tell the order of the tokens. Put positions before it, or set rotary.", path[0])
+                log.warning(
+                    "%s cannot tell the order of the tokens. Put positions before it, or set rotary.", path[0]
+                )
             return
 
 

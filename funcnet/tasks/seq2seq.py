@@ -26,12 +26,20 @@ from funcnet.decoding import Hypotheses
 from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Masked, Params, State
 from funcnet.tasks.answering import Answerer
-from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.base import Axes, Dataset, Setup, Weights
 from funcnet.tasks.sentences import (
-    SentenceTask, answer_by_length, in_groups, learned_positions, require_finite, require_fit, warn_if_orderless,
+    SentenceTask,
+    answer_by_length,
+    in_groups,
+    learned_positions,
+    padded,
+    require_finite,
+    require_fit,
+    warn_if_orderless,
 )
 from funcnet.tasks.seq2seq_model import EncoderDecoder, default_halves
 from funcnet.tasks.seq2seq_options import Halves, PairData, PairTraining, Search
+from funcnet.tasks.starting import embedding_axes, embedding_size, fit_tokenizer, head_axes
 from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
 
 _SPARE_TOKENS = 10  # that any output may have, however short its source
@@ -62,10 +70,6 @@ class Encoded:
         return np.stack([self.source.lengths, self.target.lengths], 1)
 
 
-def _padded(batch: Batch, *sides: Ragged) -> tuple[Masked, ...]:
-    return tuple(Masked(*side.padded(batch.rows, width)) for side, width in zip(sides, batch.widths, strict=True))  # type: ignore[arg-type]
-
-
 class Seq2Seq(SentenceTask):
     Data = PairData
     Model = Halves
@@ -73,6 +77,7 @@ class Seq2Seq(SentenceTask):
     Decoding = Search
     Fitted = Sides
     overridable = ("rewrite",)
+    inherited = ("data.tokens", "data.lowercase", "data.max_length")
     default_optimizer: ClassVar[dict[str, Any]] = {
         "name": "adamw",
         "learning_rate": 3e-3,
@@ -90,8 +95,13 @@ class Seq2Seq(SentenceTask):
     def __init__(self, setup: Setup, fitted: Sides) -> None:
         super().__init__(setup, fitted)
         self.model = EncoderDecoder.of(setup.body, len(fitted.source), len(fitted.target))
-        self._positions = [learned_positions(half, self.data.max_length + 1) for half in (self.model.encoder, self.model.decoder)]
-        self._scorer, self._searcher, self._aligner = map(Answerer, (self._score, self._search, self.model.alignment))
+        self._positions = [
+            learned_positions(half, self.data.max_length + 1)
+            for half in (self.model.encoder, self.model.decoder)
+        ]
+        self._scorer, self._searcher, self._aligner = map(
+            Answerer, (self._score, self._search, self.model.alignment)
+        )
 
     @classmethod
     def check_model(cls, setup: Setup) -> Params | None:
@@ -102,7 +112,9 @@ class Seq2Seq(SentenceTask):
         def trial() -> Params:
             params, state = task.init(jax.random.key(0))
             rows = jnp.zeros(2, jnp.int32)
-            task._search(params, state, (Masked.from_lengths(jnp.zeros((2, 16), jnp.int32), rows), rows, rows))
+            task._search(
+                params, state, (Masked.from_lengths(jnp.zeros((2, 16), jnp.int32), rows), rows, rows)
+            )
             return params
 
         return jax.eval_shape(trial)
@@ -132,7 +144,7 @@ class Seq2Seq(SentenceTask):
             least_steps=500,
         )
         data = dataclasses.replace(data, tokens=(source.unit, target.unit))
-        body = setup.body or default_halves(tokens, spelt=len(target) < 300)
+        body = setup.body or default_halves(tokens, len(target) < 300, embedding_size(setup, 0))
         setup = dataclasses.replace(setup, body=body, data=data, training=training)
         needed = (train.target.lengths - _SPARE_TOKENS / 2) / train.source.lengths
         task = cls(setup, Sides(source, target, 1.25 * max(float(np.quantile(needed, 0.999)), 0.1)))
@@ -141,9 +153,13 @@ class Seq2Seq(SentenceTask):
         buckets = training.buckets(train.lengths)
 
         def batches(start: int) -> Iterator[Any]:
-            return (_padded(batch, train.source, train.target) for batch, _ in buckets.batches(setup.seed, start))
+            return (
+                padded(batch, train.source, train.target) for batch, _ in buckets.batches(setup.seed, start)
+            )
 
-        sizes = ", ".join(f"{len(train.pairs if name == 'train' else part):,} {name}" for name, part in splits.items())
+        sizes = ", ".join(
+            f"{len(train.pairs if name == 'train' else part):,} {name}" for name, part in splits.items()
+        )
         summary = (
             f"{train.pairs.name}: {sizes} pairs; vocabularies {len(source):,} ({source.unit}) and "
             f"{len(target):,} ({target.unit}); {len(buckets)} length bucket(s)"
@@ -155,6 +171,11 @@ class Seq2Seq(SentenceTask):
         valid = valid and task.encode(valid, "the validation data")
         hashes = {name: part.sha256() for name, part in splits.items()}
         return task, Dataset(batches, buckets.per_epoch, valid, hashes, summary, setup)
+
+    def named_axes(self) -> Axes:
+        source, target = self.fitted.source.tokens, self.fitted.target.tokens
+        axes = embedding_axes(self.model.encoder, source, ("encoder",)) | head_axes(target, "decoder/head")
+        return axes | embedding_axes(self.model.decoder, target, ("decoder",))
 
     def encode(self, examples: Pairs, where: str) -> Encoded:
         encoded = _encode(self.fitted.source, self.fitted.target, examples, where)
@@ -177,28 +198,41 @@ class Seq2Seq(SentenceTask):
     def _score(self, params: Params, state: State, batch: Any) -> Array:
         logits, target = self.model.apply(params, state, batch, fast=True)[0], batch[1]
         losses = ops.cross_entropy(logits, target.values, reduction="none").values
-        return jnp.stack([losses.sum(1), ((logits.values.argmax(2) == target.values) & target.mask).sum(1)], 1)
+        return jnp.stack(
+            [losses.sum(1), ((logits.values.argmax(2) == target.values) & target.mask).sum(1)], 1
+        )
 
     def _limit(self, source_lengths: Any) -> Any:
         by_source = np.ceil(self.fitted.growth * source_lengths).astype(np.int32) + _SPARE_TOKENS
-        limit = by_source if self.decoding.max_length is None else np.full_like(by_source, self.decoding.max_length)
+        limit = (
+            by_source
+            if self.decoding.max_length is None
+            else np.full_like(by_source, self.decoding.max_length)
+        )
         return limit if self._positions[1] is None else np.minimum(limit, self._positions[1] - 1)
 
     def _search(self, params: Params, state: State, batch: Any) -> Hypotheses:
         room = int(self._limit(np.array(batch[0].shape[1])))
-        return self.model.search(params, state, *batch, room=room, how=self.decoding)
+        return self.model.search(params, state, batch[0], batch[1], batch[2], room, self.decoding)
 
     def _forced_scores(self, weights: Weights, split: Encoded, batch_size: int | None) -> dict[str, Any]:
         """With each token predicted from the reference's earlier ones."""
         sums = answer_by_length(
-            self._scorer, weights, split.lengths, lambda batch: _padded(batch, split.source, split.target), batch_size, 2048
+            self._scorer,
+            weights,
+            split.lengths,
+            lambda batch: padded(batch, split.source, split.target),
+            batch_size,
+            2048,
         )
-        (loss, right), tokens = np.sum(sums, 0, np.float64).tolist(), int(split.target.lengths.sum())
+        (loss, right), tokens = map(float, np.array(sums, float).sum(0)), int(split.target.lengths.sum())
         return {"count": len(sums), **loss_and_perplexity(loss, tokens), "token_accuracy": right / tokens}
 
     def validate(self, weights: Weights, split: Encoded) -> dict[str, Any]:
         slow = self.training.monitor in _BY_DECODING
-        return self.evaluate(weights, split, quiet=True) if slow else self._forced_scores(weights, split, None)
+        return (
+            self.evaluate(weights, split, quiet=True) if slow else self._forced_scores(weights, split, None)
+        )
 
     def evaluate(
         self, weights: Weights, split: Encoded, batch_size: int | None = None, quiet: bool = False
@@ -210,7 +244,9 @@ class Seq2Seq(SentenceTask):
         if not quiet:
             _warn_of_cut(self._count_cut(split.source, found))
         outputs = [target.decode(best.tokens[0, : best.lengths[0]].tolist()) for best in found]
-        return scores | score_texts(outputs, list(map(target.normalized, split.pairs.targets)), split.pairs.sources)
+        return scores | score_texts(
+            outputs, list(map(target.normalized, split.pairs.targets)), split.pairs.sources
+        )
 
     def _hypotheses(self, weights: Weights, source: Ragged, batch_size: int | None) -> list[Any]:
         limits = self._limit(source.lengths)
@@ -218,17 +254,21 @@ class Seq2Seq(SentenceTask):
         seeds = np.array([zlib.crc32(source.row(n).tobytes()) for n in range(len(source))], np.uint32)
 
         def inputs(batch: Batch) -> Any:
-            return *_padded(batch, source), limits[batch.rows] * (batch.rows >= 0), seeds[batch.rows]
+            return *padded(batch, source), limits[batch.rows] * (batch.rows >= 0), seeds[batch.rows]
 
         copies = self.decoding.n_best if self.decoding.samples else self.decoding.beam
-        found = answer_by_length(self._searcher, weights, source.lengths[:, None], inputs, batch_size, 2560 // copies)
+        found = answer_by_length(
+            self._searcher, weights, source.lengths[:, None], inputs, batch_size, 2560 // copies
+        )
         require_finite([best.scores for best in found])
         return found
 
     def _count_cut(self, source: Ragged, found: list[Any]) -> int:
         return int((np.array([best.lengths[0] for best in found]) >= self._limit(source.lengths)).sum())
 
-    def predict(self, weights: Weights, inputs: Any, batch_size: int | None = None) -> Iterator[dict[str, Any]]:
+    def predict(
+        self, weights: Weights, inputs: Any, batch_size: int | None = None
+    ) -> Iterator[dict[str, Any]]:
         unknown: Counter[str] = Counter()
         done = long = cut = 0
         for texts in in_groups(texts_of(inputs, self.data.encoding)):
@@ -236,14 +276,23 @@ class Seq2Seq(SentenceTask):
             require_fit(source.lengths, self._positions[0], "the input", done)
             real = np.flatnonzero(source.lengths > 1)
             found = self._hypotheses(weights, source[real], batch_size)
-            answers = dict(zip(real.tolist(), self._answers(weights, [texts[n] for n in real], source[real], found, batch_size), strict=True))
+            answers = dict(
+                zip(
+                    real.tolist(),
+                    self._answers(weights, [texts[n] for n in real], source[real], found, batch_size),
+                    strict=True,
+                )
+            )
             yield from (answers.get(n) or self._blank() for n in range(len(texts)))
             done, cut = done + len(texts), cut + self._count_cut(source[real], found)
             long += int((source.lengths > self.data.max_length + 1).sum())
         warn_of_unknown(unknown, "the input")
         _warn_of_cut(cut)
         if long:
-            log.warning("%d input(s) are longer than data.max_length. They were read whole; expect worse output.", long)
+            log.warning(
+                "%d input(s) are longer than data.max_length. They were read whole; expect worse output.",
+                long,
+            )
 
     def _answers(
         self, weights: Weights, texts: list[str], source: Ragged, found: Sequence[Any], batch_size: int | None
@@ -259,7 +308,9 @@ class Seq2Seq(SentenceTask):
         if self.decoding.alignments:
             best = Ragged.of([*tokens[0, : lengths[0]], END_ID] for tokens, lengths, _ in found)
             sizes = np.stack([source.lengths, best.lengths], 1)
-            maps = answer_by_length(self._aligner, weights, sizes, lambda batch: _padded(batch, source, best), batch_size)
+            maps = answer_by_length(
+                self._aligner, weights, sizes, lambda batch: padded(batch, source, best), batch_size
+            )
             for n, answer in enumerate(answers):
                 answer["alignment"] = {
                     "source": [*self.fitted.source.split(texts[n]), END],
@@ -271,9 +322,13 @@ class Seq2Seq(SentenceTask):
     def _blank(self) -> dict[str, Any]:
         answer: dict[str, Any] = {"text": "", "score": None}
         answer |= {"n_best": []} if self.decoding.n_best > 1 else {}
-        return answer | ({"alignment": {"source": [], "target": [], "weights": []}} if self.decoding.alignments else {})
+        return answer | (
+            {"alignment": {"source": [], "target": [], "weights": []}} if self.decoding.alignments else {}
+        )
 
-    def write_predictions(self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str) -> None:
+    def write_predictions(
+        self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str
+    ) -> None:
         how = self.decoding
         as_json = suffix == ".jsonl" or how.n_best > 1 or how.scores or how.alignments
         for answer in self.predict(weights, inputs, batch_size):
@@ -284,12 +339,15 @@ class Seq2Seq(SentenceTask):
 def _fit_side(setup: Setup, side: int, pairs: Pairs) -> Tokenizer:
     data, texts = setup.data, (pairs.sources, pairs.targets)[side]
     unit, lowercase, most = (data.by_side(key)[side] for key in ("tokens", "lowercase", "max_vocabulary"))
-    return Tokenizer(unit or fitting_unit(texts), lowercase, spacing=True).fit(texts, most, data.min_count)
+    blank = Tokenizer(unit or fitting_unit(texts), lowercase, spacing=True)
+    return fit_tokenizer(setup, ("source", "target")[side], blank, texts, most, data.min_count)
 
 
 def _encode(source: Tokenizer, target: Tokenizer, pairs: Pairs, where: str | None) -> Encoded:
     unknown: Counter[str] = Counter()
-    encoded = Encoded(pairs, source.encode(pairs.sources, unknown, True), target.encode(pairs.targets, unknown, True))
+    encoded = Encoded(
+        pairs, source.encode(pairs.sources, unknown, True), target.encode(pairs.targets, unknown, True)
+    )
     warn_of_unknown(unknown, where or "the training data")
     return encoded
 
@@ -297,7 +355,9 @@ def _encode(source: Tokenizer, target: Tokenizer, pairs: Pairs, where: str | Non
 def _short_enough(train: Encoded, most: int) -> Encoded:
     kept = np.flatnonzero(train.lengths.max(1) <= most + 1)
     if not kept.size:
-        raise FuncnetError(f"Every pair of {train.pairs.name} has more than {most} tokens. Raise data.max_length.")
+        raise FuncnetError(
+            f"Every pair of {train.pairs.name} has more than {most} tokens. Raise data.max_length."
+        )
     if left_out := len(train.pairs) - len(kept):
         log.warning("Left out %d training pair(s) of more than %d tokens (data.max_length).", left_out, most)
     return train[kept]
@@ -305,4 +365,6 @@ def _short_enough(train: Encoded, most: int) -> Encoded:
 
 def _warn_of_cut(count: int) -> None:
     if count:
-        log.warning("%d output(s) reached the length limit, and may be cut short. decoding.max_length sets it.", count)
+        log.warning(
+            "%d output(s) reached the length limit, and may be cut short. decoding.max_length sets it.", count
+        )

@@ -21,7 +21,7 @@ MEMORY = "encoder"
 
 @dataclasses.dataclass(frozen=True)
 class EncoderDecoder(Container):
-    """From `(source, target)` ids, each `Masked`, to the logits of each target token given those before it."""
+    """From `(source, target)` ids, each `Masked`, to each target token's logits given those before it."""
 
     encoder: Layer
     decoder: Layer
@@ -58,7 +58,14 @@ class EncoderDecoder(Container):
         return branch_at(side, self._readers()[-1])["weights"].mean(1)
 
     def search(
-        self, params: Params, state: State, source: Masked, limits: Array, seeds: Array, room: int, how: Search
+        self,
+        params: Params,
+        state: State,
+        source: Masked,
+        limits: Array,
+        seeds: Array,
+        room: int,
+        how: Search,
     ) -> decoding.Hypotheses:
         """Outputs of up to `limits` tokens, none above `room`. Draws go by each row's own seed."""
         own = {name: {"stats": state["stats"].get(name, {})} for name in ("encoder", "decoder")}
@@ -72,14 +79,25 @@ class EncoderDecoder(Container):
 
         def step(carried: Any, last: Array) -> tuple[Array, Any]:
             before = {**own["decoder"], "carry": carried[0]}
-            logits, after = self.decoder.apply(params["decoder"], before, last[:, None], inputs={MEMORY: carried[1]})
+            logits, after = self.decoder.apply(
+                params["decoder"], before, last[:, None], inputs={MEMORY: carried[1]}
+            )
             return logits[:, 0].at[:, UNKNOWN_ID].set(-jnp.inf), (after["carry"], carried[1])
 
-        common: dict[str, Any] = {"end": END_ID, "max_length": room, "limits": limits, "length_penalty": how.length_penalty}
+        common: dict[str, Any] = {
+            "end": END_ID,
+            "max_length": room,
+            "limits": limits,
+            "length_penalty": how.length_penalty,
+        }
         if not how.samples:
             return decoding.beam_search(step, (fresh, memory), first, beam=how.beam, **common)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(jnp.uint32(how.seed)), seeds)
-        common |= {"temperature": 1.0 if how.temperature is None else how.temperature, "top_k": how.top_k, "top_p": how.top_p}
+        common |= {
+            "temperature": 1.0 if how.temperature is None else how.temperature,
+            "top_k": how.top_k,
+            "top_p": how.top_p,
+        }
         return decoding.sample_to_end(step, (fresh, memory), keys, first, count=how.n_best, **common)
 
 
@@ -87,16 +105,31 @@ def _shifted(target: Masked) -> Masked:
     return Masked(jnp.pad(target.values[:, :-1], ((0, 0), (1, 0)), constant_values=END_ID), target.mask)
 
 
-def default_halves(tokens: int, spelt: bool) -> Halves:
+def default_halves(tokens: int, spelt: bool, vector_size: int) -> Halves:
     """For that many target `tokens`. A recurrent net learns sooner from little text, or letter by letter."""
-    if spelt or tokens < 150_000:
+    if spelt or vector_size or tokens < 150_000:
         size, rate = (128 if tokens < 50_000 else 256), layers.Dropout(0.1 if spelt else 0.3)
-        embedding = layers.Embedding(size=64 if spelt else 128, init_scale=0.3)
+        embedding = layers.Embedding(size=vector_size or (64 if spelt else 128), init_scale=0.3)
         return Halves(
             (embedding, rate, layers.LSTM(size // 2, bidirectional=True), rate),
-            (embedding, rate, layers.AttentionDecoder(size), layers.Dense(embedding.size, activation="tanh"), rate, layers.TiedOutput()),
+            (
+                embedding,
+                rate,
+                layers.AttentionDecoder(size),
+                layers.Dense(embedding.size, activation="tanh"),
+                rate,
+                layers.TiedOutput(),
+            ),
         )
     size, dropout = 128 if tokens < 3_000_000 else 256, 0.1
-    front = (layers.Embedding(size=size, init_scale=0.05), layers.LayerNorm(), layers.Positions("sinusoidal"), layers.Dropout(dropout))
+    front = (
+        layers.Embedding(size=size, init_scale=0.05),
+        layers.LayerNorm(),
+        layers.Positions("sinusoidal"),
+        layers.Dropout(dropout),
+    )
     blocks = layers.Transformer(size, layers=3, hidden_size=3 * size, activation="relu", dropout=dropout)
-    return Halves((*front, blocks), (*front, dataclasses.replace(blocks, causal=True, memory=MEMORY), layers.TiedOutput()))
+    return Halves(
+        (*front, blocks),
+        (*front, dataclasses.replace(blocks, causal=True, memory=MEMORY), layers.TiedOutput()),
+    )

@@ -8,17 +8,27 @@ from funcnet.data.lines import Rewriting
 from funcnet.data.sources import Given, Source
 from funcnet.data.splits import Splits
 from funcnet.data.text import require_encoding
-from funcnet.data.tokenizer import Tokens
+from funcnet.data.tokens import Tokens
 from funcnet.layers import Layer
 from funcnet.settings import (
-    PATHS, as_tuple, option, require, require_counts, require_not_negative, require_seed, require_share, require_whole,
+    PATHS,
+    as_tuple,
+    option,
+    require,
+    require_counts,
+    require_not_negative,
+    require_seed,
+    require_share,
+    require_whole,
 )
 from funcnet.tasks.sentences import BucketedTraining
 
 
 @dataclasses.dataclass(frozen=True)
 class PairData(Rewriting, Splits):
-    train: Annotated[Source | Given | None, PATHS] = option(None, "a file of two columns, or [source, target]")
+    train: Annotated[Source | Given | None, PATHS] = option(
+        None, "a file of two columns, or [source, target]"
+    )
     valid: Annotated[float | Source | Given | None, PATHS] = option(0.05, "files, a share of train, or null")
     encoding: str | None = option(None, "null works it out for each file")
     tokens: Tokens | tuple[Tokens, Tokens] | None = option(None, "char, word or subword, or [source, target]")
@@ -64,7 +74,9 @@ class Search:
     beam: int = option(5, "1 is greedy")
     length_penalty: float = option(1.0, "a score is the log-probability over the length to this power")
     max_length: int | None = option(None, "the most tokens in an output; null goes by the source's length")
-    temperature: float | None = option(None, "setting this, top_k or top_p draws at random in place of the beam")
+    temperature: float | None = option(
+        None, "setting this, top_k or top_p draws at random in place of the beam"
+    )
     top_k: int | None = None
     top_p: float | None = None
     seed: int = option(0, "of the draws")

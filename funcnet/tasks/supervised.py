@@ -3,27 +3,21 @@
 import abc
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Literal
 
 import jax
 import numpy as np
-import pydantic
 from jax import Array
 
 from funcnet.data.sources import Files, as_files
-from funcnet.errors import FuncnetError, SettingError, suggest
-from funcnet.files import write_atomically
 from funcnet.layers import Context, Layer, Masked, Params, State
 from funcnet.ops.masks import unmask
 from funcnet.settings import option, require, require_counts, require_share
-from funcnet.tasks.base import Setup, Task, TrainingOptions, Weights
 from funcnet.tasks.answering import Answerer
+from funcnet.tasks.base import Setup, Weights
 from funcnet.tasks.fitted import FittedTask, SettledTraining
 from funcnet.tasks.parts import Ensemble, mean_of_members
-from funcnet.training.split import BY_ROW, WHOLE, Split
 
 if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
@@ -90,10 +84,11 @@ def shuffled_batches(
 class Supervised(FittedTask):
     answer_rows: ClassVar[int] = 256  # the batch size outside training, unless that is larger
     unit = "examples"
+    inherited: ClassVar[tuple[str, ...]] = ("training.members",)
 
     def __init__(self, setup: Setup, fitted: Any) -> None:
         super().__init__(setup, fitted)
-        model = self.assemble(list(setup.body))
+        model = self.member = self.assemble(list(setup.body))
         self.model = (
             model if self.training.members == 1 else Ensemble(model, self.training.members, name=model.kind)
         )

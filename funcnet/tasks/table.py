@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from funcnet.console import log
-from funcnet.data.features import Encoder, Feature, reason_to_leave_out
+from funcnet.data.features import FIRST_CATEGORY, Encoder, Feature, reason_to_leave_out
 from funcnet.data.labels import Categories, Column
 from funcnet.data.sources import Files
 from funcnet.data.splits import Splits
@@ -17,7 +17,7 @@ from funcnet.data.tables.options import OF_ONE_FILE, TableOptions
 from funcnet.errors import FuncnetError
 from funcnet.layers import Dense, Layer, Params, Sequential, State
 from funcnet.settings import option, require, require_counts, require_share
-from funcnet.tasks.base import Setup, Weights
+from funcnet.tasks.base import Axes, Setup, Weights
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes, Numbers, Objective
 from funcnet.tasks.supervised import Examples
@@ -76,6 +76,7 @@ class TableTask(Labelled):
     }
     of_one_file = OF_ONE_FILE
     overridable = ("columns", "types", "missing", "rename_labels")
+    inherited = ("data.bins", "data.embedding_size", "training.members")
     answer_rows = 2048
     unit = "rows"
 
@@ -120,6 +121,33 @@ class TableTask(Labelled):
         )
         fitted = FittedTable(raw.target, raw.target_style, objective, features)
         return dataclasses.replace(setup, data=data, training=training), fitted
+
+    @classmethod
+    def inherit(cls, fitted: FittedTable, earlier: FittedTable) -> FittedTable:
+        """Columns that the earlier run had keep its order and encoding, with any new categories added."""
+        own = {(feature.name, feature.kind): feature for feature in fitted.features}
+        kept = [
+            dataclasses.replace(
+                old, style=new.style, categories=list(dict.fromkeys(old.categories + new.categories))
+            )
+            for old in earlier.features
+            if (new := own.pop((old.name, old.kind), None))
+        ]
+        return super().inherit(dataclasses.replace(fitted, features=[*kept, *own.values()]), earlier)
+
+    def named_axes(self) -> Axes:
+        features = self.fitted.features
+        numbers = [f"{feature.name}\0{number.part}" for feature in features for number in feature.numbers]
+        categories = [
+            f"{feature.name}\0{name!r}"
+            for feature in features
+            if feature.kind == "category"
+            for name in (*range(FIRST_CATEGORY), *feature.categories)
+        ]
+        axes: Axes = {f"columns/{name}": {-2: numbers} for name in ("slope", "wave_scale", "wave_bias")}
+        return (
+            super().named_axes() | axes | {"columns/pieces": {-3: numbers}, "columns/table": {-2: categories}}
+        )
 
     def assemble(self, body: list[Layer]) -> Layer:
         features = self.fitted.features

@@ -4,16 +4,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from funcnet import decoding
-from funcnet.data.tokens import UNKNOWN_ID
+from funcnet.data.tokens import Vocabulary
 from funcnet.layers import Layer
+from funcnet.settings import as_tuple
 
 
 def sample_ids(
     model: Layer,
     context: int | None,
+    vocabulary: Vocabulary,
     weights: Any,
     seed: Array,
     ids: Array,
@@ -26,12 +29,12 @@ def sample_ids(
     A model with a `context` can read no more tokens than that. When it is full, the model starts again
     from the later half of them, as positions in the cache cannot be shifted.
     """
-    params, stats = weights
+    (params, stats), never = weights, np.array(as_tuple(vocabulary.unknown), int)
     fresh = model.with_carry(params, {}, 1, inputs={"max_length": context})["carry"]
 
     def read(carry: Any, tokens: Array) -> tuple[Array, Any]:
         logits, state = model.apply(params, {"stats": stats, "carry": carry}, tokens)
-        return logits[:, -1].at[:, UNKNOWN_ID].set(-jnp.inf), state["carry"]
+        return logits[:, -1, : len(vocabulary)].at[:, never].set(-jnp.inf), state["carry"]
 
     def step(carry: Any, last: Array) -> tuple[Array, Any]:
         return read(carry, last[:, None])

@@ -1,9 +1,14 @@
 """Scores of written text."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+
+from funcnet.data.entities import entities_in
+from funcnet.tasks.metrics import by_name, precision_recall_f1
 
 
 def loss_and_perplexity(total: float, count: int) -> dict[str, float]:
@@ -32,3 +37,23 @@ def _bleu_tokens(references: Sequence[str]) -> str:
     text = "".join(references[:1000])
     unspaced = sum("\u0e00" <= c <= "\u0eff" or "\u3040" <= c <= "\u9fff" for c in text)
     return "char" if unspaced > len(text) / 3 else "13a"
+
+
+def score_tags(
+    chosen: Sequence[Sequence[str]], true: Sequence[Sequence[str]], entities: bool
+) -> dict[str, Any]:
+    """Accuracy by token. With `entities`, F1 counts those whose type and span are right."""
+    marks: Any = entities_in if entities else lambda tags: {(tag, place) for place, tag in enumerate(tags)}
+    counts = [Counter[str]() for _ in range(3)]
+    for ours, theirs in zip(map(marks, chosen), map(marks, true), strict=True):
+        for count, found in zip(counts, (ours & theirs, ours, theirs), strict=True):
+            count.update(mark[0] for mark in found)
+    names = sorted(counts[1] | counts[2])
+    columns = [np.array([count[name] for name in names]) for count in counts]
+    right = sum(a == b for pair in zip(chosen, true, strict=True) for a, b in zip(*pair, strict=True))
+    scores: dict[str, Any] = {"accuracy": right / sum(map(len, true))}
+    if entities:
+        whole = precision_recall_f1(*map(np.sum, columns))
+        scores |= {name: float(whole[name]) for name in ("precision", "recall", "f1")}
+    each = by_name(names, precision_recall_f1(*columns))
+    return scores | ({"per_entity" if entities else "per_tag": each} if each else {})

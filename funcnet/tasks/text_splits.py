@@ -7,7 +7,7 @@ from funcnet.data.corpus import Corpus, load_corpus
 from funcnet.data.sources import PYTHON_DOCS, Files, Source
 from funcnet.data.splits import Splits
 from funcnet.data.text import require_encoding
-from funcnet.data.tokens import Unit
+from funcnet.data.tokens import Tokens
 from funcnet.errors import FuncnetError
 from funcnet.settings import PATHS, option, require, require_counts
 
@@ -18,9 +18,9 @@ class TextData(Splits):
     valid: Annotated[float | Source | None, PATHS] = option(0.1, "files, a share of train, or null")
     test: Annotated[float | Source | None, PATHS] = option(None, "likewise; only evaluate scores it")
     encoding: str | None = option(None, "null works it out for each file")
-    tokens: Unit = option("char", "char or word")
+    tokens: Tokens = option("char", "char, word or subword")
     min_count: int | None = option(None, "rarer tokens are unknown; null is 1 for char and 2 for word")
-    max_vocabulary: int = option(20_000, "only the commonest tokens are kept")
+    max_vocabulary: int | None = option(None, "the most tokens; null is 20,000, or subwords to suit the text")
     state: Literal["carry", "reset"] | None = option(
         None, "between windows; null is carry, or reset with attention"
     )
@@ -28,7 +28,9 @@ class TextData(Splits):
 
     def __post_init__(self) -> None:
         require_counts(self, "min_count", "max_valid_tokens")
-        require(self.max_vocabulary >= 2, "max_vocabulary", "must be 2 or more.")
+        require(
+            self.max_vocabulary is None or self.max_vocabulary >= 2, "max_vocabulary", "must be 2 or more."
+        )
         super().__post_init__()
         require_encoding(self.encoding)
 
@@ -36,14 +38,15 @@ class TextData(Splits):
         """Those of the named splits that there are."""
         present = [name for name in names if getattr(self, name)]
         cut = self._cut() if any(name in ("train", *self.shares) for name in present) else {}
-        return {name: cut[name] if name in cut else self._load(self.files(name)) for name in present}
+        return {name: cut[name] if name in cut else self.load(self.files(name)) for name in present}
 
-    def _load(self, files: Files) -> Corpus:
-        return load_corpus(files, self.tokens, self.encoding)
+    def load(self, files: Files) -> Corpus:
+        """Subwords are cut from the characters later, once they are learnt."""
+        return load_corpus(files, "word" if self.tokens == "word" else "char", self.encoding)
 
     def _cut(self) -> dict[str, Corpus]:
         """Shares are cut from the end of the training text, in order."""
-        whole = self._load(self.files("train"))
+        whole = self.load(self.files("train"))
         parts, stop, taken = {}, len(whole), 0.0
         for name, share in reversed(self.shares.items()):
             taken += share

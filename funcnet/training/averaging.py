@@ -19,7 +19,9 @@ def with_average(
     """Make that mean the saved model, unless it validates worse than the best so far."""
     paths = store.checkpoints()[-count:]
     if len(paths) < count:
-        log.warning("Only %d of %d checkpoints are there to average. Lower checkpoint_every.", len(paths), count)
+        log.warning(
+            "Only %d of %d checkpoints are there to average. Lower checkpoint_every.", len(paths), count
+        )
     if len(paths) < 2:
         return result
     template = {"params": result.params, "stats": result.state["stats"]}

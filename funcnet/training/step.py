@@ -72,7 +72,9 @@ class Stepper:
         # Two programs, so that each further shape of batch compiles only the first.
         inputs, outputs = (WHOLE, _MOVING, BY_ROW, WHOLE), (_MOVING, WHOLE)
         self.differentiate = jax.jit(split.on_each(self._differentiate, inputs, outputs), donate_argnums=3)
-        self.update = jax.jit(split.on_each(self._update, (_LAYOUT, _MOVING, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0)
+        self.update = jax.jit(
+            split.on_each(self._update, (_LAYOUT, _MOVING, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0
+        )
         self._carry_rows: int | None = None
 
     def to_devices(self, state: TrainState) -> TrainState:
@@ -121,7 +123,9 @@ class Stepper:
         state = after._replace(params=params, optimizer=caches)
         return state, jnp.stack([sums.loss, sums.counted, norm, state.healthy])
 
-    def _differentiate(self, params: Any, state: Moving, placed: Any, earlier: Sums | None) -> tuple[Moving, Sums]:
+    def _differentiate(
+        self, params: Any, state: Moving, placed: Any, earlier: Sums | None
+    ) -> tuple[Moving, Sums]:
         batch, real = placed
         next_key, key = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
         context = Context(key=key, train=True, fast=True, axis_name=AXIS, real_rows=real)

@@ -1,5 +1,7 @@
 """Holds every exported layer to the contract. A new layer fails here until it has a row in the table."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,7 @@ from tests.support import assert_close, assert_identical, cast, everything_about
 
 KEY = jax.random.key(0)
 SEQUENCE, IMAGE, IDS = normal(0, 2, 7, 4), normal(1, 2, 4, 3, 2), np.arange(14).reshape(2, 7) % 5
+MEMORY = normal(2, 2, 3, 2)
 CAUSAL = layers.Conv1D(2, 3, padding="causal", dilation=2, groups=2, bias_init="gaussian")
 
 # Each layer, its input, and whether it takes padded sequences and can go on step by step.
@@ -54,21 +57,34 @@ TABLE = [
         SEQUENCE,
         "pads",
     ),
+    (layers.AttentionDecoder(2, cell="gru", attention_size=2), SEQUENCE, "pads steps beside"),
+    (layers.Characters([layers.Embedding(5, 2), layers.GlobalMaxPool()]), SEQUENCE, "pads steps beside"),
+    (layers.CRF(), SEQUENCE, "pads"),
     (layers.SideBranch([Dense(3)], outputs=5), SEQUENCE, "pads steps"),
 ]
 each_layer = pytest.mark.parametrize(("layer", "x", "can"), TABLE, ids=[row[0].kind for row in TABLE])
 
 
+def beside(x):
+    """The further inputs that some layers read."""
+    values = unmask(x)[0]
+    rows, steps = values.shape[:2]
+    memory = Masked(MEMORY[:rows].astype(values.dtype), np.array([[True, True, False]] * rows))
+    spelling = Masked(np.broadcast_to(IDS[0, :3], (rows, steps, 3)), np.ones((rows, steps, 3), bool))
+    return {"targets": IDS[:rows, :steps], "encoder": memory, "characters": spelling}
+
+
 def made(layer, x):
     """Random parameters, so that no bias is zero, and the state."""
-    params, state = jax.jit(layer.init)(KEY, x)
+    init = partial(layer.init, inputs=beside(x))
+    params, state = jax.eval_shape(init, KEY, x)
+    state = jax.jit(lambda: init(KEY, x)[1])() if jax.tree.leaves(state) else state
     return jax.tree.map(lambda w: normal(w.size, *w.shape, dtype=w.dtype) / 2, params), state
 
 
 def training(layer, state):
     def run(params, x):
-        targets = IDS[: x.shape[0], : x.shape[1]]
-        y, after = layer.apply(params, state, x, key=KEY, train=True, inputs={"targets": targets})
+        y, after = layer.apply(params, state, x, key=KEY, train=True, inputs=beside(x))
         y, mask = unmask(y)
         return choose(mask, y) if isinstance(layer, layers.SideBranch) else y, layers.side_loss(after)
 
@@ -97,7 +113,7 @@ def test_derivatives_agree_under_every_transformation_in_float64(x64, layer, x, 
     function, inputs = (
         ((lambda params: run(params, x)), [params]) if x.dtype.kind == "i" else (run, [params, x])
     )
-    found = jax.jit(everything_about(function))(*inputs)
+    found = jax.jit(lambda *xs: {**everything_about(function)(*xs), "gradient": None})(*inputs)
     assert found["value"][0].dtype == np.float64
     assert_close(
         found["mapped"], jax.tree.map(lambda *ys: np.stack(ys), found["value"], found["shrunk"]), 1e-12
@@ -115,14 +131,22 @@ def test_dtypes_symbolic_shapes_and_lowering_for_cuda(layer, x, can):
     both = jax.jit(jax.value_and_grad(lambda params: weigh(run(params, x))))
     assert jax.export.export(both, platforms=["cuda"])(params).platforms == ("cuda",)
     spec = ", ".join(["B", "T" if "pads" in can else str(x.shape[1]), *map(str, x.shape[2:])])
-    symbolic = shapes.infer(layer, f"{spec}: {x.dtype}", constraints=["T >= 4"])
+
+    def with_symbolic_inputs(x):
+        ids, real = jnp.zeros((*x.shape[:2], 3), int), jnp.ones((*x.shape[:2], 3), bool)
+        return layer.apply(params, state, x, inputs={"encoder": x[..., :2], "characters": Masked(ids, real)})[
+            0
+        ]
+
+    subject = with_symbolic_inputs if "beside" in can else layer
+    symbolic = shapes.infer(subject, f"{spec}: {x.dtype}", constraints=["T >= 4"])
     assert (str(symbolic.shape[0]), symbolic.shape[-1]) == ("B", jax.eval_shape(run, params, x)[0].shape[-1])
 
 
 @each_layer
 def test_it_is_saved_and_loaded_whole(tmp_path, layer, x, can):
     params, state = made(layer, x)
-    funcnet.save_model(tmp_path / "m", layer, params, state, x)
+    funcnet.save_model(tmp_path / "m", layer, params, state, x, inputs=beside(x))
     loaded, *weights = funcnet.load_model(tmp_path / "m", device="cpu")
     assert (loaded, hash(loaded)) == (layer, hash(layer))
     assert_identical(weights, [params, state])
@@ -160,11 +184,11 @@ def test_stepping_equals_the_whole_call_or_is_refused(layer, x, can):
         with pytest.raises(LayerError, match="step by step"):
             layer.with_carry(params, state, 2)
         return
-    apply, carried, pieces = jax.jit(layer.apply), layer.with_carry(params, state, 2), []
+    apply, carried, pieces = jax.jit(layer.apply), layer.with_carry(params, state, 2, inputs=beside(x)), []
     for t in range(7):
-        y, after = apply(params, carried, x[:, t : t + 1])
+        y, after = apply(params, carried, x[:, t : t + 1], inputs=beside(x[:, :1]))
         carried, pieces = {**carried, "carry": after["carry"]}, [*pieces, y]
-    assert_close(np.concatenate(pieces, 1), apply(params, state, x)[0])
+    assert_close(np.concatenate(pieces, 1), apply(params, state, x, inputs=beside(x))[0])
 
 
 @pytest.mark.gpu

@@ -37,6 +37,8 @@ MASK, KEY = np.arange(5) < np.array([[5], [2], [1]]), jax.random.key(0)
 JORDAN = cell(1) | {"output_weights": n(4, 4), "output_bias": n(4)}
 WEIGHTS = np.array([1, 2, 0.5, 3])
 QUERIES, KEYS = n(3, 2, 4, 2), np.arange(5) < np.array([[5], [3], [0]])
+CHAIN, TAGS = {"transitions": n(2, 2), "first": n(2), "last": n(3)[1:]}, (n(3, 4) > 0).astype(int)
+GAPS = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
 ERF = np.vectorize(math.erf)
 
 
@@ -167,5 +169,9 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
     "sinusoidal_positions": Row(partial(ops.sinusoidal_positions, size=4), (WEIGHTS,), wide=True, any_shape=True,
                                 oracle=lambda p: np.stack([np.sin(p), np.cos(p), np.sin(p / 100), np.cos(p / 100)], 1)),
     "rotary_positions": Row(ops.rotary_positions, (n(2, 2, 3, 4), WEIGHTS.reshape(2, 2)), ref.rotate),
+    "crf_log_likelihood": Row(partial(ops.crf_log_likelihood, tags=TAGS, mask=GAPS), (CHAIN, n(3, 4, 2)), wide=True,
+                              oracle=lambda p, e: ref.crf(p, e, TAGS, GAPS)[0]),
+    "crf_decode": Row(lambda p, e: ops.crf_decode(p, e, mask=GAPS)[1], (CHAIN, n(3, 4, 2)), wide=True,
+                      oracle=lambda p, e: ref.crf(p, e, TAGS, GAPS)[1]),
 }
 # fmt: on

@@ -1,9 +1,9 @@
-"""What the tests of the supervised tasks share."""
+"""What the tests of the tasks share."""
 
 import funcnet
 from funcnet.config.schema import read_config
 
-QUICK = {"members": 1, "steps": 100, "validate_every": 100}
+QUICK = {"steps": 100, "validate_every": 100}
 
 
 def prepared(task, data, **sections):
@@ -18,7 +18,7 @@ def trained(folder, task, data, model, training=None, **sections):
         "device": "cpu",
         "data": data,
         "model": model,
-        "training": QUICK | (training or {}),
+        "training": QUICK | ({} if task in ("tagging", "seq2seq") else {"members": 1}) | (training or {}),
     }
     optimizer = {"learning_rate": 0.02, "weight_decay": 0, "schedule": {"warmup_steps": 5}}
     return funcnet.train(config | {"optimizer": optimizer} | sections, out=folder, progress=False)

@@ -179,3 +179,14 @@ def test_a_transformer_generates_past_its_context_as_recomputing_would(book):
 def test_a_transformer_that_would_cheat_or_overflow_is_refused(change, words):
     with pytest.raises(FuncnetError, match=words):
         read_config(None, [TRANSFORMER, change])
+
+
+def test_subwords_spell_any_text_exactly_and_are_saved(book):
+    config = read_config(overrides=[*TINY, "data.train=book.txt", "data.tokens=subword"])
+    task, data = config.task_class.prepare(config.setup)
+    task.save(book.parent)
+    vocabulary, text = type(task).load(data.setup, book.parent).vocabulary, "the  cat\n\n\tsees ½ 字 <unk> \n"
+    pieces = vocabulary.pieces(text)
+    assert vocabulary.decode(vocabulary.ids_of(pieces).tolist()) == text
+    assert sum(map(vocabulary.characters_in, pieces)) == len(text)
+    assert "▁sees" in pieces and len(data.valid) < len(TEXT) / 30

@@ -8,7 +8,7 @@ from funcnet import FuncnetError, devices
 from funcnet.config.schema import read_config
 from funcnet.layers import Masked
 from funcnet.training.split import Split
-from funcnet.training.step import Stepper, TrainState
+from funcnet.training.step import Moving, Stepper, TrainState
 from tests.support import TINY, assert_close, normal
 
 
@@ -46,10 +46,13 @@ def test_a_gpu_agrees_with_the_cpu(book):
 def test_the_step_lowers_for_cuda_with_one_all_reduce_outside_the_scans(book):
     stepper, state, batches = language_model(book, devices.select("cpu"))
     batch = next(batches)
-    exported = jax.export.export(stepper.step, platforms=["cuda"])(state, batch, None)
+    arguments = (state.params, Moving(state.stats, state.carry, state.key), batch, None)
+    exported = jax.export.export(stepper.differentiate, platforms=["cuda"])(*arguments)
+    update = jax.export.export(stepper.update, platforms=["cuda"])(state, *stepper.differentiate(*arguments))
+    assert "all_reduce" not in update.mlir_module()
     assert exported.platforms == ("cuda",)
     assert "stablehlo.all_reduce" in exported.mlir_module()
-    assert stepper.step.lower(state, batch, None).compile().as_text().count(" all-reduce(") == 1
+    assert stepper.differentiate.lower(*arguments).compile().as_text().count(" all-reduce(") == 1
 
 
 def take_step(loss, params, batches, state=None):
