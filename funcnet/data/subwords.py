@@ -19,13 +19,15 @@ def learn_subwords(lines: Sequence[str], size: int, **options: Any) -> str:
 
     if len(lines) > _MOST_LEARNT_FROM:
         lines = random.Random(0).sample(lines, _MOST_LEARNT_FROM)
+    # On a line of their own too, as SentencePiece passes over any that stand only in "<unk>" or "</s>".
+    alphabet = sorted(set().union(*lines))
     model, reserved = io.BytesIO(), 8 + 256 * options.get("byte_fallback", False)
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
+            sentence_iterator=iter([*lines, " ".join(alphabet)]),
             model_writer=model,
             model_type="bpe",
-            vocab_size=max(size, len(set().union(*lines)) + reserved),
+            vocab_size=max(size, len(alphabet) + reserved),
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",  # or the output would have "1⁄2" for "½"

@@ -61,7 +61,8 @@ def beam_search(
         broken = going & jnp.isnan(choose(totals > -jnp.inf, candidates)).any((1, 2))
         candidates = choose(totals > -jnp.inf, candidates, -jnp.inf).astype(totals.dtype)
         ending, divisor = candidates[..., end], (length + 1.0) ** length_penalty
-        totals, picks = lax.top_k(candidates.at[..., end].set(-jnp.inf).reshape(rows, -1), beam)
+        open_ones = jnp.where(jnp.arange(size)[None, None] == end, -jnp.inf, candidates).reshape(rows, -1)
+        totals, picks = lax.top_k(open_ones, beam)
         # Only an end that is among the step's best candidates counts, unless the limit leaves no other.
         bar = lax.top_k(jnp.concatenate([totals, ending], 1), beam)[0][:, -1:]
         counts = going[:, None] & ((ending >= bar) | (length >= limits)[:, None])
@@ -72,7 +73,8 @@ def beam_search(
         ended = ended._replace(
             scores=choose(~(broken | jnp.isnan(carried[5].scores[:, 0])), ended.scores, jnp.nan)
         )
-        going &= (length < limits) & (totals[:, 0] / divisor > ended.scores[:, -1])
+        # Not totals[:, 0]: XLA would merge that slice into top_k, and then sort every candidate.
+        going &= (length < limits) & (totals.max(1) / divisor > ended.scores[:, -1])
         parents, last = picks // size, picks % size
         tokens = _take(tokens, parents).at[..., length].set(last, mode="drop")
         sources = (parents + beam * jnp.arange(rows)[:, None]).reshape(-1)

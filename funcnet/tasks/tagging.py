@@ -138,7 +138,7 @@ class Tagging(SentenceTask):
             lengths,
             [*["f1"] * entities, "accuracy", "loss"],
             batch_tokens=min(max(2 * math.sqrt(tokens), 256), 2048),
-            epochs=min(900 / tokens ** (1 / 3), 40),
+            epochs=min(600 / tokens ** (1 / 3), 40),
             least_steps=400,
         )
         buckets, blank = (

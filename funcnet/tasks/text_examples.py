@@ -18,7 +18,7 @@ from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.storage import ZIP_MAGIC
 from funcnet.data.tables.block import Block, find_name, tidy
 from funcnet.data.tables.header import Expected
-from funcnet.data.tables.inference import categories_of, read_labels
+from funcnet.data.tables.inference import labels_of, read_labels
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.text import open_bytes
 from funcnet.errors import FuncnetError
@@ -69,7 +69,7 @@ def read_texts(files: Files, data: Any, trained: Columns | None) -> Texts:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
         texts, labels = (
             [text for _, text in pairs],
-            categories_of(pa.array([label for label, _ in pairs], pa.large_string())),
+            labels_of(pa.array([label for label, _ in pairs], pa.large_string())),
         )
     if len(labels) > 20 and 2 * len(labels.names) > len(labels) and trained is None:
         shown = some_of([name[:30] for name in labels.names], 3)

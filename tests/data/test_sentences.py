@@ -50,7 +50,7 @@ def test_subwords_decode_exactly_count_what_is_unknown_and_fit_any_alphabet():
 
 
 def test_the_unit_suits_the_text():
-    varied = [f"w{n}x and w{n * 7}y" for n in range(300)]
+    varied = [f"quick{n} brown fox{n * 7} jumps" for n in range(300)]
     texts = (TEXT.splitlines(), ["abc", "abd"], varied, [f"{n} + {n * 7}" for n in range(300)])
     assert list(map(fitting_unit, texts)) == ["word", "char", "subword", "char"]
 

@@ -37,10 +37,13 @@ def read_column(table: Table, name: str, kind: str, style: str | None = None) ->
 
 
 def read_labels(table: Table, name: str) -> Categories:
+    return labels_of(table.texts(name))
+
+
+def labels_of(text: pa.Array) -> Categories:
     """Categories, except that among whole numbers NA is no value, as it is in any column of numbers."""
-    text = table.texts(name)
     present = arrow.blanked(text, NO_VALUE)
-    numbered = pc.all(pc.match_substring_regex(present.unique(), r"^-?\d+([.,]0)?$")).as_py()
+    numbered = pc.all(pc.match_substring_regex(present.unique(), r"^-?(0|[1-9]\d*)([.,]0)?$")).as_py()
     return categories_of(present if numbered else text)
 
 
