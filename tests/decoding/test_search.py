@@ -51,7 +51,8 @@ def test_a_wide_beam_equals_exhaustive_search(penalty):
         scores = {
             tokens: log_probability(TABLES[row], tokens) / (len(tokens) + 1) ** penalty for tokens in every
         }
-        assert sorted(ranked := sequences(found, row)[: len(every)]) == sorted(every)
+        ranked = sequences(found, row)[: len(every)]
+        assert sorted(ranked) == sorted(every)
         assert_close(found.scores[row, : len(every)], np.array([scores[tokens] for tokens in ranked]))
         assert_close(found.scores[row, : len(every)], np.sort(list(scores.values()))[::-1])
         assert np.isneginf(found.scores[row, len(every) :]).all()

@@ -150,7 +150,9 @@ def test_each_bucket_is_traced_once_and_long_pairs_are_counted(caplog):
         traces.append(batch[0].shape)
         return params * batch[0].mask, state
 
-    training.fit(loss, np.ones((), "f"), funcnet.optim.by_name("sgd"), data.batches, steps=2 * data.batches_per_epoch, log_every=data.batches_per_epoch, callbacks=[lambda _: epochs.append(len(traces))])
+    how = {"steps": 2 * data.batches_per_epoch, "log_every": data.batches_per_epoch}
+    how["callbacks"] = [lambda _: epochs.append(len(traces))]
+    training.fit(loss, np.ones((), "f"), funcnet.optim.by_name("sgd"), data.batches, **how)
     assert f"; {len(traces)} length bucket(s)" in data.summary
     assert epochs == [len(traces)] * 2 and len(traces) > 1
 

@@ -26,7 +26,7 @@ def sentence():
 
 
 SENTENCES = [tuple(map(list, zip(*sentence(), strict=True))) for _ in range(200)]
-READER = [{"embedding": {"size": 4}}, "global_max_pool"]
+READER = [{"embedding": {"size": 16}}, "global_max_pool"]
 MODEL = [
     {"embedding": {"size": 4}},
     {"characters": {"reader": READER}},

@@ -11,10 +11,10 @@ from tests.tasks.support import prepared, trained
 _rng = random.Random(0)
 KEYS = {"007": "good", "7": "bad", "NA": "dull"}
 ROWS = [
-    (label, " ".join(_rng.sample(["a", "film,", "so", "very", word], 5)))
+    (label, " ".join([*_rng.sample(["a", "film,", "so", "very"], _rng.randint(0, 3)), word]))
     for label, word in list(KEYS.items()) * 30
 ]
-MODEL = [{"embedding": {"size": 8}}, "global_max_pool"]
+MODEL = [{"embedding": {"size": 48}}, "global_max_pool"]
 
 
 @pytest.fixture(scope="module")
