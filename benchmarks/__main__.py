@@ -3,118 +3,139 @@
 import argparse
 import importlib.util
 import json
+import os
+import pickle
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.problem import Problem
+from benchmarks.cases import CASES
+from benchmarks.problem import Problem, matrix, pose
 from benchmarks.race import Entrant, race
 
-# A case's peers, calls per round on each device, and rounds in a full and in a quick run.
-CASES = {
-    "gru_lm": (("pytorch", "pytorch_graph", "flax"), {"cpu": 5, "gpu": 50}, 15, 3),
-    "sampling": (("pytorch", "pytorch_graph"), {"cpu": 2, "gpu": 2}, 15, 3),
-    "trainer": ((), {"cpu": 100, "gpu": 200}, 9, 1),
-}
-ALLOCATORS = {"cpu": ("stock", "tuned"), "gpu": ("stock",)}
+_LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}"
 
 
-def available(sides, device: str) -> list[str]:
-    torch = importlib.util.find_spec("torch")
-    usable = {"pytorch": torch, "pytorch_graph": torch and device == "gpu"}
-    return [side for side in sides if usable.get(side, True)]
+class Track:
+    """A quick run keeps one process for each side. A full one starts anew for each case, to see its memory."""
+
+    def __init__(self, device: str, quick: bool, rounds: int, folder: Path) -> None:
+        self.device, self.quick, self.rounds, self.folder = device, quick, rounds, folder
+        self._started: dict[tuple[str, str], Entrant] = {}
+
+    def _ways(self, side: str) -> list[str]:
+        """The allocators with which a side runs here, if it does."""
+        if side.startswith("pytorch") and not importlib.util.find_spec("torch"):
+            return []
+        if (side == "pytorch_graph" and self.device == "cpu") or (
+            side == "pytorch_compiled" and (self.quick or not shutil.which("g++"))
+        ):
+            return []
+        return ["tuned", *["stock"] * (side == "pytorch" and self.device == "cpu" and not self.quick)]
+
+    def run(self, problem: Problem, peers: tuple[str, ...]) -> list[Entrant]:
+        (file := self.folder / "problem").write_bytes(pickle.dumps(problem))
+        wanted = [(side, allocator) for side in ("funcnet", *peers) for allocator in self._ways(side)]
+        for side, allocator in set(wanted) - set(self._started):
+            self._started[side, allocator] = Entrant(side, self.device, allocator).start()
+        entrants = [self._started[key] for key in wanted]
+        race(entrants, file, self.rounds, together=self.quick)
+        if not self.quick:
+            self.close()
+        return entrants
+
+    def close(self) -> None:
+        while self._started:
+            self._started.popitem()[1].stop()
+
+    def summary(self, entrant: Entrant) -> dict:
+        low, median, high = (np.percentile(entrant.seconds, [25, 50, 75]) * 1e3).tolist()
+        facts = {key: None if self.quick else entrant.facts[key] for key in ("compile_s", "peak_mb")}
+        return {
+            "side": entrant.side,
+            "allocator": entrant.allocator,
+            "median_ms": median,
+            "quartiles_ms": [low, high],
+            **facts,
+        }
+
+    def measure(self, case: str) -> list[dict]:
+        """A row for each peer, at the best of its ways."""
+        ours, *others = self.run(pose(CASES[case], self.device, self.folder), CASES[case].peers)
+        rows = []
+        for peer in dict.fromkeys(map(_peer_of, others)):
+            best = min((other for other in others if _peer_of(other) == peer), key=lambda other: other.median)
+            low, median, high = np.percentile(np.array(best.seconds) / ours.seconds, [25, 50, 75]).tolist()
+            sides = {"ours": self.summary(ours), "theirs": self.summary(best)}
+            rows.append(
+                {"case": case, "peer": peer, "speedup": median, "speedup_quartiles": [low, high], **sides}
+            )
+        return rows
 
 
-def measure_ceiling(device: str, rounds: int) -> tuple[float, str]:
-    """The fastest large matrix product that any side does, in FLOP/s, and the hardware's name."""
-    entrants = [Entrant(side, side, "ceiling", device) for side in available(["funcnet", "pytorch"], device)]
-    race(entrants, rounds, 2 if device == "cpu" else 10)
-    fastest = min(min(entrant.seconds) for entrant in entrants)
-    return 2 * Problem(device=device).matrix_size ** 3 / fastest, entrants[0].facts["hardware"]
+def _peer_of(entrant: Entrant) -> str:
+    return "pytorch" if entrant.side.startswith("pytorch") else entrant.side.replace("_", " ")
 
 
-def summary(entrant: Entrant, ceiling: float) -> dict:
-    low, median, high = (np.percentile(entrant.seconds, [25, 50, 75]) * 1e3).tolist()
-    share = None if entrant.case == "sampling" else Problem().training_flops() / entrant.median / ceiling
-    facts = {key: entrant.facts[key] for key in ("compile_s", "peak_mb", "check")}
-    if entrant.case == "trainer":
-        facts["compile_s"] = None  # its first call is a whole round
-    timing = {"median_ms": median, "quartiles_ms": [low, high], "ceiling_share": share}
-    return {"allocator": entrant.allocator, **timing, **facts}
-
-
-def measure(case: str, device: str, quick: bool, ceiling: float) -> list[dict]:
-    peers, calls, *rounds = CASES[case]
-    ours = Entrant("funcnet", "funcnet", case, device)
-    peers = available(peers, device)
-    others = [Entrant(peer, peer, case, device, how) for peer in peers for how in ALLOCATORS[device]]
-    if case == "trainer":
-        others = [Entrant("bare step", "funcnet", "gru_lm", device)]
-    race([ours, *others], rounds[quick], calls[device])
-    rows = []
-    for name in dict.fromkeys(other.name for other in others):
-        best = min((other for other in others if other.name == name), key=lambda other: other.median)
-        ratios = np.array(best.seconds) / ours.seconds
-        rows.append(
-            {
-                "case": case,
-                "peer": name,
-                "speedup": float(np.median(ratios)),
-                "speedup_quartiles": np.percentile(ratios, [25, 75]).tolist(),
-                "ours": summary(ours, ceiling),
-                "theirs": summary(best, ceiling),
-                "ceiling_gflops": ceiling / 1e9,
-                "hardware": ours.facts["hardware"],
-            }
+def print_rows(rows: list[dict]) -> None:
+    def line(case: str, facts: dict, speedup: str = "") -> None:
+        time = "{:.4g} ({:.4g}-{:.4g})".format(facts["median_ms"], *facts["quartiles_ms"])
+        costs = [
+            "" if facts[key] is None else f"{facts[key]:.{digits}f}"
+            for key, digits in (("compile_s", 1), ("peak_mb", 0))
+        ]
+        print(
+            _LAYOUT.format(case, f"{facts['side']} ({facts['allocator']})", time, speedup, *costs), flush=True
         )
-    return rows
 
-
-def print_table(rows: list[dict], device: str) -> None:
-    def line(case, side, facts, speedup=""):
-        pattern = "{:.1f} ({:.1f}-{:.1f})" if device == "cpu" else "{:.2f} ({:.2f}-{:.2f})"
-        time = pattern.format(facts["median_ms"], *facts["quartiles_ms"])
-        share = "" if facts["ceiling_share"] is None else f"{facts['ceiling_share']:.0%}"
-        compiling = "" if facts["compile_s"] is None else f"{facts['compile_s']:.1f}"
-        print(layout.format(case, side, time, speedup, compiling, f"{facts['peak_mb']:.0f}", share))
-
-    layout = "{:<10}{:<20}{:<26}{:<22}{:>10}{:>9}{:>9}"
-    print(
-        layout.format(
-            "case", "side", "ms (quartiles)", "funcnet's speedup", "compile s", "peak MB", "ceiling"
-        )
-    )
     for index, row in enumerate(rows):
-        if not index or rows[index - 1]["case"] != row["case"]:
-            line(row["case"], "funcnet", row["ours"])
-        speedup = "{:.2f}x ({:.2f}-{:.2f})".format(row["speedup"], *row["speedup_quartiles"])
-        allocator = f" ({row['theirs']['allocator']})" if device == "cpu" else ""
-        line("", row["peer"] + allocator, row["theirs"], speedup)
+        if not index:
+            line(row["case"], row["ours"])
+        line("", row["theirs"], "{:.2f}x ({:.2f}-{:.2f})".format(row["speedup"], *row["speedup_quartiles"]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("filters", nargs="*", metavar="CASE", help=f"part of a name: {', '.join(CASES)}")
+    parser.add_argument(
+        "filters", nargs="*", metavar="CASE", help=f"a name, or part of one: {', '.join(CASES)}"
+    )
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help="gpu is the first card")
-    parser.add_argument("--quick", action="store_true", help="fewer rounds")
+    parser.add_argument("--quick", action="store_true", help="one round, and each peer in one way only")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 7, or 1 with --quick")
     parser.add_argument("--json", action="store_true", help="print a list with case, peer and speedup")
     arguments = parser.parse_args()
-    device = arguments.device
-    cases = [case for case in CASES if any(part in case for part in arguments.filters or [""])]
+    filters = arguments.filters or [""]
+    cases = [
+        case
+        for case in CASES
+        if any(part == case or (part not in CASES and part in case) for part in filters)
+    ]
     if not cases:
         parser.error(f"no case matches; the cases are {', '.join(CASES)}")
-    if not available(["pytorch"], device):
+    if not importlib.util.find_spec("torch"):
         print("PyTorch is left out: install it with pip install '.[peers]'.", file=sys.stderr)
-    ceiling, hardware = measure_ceiling(device, 3 if arguments.quick else 10)
-    print(f"Matrix-product ceiling on {hardware}: {ceiling / 1e9:,.0f} GFLOP/s", file=sys.stderr)
-    rows = []
-    for case in cases:
-        print(f"Timing {case}", file=sys.stderr)
-        rows += measure(case, device, arguments.quick, ceiling)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    with tempfile.TemporaryDirectory() as folder:
+        track = Track(
+            arguments.device, arguments.quick, arguments.rounds or (1 if arguments.quick else 7), Path(folder)
+        )
+        sides = track.run(Problem("ceiling", track.device), ("pytorch",))
+        ceiling = 2e-9 * len(matrix(track.device)) ** 3 / min(min(side.seconds) for side in sides)
+        setting, rows = {"ceiling_gflops": ceiling, "hardware": sides[0].facts["hardware"]}, []
+        print(f"Matrix-product ceiling on {setting['hardware']}: {ceiling:,.0f} GFLOP/s", file=sys.stderr)
+        if not arguments.json:
+            print(
+                _LAYOUT.format("case", "side", "ms (quartiles)", "funcnet's speedup", "compile s", "peak MB")
+            )
+        for case in cases:
+            rows += (found := track.measure(case))
+            print(f"Timed {case}", file=sys.stderr) if arguments.json else print_rows(found)
+        track.close()
     if arguments.json:
-        print(json.dumps(rows, indent=2))
-    else:
-        print_table(rows, device)
+        print(json.dumps([row | setting for row in rows], indent=2))
 
 
 if __name__ == "__main__":

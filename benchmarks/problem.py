@@ -1,52 +1,92 @@
-"""The model, weights and tokens that every side is given."""
+"""What every side is given: the same layers, weights and batches, in plain values that need no JAX."""
 
 import dataclasses
+import itertools
+from pathlib import Path
 
 import numpy as np
 
-LEARNING_RATE, DECAY, MOMENTUM, EPS = 5e-4, 0.95, 0.9, 1e-8
+from benchmarks.cases import ADAM, Case, sentences
+
+GRAVES = {"learning_rate": 5e-4, "decay": 0.95, "momentum": 0.9, "eps": 1e-8}
+SAMPLED, CHECKED, TRANSLATED = 255, 20, 1000  # tokens, tokens and sentences
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    batch: int = 64
-    steps: int = 128
-    symbols: int = 65
-    embedding: int = 64
-    width: int = 256
-    sample_length: int = 1000
-    device: str = "cpu"
+    kind: str
+    device: str
+    config: dict = dataclasses.field(default_factory=dict)
+    layers: list = dataclasses.field(default_factory=list)  # of (name, kind, settings)
+    params: dict = dataclasses.field(default_factory=dict)
+    batches: list = dataclasses.field(default_factory=list)
+    texts: list = dataclasses.field(default_factory=list)
 
-    def weights(self) -> dict[str, np.ndarray]:
-        gates = 3 * self.width
-        shapes = {
-            "table": (self.symbols, self.embedding),
-            "input_weights": (self.embedding, gates),
-            "hidden_weights": (self.width, gates),
-            "input_bias": (gates,),
-            "hidden_bias": (gates,),
-            "head_weights": (self.width, self.symbols),
-            "head_bias": (self.symbols,),
-        }
-        # Wide enough that the loss depends on the recurrence, so a wrong model cannot pass the check.
-        scales = {"table": 1.0, "head_weights": 0.5}
-        rng = np.random.default_rng(0)
-        return {k: rng.normal(0, scales.get(k, 0.06), shape).astype("f") for k, shape in shapes.items()}
 
-    def tokens(self) -> np.ndarray:
-        return np.random.default_rng(1).integers(
-            1, self.symbols, size=(self.batch, self.steps + 1), dtype="i"
+def normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, "f")
+
+
+def matrix(device: str) -> np.ndarray:
+    """Large enough for a product to keep the whole device busy."""
+    return normal(*[2048 if device == "cpu" else 8192] * 2)
+
+
+def softmax_inputs() -> tuple[np.ndarray, ...]:
+    return normal(400, 250), normal(250, 127, seed=1) / 16, normal(127), np.arange(400, dtype="i") % 127
+
+
+def task_of(config: dict):
+    from funcnet.config.schema import read_config
+
+    config = read_config(config)
+    task, dataset = config.task_class.prepare(config.setup)
+    return config.settled(dataset.setup), task, dataset
+
+
+def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) -> Problem:
+    import jax
+
+    from funcnet.layers import Masked
+
+    if case.data is None:
+        return Problem(case.kind, device)
+    # One card, as the peers use.
+    config = case.config | {
+        "data": case.data(folder),
+        "optimizer": ADAM,
+        "device": "cpu" if device == "cpu" else "gpu:0",
+    }
+    _, task, dataset = task_of(config)
+    seeds = itertools.count()
+
+    def weights(path, like) -> np.ndarray:
+        """Wide enough that the loss depends on every layer, so a wrong model cannot pass the check."""
+        values, name = normal(*like.shape, seed=next(seeds)), path[-1].key
+        spread = (
+            0.3 if name == "table" else 0.1 if like.ndim == 1 else float(np.prod(like.shape[:-1])) ** -0.5
         )
+        return values * spread + np.float32(name == "scale")
 
-    @property
-    def matrix_size(self) -> int:
-        """Large enough for a product to keep the whole device busy."""
-        return 2048 if self.device == "cpu" else 8192
+    params = jax.tree.map_with_path(weights, jax.eval_shape(lambda: task.init(jax.random.key(0))[0]))
+    batches = list(itertools.islice(dataset.batches(0), dataset.batches_per_epoch if case.whole_epoch else 1))
+    texts = []
+    if case.kind == "beam":
+        texts = [" ".join(words[:30]) for words in sentences(translated, 11, 4000)]
+        batches = list(map(task.fitted.source.encode(texts, end=True).row, range(translated)))
+    plain = jax.tree.map(
+        lambda x: (x.values, x.mask) if isinstance(x, Masked) else x,
+        batches,
+        is_leaf=lambda x: isinstance(x, Masked),
+    )
+    return Problem(case.kind, device, config, _described(task.model), params, plain, texts)
 
-    def matrix(self) -> np.ndarray:
-        """Random, as a GPU multiplies constants faster than real data."""
-        return np.random.default_rng(2).standard_normal((self.matrix_size,) * 2, "f")
 
-    def training_flops(self) -> int:
-        """Of the products that no method avoids: the recurrent and the output one, forward and twice back."""
-        return 3 * 2 * self.batch * self.steps * self.width * (3 * self.width + self.symbols)
+def _described(model) -> list:
+    from funcnet.layers import Context, Sequential
+
+    parts = model.parts(Context()).items()
+    return [
+        (name, layer.kind, _described(layer) if isinstance(layer, Sequential) else vars(layer))
+        for name, layer in parts
+    ]

@@ -1,137 +1,156 @@
 """funcnet's side: the task, optimizer and step that `funcnet train` builds from a config."""
 
+import itertools
 import queue
 import tempfile
 import threading
 from collections import deque
-from pathlib import Path
+from functools import partial
 
 import jax
 import numpy as np
+import optax
 
 import funcnet
-from benchmarks.problem import LEARNING_RATE, Problem
-from funcnet import devices
-from funcnet.config.schema import read_config
-from funcnet.data.tokens import UNKNOWN, Vocabulary
+from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs, task_of
+from funcnet import devices, ops, optim
 from funcnet.tasks.base import Weights
 from funcnet.training.loop import STEPS_AHEAD
-from funcnet.training.split import Split
+from funcnet.training.split import Split, count_rows
 from funcnet.training.step import Stepper, TrainState
 
 devices.setup()
-
-
-def _device_name(problem: Problem) -> str:
-    return "cpu" if problem.device == "cpu" else "gpu:0"  # one card, as the peers use
+TRAINER_STEPS = 50  # in a call of `trainer`
 
 
 def _devices(problem: Problem) -> list[jax.Device]:
-    return devices.select(_device_name(problem))
+    return devices.select("cpu" if problem.device == "cpu" else "gpu:0")
 
 
-def _config(problem: Problem) -> dict:
-    return {
-        "device": _device_name(problem),
-        "model": [{"embedding": {"size": problem.embedding}}, {"gru": {"size": problem.width}}],
-        "optimizer": {"learning_rate": LEARNING_RATE, "schedule": "constant"},
-        "training": {"batch_size": problem.batch, "sequence_length": problem.steps},
-    }
+def train(problem: Problem):
+    config, task, dataset = task_of(problem.config)
+    batches, optimizer = (
+        list(itertools.islice(dataset.batches(0), len(problem.batches))),
+        config.optimizer.build(1),
+    )
+    stepper = Stepper(task.loss, optimizer, Split(_devices(problem), count_rows(batches[0])))
+    carried = (
+        task.model.with_carry(problem.params, {}, count_rows(batches[0]))
+        if getattr(task, "carries", False)
+        else {}
+    )
+    state = stepper.to_devices(TrainState.first(problem.params, carried, optimizer, 0))
 
-
-def _alphabet(problem: Problem) -> list[str]:
-    return ["\n", *(chr(ord("0") + n) for n in range(problem.symbols - 2))]
-
-
-def _task(problem: Problem):
-    config = read_config(_config(problem))
-    vocabulary = Vocabulary("char", (UNKNOWN, *_alphabet(problem)))
-    weights = problem.weights()
-    params = {
-        "embedding": {"table": weights.pop("table")},
-        "head": {"weights": weights.pop("head_weights"), "bias": weights.pop("head_bias")},
-        "gru": {"0": weights},
-    }
-    return config, config.task_class(config.model, config.data, config.training, vocabulary), params
-
-
-def gru_lm(problem: Problem):
-    config, task, params = _task(problem)
-    optimizer = config.optimizer.build(config.training.steps)
-    stepper = Stepper(task.loss, optimizer, Split(_devices(problem), problem.batch))
-    first = TrainState.first(params, task.model.with_carry(params, {}, problem.batch), optimizer, 0)
-    state = stepper.to_devices(first)
-    batch = stepper.place({"ids": problem.tokens(), "fresh": np.ones(problem.batch, bool)})
-
-    def run(calls):
+    def run(calls, batches=batches):
         nonlocal state
         reports = deque()
-        for _ in range(calls):
-            state, report = stepper(state, [batch])
+        for batch in batches * calls:
+            state, report = stepper(state, [stepper.place(batch)])
             reports.append(report)
             if len(reports) > STEPS_AHEAD:
-                reports.popleft().block_until_ready()
+                np.asarray(reports.popleft())
         total, count, norm, _ = np.asarray(report).tolist()
         return total / count, norm
 
-    return run, run(1)
+    check = run(1, batches[:1])
+    run(1)
+    return run, check
 
 
 def trainer(problem: Problem):
-    """All of `funcnet.train`, held between rounds. Each 100 steps end in a validation and a checkpoint."""
-    folder = tempfile.TemporaryDirectory()
-    text = Path(folder.name, "text.txt")
-    text.write_text("".join(np.random.default_rng(0).choice(_alphabet(problem), 1_000_000)))
-    # The tokens validated per step are those of the default: a tenth of this text every 500 steps.
-    overrides = [f"data.train={text}", "data.valid=0.02", "training.steps=1000000"]
-    overrides += ["training.validate_every=100", "training.checkpoint_every=100"]
-    go, done = queue.Queue(), queue.Queue()
+    """All of `funcnet.train`, held between rounds. Each call ends in a validation and a checkpoint."""
+    folder, go, done = tempfile.TemporaryDirectory(), queue.Queue(), queue.Queue()
+    # The tokens validated per step are those of the default: 100,000 every 500 steps.
+    overrides = ["data.valid=0.05", "training.steps=1000000"]
+    overrides += [f"training.{key}_every={TRAINER_STEPS}" for key in ("validate", "checkpoint")]
 
     def hold(record):
         if record["split"] == "valid":
             done.put(record)
             go.get()
 
-    def train():
+    def work():
         try:
-            funcnet.train(_config(problem), out=f"{folder.name}/run", overrides=overrides, callbacks=[hold])
+            funcnet.train(problem.config, out=f"{folder.name}/run", overrides=overrides, callbacks=[hold])
         finally:
             done.put(None)
 
     def run(calls):
-        for _ in range(calls // 100):
+        for _ in range(calls):
             go.put(None)
             if done.get() is None:
                 raise RuntimeError("the training ended")
 
-    threading.Thread(target=train, daemon=True).start()
+    threading.Thread(target=work, daemon=True).start()
     done.get()
     return run, None
 
 
-def sampling(problem: Problem):
-    _, task, params = _task(problem)
-    weights = Weights(jax.device_put(params), {"stats": {}}, _devices(problem))
+def _trained(problem: Problem):
+    return task_of(problem.config)[1], Weights(
+        jax.device_put(problem.params), {"stats": {}}, _devices(problem)
+    )
+
+
+def sample(problem: Problem):
+    task, weights = _trained(problem)
 
     def run(calls):
         for seed in range(calls):
-            task.generate(weights, "", problem.sample_length, seed, temperature=1.0)
+            task.generate(weights, "", SAMPLED, seed, temperature=1.0)
 
-    return run, task.vocabulary.ids_of(task.generate(weights, "", 20, 0, temperature=0.0)).tolist()
+    return run, task.vocabulary.ids_of(task.generate(weights, "", CHECKED, 0, temperature=0.0)).tolist()
+
+
+def beam(problem: Problem):
+    task, weights = _trained(problem)
+
+    def run(calls):
+        return [[answer["score"] for answer in task.predict(weights, problem.texts)] for _ in range(calls)]
+
+    return run, [float(np.mean(run(1)))]
+
+
+def one_at_a_time(function, state, check):
+    """Each call is waited for, as PyTorch's are on a CPU."""
+
+    def run(calls):
+        nonlocal state
+        for _ in range(calls):
+            state, result = function(state)
+            result.block_until_ready()
+        return check(state, result)
+
+    return run, run(1)
+
+
+def softmax_layer(problem: Problem):
+    x, weights, bias, y = jax.device_put(softmax_inputs(), _devices(problem)[0])
+    both = jax.jit(jax.value_and_grad(lambda *xs: ops.cross_entropy(ops.dense(*xs[:3]), xs[3]), (0, 1, 2)))
+    return one_at_a_time(lambda _: both(x, weights, bias, y)[::-1], None, lambda _, loss: [float(loss)])
+
+
+def graves_step(problem: Problem):
+    optimizer = optim.graves_rmsprop(**GRAVES)
+    weights, gradient = jax.device_put(
+        (normal(1_000_000) / 1000, normal(1_000_000, seed=1)), _devices(problem)[0]
+    )
+
+    @partial(jax.jit, donate_argnums=0)
+    def step(state, gradient):
+        updates, caches = optimizer.update(gradient, state[1], state[0])
+        return (weights := optax.apply_updates(state[0], updates), caches), weights[:1]
+
+    return one_at_a_time(
+        lambda state: step(state, gradient),
+        (weights, optimizer.init(weights)),
+        lambda _, first: first.tolist(),
+    )
 
 
 def ceiling(problem: Problem):
-    matrix = jax.device_put(problem.matrix(), _devices(problem)[0])
-    product = jax.jit(lambda a: a @ a)
-
-    def run(calls):
-        for _ in range(calls):
-            result = product(matrix)
-            if problem.device == "cpu":  # it would run several at once, where a GPU queues them
-                result.block_until_ready()
-        result.block_until_ready()
-
-    return run, None
+    square, product = jax.device_put(matrix(problem.device), _devices(problem)[0]), jax.jit(lambda a: a @ a)
+    return one_at_a_time(lambda _: (None, product(square)), None, lambda *_: None)
 
 
 def hardware(problem: Problem) -> str:

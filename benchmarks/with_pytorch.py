@@ -1,11 +1,16 @@
-"""PyTorch's side: `nn.GRU` on time-first input, and its own centred RMSprop."""
+"""PyTorch's side."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
-from torch import nn
+from torch.nn import functional as F
+from torch.utils._pytree import tree_map
 
-from benchmarks.problem import DECAY, EPS, LEARNING_RATE, MOMENTUM, Problem
+from benchmarks.cases import ADAM
+from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs
+from benchmarks.pytorch_layers import Model
 from funcnet.host import usable_cores
 
 torch.set_num_threads(usable_cores())
@@ -13,6 +18,7 @@ torch.set_num_threads(usable_cores())
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
 
 Work = Callable[[], torch.Tensor]
+UNKNOWN, END, BEAM, SENTENCES_AT_ONCE = 0, 1, 5, 64
 
 
 def _device(problem: Problem) -> str:
@@ -21,85 +27,157 @@ def _device(problem: Problem) -> str:
     return "cpu" if problem.device == "cpu" else "cuda"
 
 
-def _model(problem: Problem) -> nn.ModuleList:
-    embedding, gru = (
-        nn.Embedding(problem.symbols, problem.embedding),
-        nn.GRU(problem.embedding, problem.width),
+def _tensors(problem: Problem, tree):
+    return tree_map(
+        lambda x: torch.tensor(x, dtype=torch.long if x.dtype.kind == "i" else None, device=_device(problem)),
+        tree,
     )
-    head = nn.Linear(problem.width, problem.symbols)
-    weights = {name: torch.from_numpy(array) for name, array in problem.weights().items()}
-    with torch.no_grad():
-        embedding.weight.copy_(weights["table"])
-        gru.weight_ih_l0.copy_(weights["input_weights"].T)
-        gru.weight_hh_l0.copy_(weights["hidden_weights"].T)
-        gru.bias_ih_l0.copy_(weights["input_bias"])
-        gru.bias_hh_l0.copy_(weights["hidden_bias"])
-        head.weight.copy_(weights["head_weights"].T)
-        head.bias.copy_(weights["head_bias"])
-    return nn.ModuleList([embedding, gru, head]).to(_device(problem))
 
 
-def gru_lm(problem: Problem, record: Callable[[Work], Work] | None = None):
-    embedding, gru, head = model = _model(problem)
-    how = {"momentum": MOMENTUM, "centered": True, "foreach": True, "capturable": record is not None}
-    optimizer = torch.optim.RMSprop(model.parameters(), LEARNING_RATE, DECAY, EPS**0.5, **how)
-    ids = torch.from_numpy(problem.tokens()).long().T.contiguous().to(_device(problem))
+def _loss(model: Model, batch: dict) -> torch.Tensor:
+    if "ids" in batch:
+        return F.cross_entropy(model(batch["ids"][:, :-1], {}).flatten(0, 1), batch["ids"][:, 1:].flatten())
+    if "x" in batch:
+        x = batch["x"]
+        return F.cross_entropy(model(x if isinstance(x, dict) else x.permute(0, 3, 1, 2), {}), batch["y"])
+    lengths = batch["words"][1].sum(1)
+    words, real, tags = (x[lengths > 0, : lengths.max()] for x in (*batch["words"], batch["tags"][0]))
+    lengths, (first, moves, last) = lengths[lengths > 0], model.chain
+    emissions = model(words, {"lengths": lengths.cpu()})
+    totals = first + emissions[:, 0]
+    for step, kept in zip(emissions.unbind(1)[1:], real.unbind(1)[1:], strict=True):
+        totals = torch.where(kept[:, None], (totals[:, :, None] + moves).logsumexp(1) + step, totals)
+    path = (emissions.gather(2, tags[..., None])[..., 0] * real).sum() + (
+        moves[tags[:, :-1], tags[:, 1:]] * real[:, 1:]
+    ).sum()
+    ends = first[tags[:, 0]].sum() + last[tags.gather(1, lengths[:, None] - 1)].sum()
+    return ((totals + last).logsumexp(1).sum() - path - ends) / lengths.sum()
 
-    def step():
-        optimizer.zero_grad()
-        logits = head(gru(embedding(ids[:-1]))[0])
-        loss = nn.functional.cross_entropy(logits.flatten(0, 1), ids[1:].flatten())
-        loss.backward()
-        optimizer.step()
+
+def train(problem: Problem, prepare=lambda loss: loss, record: Callable[[Work], Work] | None = None):
+    model, batches = (
+        Model(problem.layers, problem.params).to(_device(problem)),
+        _tensors(problem, problem.batches),
+    )
+    optimizer = torch.optim.Adam(
+        model.parameters(), ADAM["learning_rate"], fused=True, capturable=record is not None
+    )
+    loss_of = prepare(partial(_loss, model))
+
+    def steps(batches=batches):
+        for batch in batches:
+            optimizer.zero_grad()
+            (loss := loss_of(batch)).backward()
+            optimizer.step()
         return loss.detach()
 
-    first_loss = step().item()
+    first_loss = steps(batches[:1]).item()
     norm = torch.cat([weight.grad.flatten() for weight in model.parameters()]).double().norm().item()
-    work = record(step) if record else step
-
-    def run(calls):
-        for _ in range(calls):
-            loss = work()
-        return loss.item()
-
-    return run, [first_loss, norm]
+    work = record(steps) if record else steps
+    return lambda calls: [work() for _ in range(calls)][-1].item(), [first_loss, norm]
 
 
-def sampling(problem: Problem, record: Callable[[Work], Work] = lambda work: work):
-    embedding, gru, head = _model(problem)
-    # For single steps the cell is faster than nn.GRU.
-    cell = nn.GRUCell(problem.embedding, problem.width, device=_device(problem))
-    cell.load_state_dict({name.removesuffix("_l0"): value for name, value in gru.state_dict().items()})
-    head.bias.data[0] = -torch.inf  # funcnet never draws the unknown token
-    first = torch.tensor([1], device=_device(problem))
+def sample(problem: Problem):
+    model = Model(problem.layers, problem.params).to(_device(problem))
+    line_end = torch.tensor([[len(model.table) - 1]], device=_device(problem))  # the rarest token
 
     @torch.inference_mode()
     def generate(length, choose):
-        token, h, tokens = first, None, []
-        for _ in range(length):
-            h = cell(embedding(token), h)
-            token = choose(head(h))
-            tokens.append(token)
-        return torch.cat(tokens)
+        tokens, cache = [line_end], {}
+        for position in range(length):
+            logits = model(tokens[-1], {"cache": cache, "position": position})[:, 0]
+            logits[:, UNKNOWN] = -torch.inf
+            tokens.append(choose(logits))
+        return torch.cat(tokens[1:])[:, 0].tolist()
 
-    def draw(logits):
-        if problem.device == "cpu":
-            return torch.multinomial(logits.softmax(1), 1)[0]
-        # What multinomial does, without the kernels that check its input.
-        return (logits.softmax(1) / torch.empty_like(logits).exponential_()).argmax(1)
+    def run(calls):
+        return [
+            generate(SAMPLED, lambda logits: torch.multinomial(logits.softmax(1), 1)) for _ in range(calls)
+        ]
 
-    greedy = record(lambda: generate(20, lambda logits: logits.argmax(1)))().tolist()
-    work = record(lambda: generate(problem.sample_length, draw))
-    return lambda calls: [work().tolist() for _ in range(calls)], greedy
+    return run, generate(CHECKED, lambda logits: logits.argmax(1, keepdim=True))
+
+
+def beam(problem: Problem):
+    encoder, decoder = (
+        Model(layers, problem.params[name]).to(_device(problem)) for name, _, layers in problem.layers
+    )
+    sources, limit = (
+        sorted(_tensors(problem, problem.batches), key=len),
+        problem.config["decoding"]["max_length"],
+    )
+
+    def search(group):
+        source, rows = (
+            torch.nn.utils.rnn.pad_sequence(group, True, -1),
+            torch.arange(len(group), device=group[0].device)[:, None],
+        )
+        extra = {"readable": (source >= 0)[:, None, None]}
+        extra |= {"memory": encoder(source.clamp(0), extra), "cache": {}, "fixed": {}}
+        tokens, totals = (
+            source.new_full((len(group), BEAM, 1), END),
+            extra["memory"].new_full((len(group), BEAM), -torch.inf),
+        )
+        best, totals[:, 0] = totals[:, 0].clone(), 0
+        for length in range(limit + 1):
+            logits = decoder(tokens[..., -1].view(-1, 1), extra | {"position": length}).view(
+                len(group), BEAM, -1
+            )
+            logits[..., UNKNOWN] = -torch.inf
+            candidates = logits.log_softmax(2).add_(totals[..., None])
+            ending, candidates[..., END] = candidates[..., END].clone(), -torch.inf
+            totals, picks = candidates.flatten(1).topk(BEAM)
+            counts = (ending >= torch.cat([totals, ending], 1).topk(BEAM)[0][:, -1:]) | (length == limit)
+            best = best.maximum(torch.where(counts, ending / (length + 1), -torch.inf).amax(1))
+            parents = picks // logits.shape[2]
+            tokens = torch.cat([tokens[rows, parents], picks[..., None] % logits.shape[2]], 2)
+            extra["cache"] = {
+                name: kept.index_select(1, (parents + BEAM * rows).flatten())
+                for name, kept in extra["cache"].items()
+            }
+        return best.tolist()
+
+    @torch.inference_mode()
+    def run(calls):
+        starts = range(0, len(sources), SENTENCES_AT_ONCE)
+        return [
+            score
+            for _ in range(calls)
+            for start in starts
+            for score in search(sources[start : start + SENTENCES_AT_ONCE])
+        ]
+
+    return run, [float(np.mean(run(1)))]
+
+
+def _repeated(work: Work, check=lambda result: [result.item()]):
+    def run(calls):
+        for _ in range(calls):
+            result = work()
+        return check(result)
+
+    return run, run(1)
+
+
+def softmax_layer(problem: Problem):
+    *inputs, y = _tensors(problem, softmax_inputs())
+    x, weights, bias = (tensor.requires_grad_() for tensor in inputs)
+
+    def work():
+        torch.autograd.grad(loss := F.cross_entropy(torch.addmm(bias, x, weights), y), inputs)
+        return loss
+
+    return _repeated(work)
+
+
+def graves_step(problem: Problem):
+    weights, gradient = _tensors(problem, (normal(1_000_000) / 1000, normal(1_000_000, seed=1)))
+    how = {"momentum": GRAVES["momentum"], "centered": True, "foreach": True}
+    optimizer = torch.optim.RMSprop([weights], GRAVES["learning_rate"], GRAVES["decay"], GRAVES["eps"], **how)
+    weights.grad = gradient
+    return _repeated(lambda: optimizer.step() or weights[0])
 
 
 def ceiling(problem: Problem):
-    matrix = torch.from_numpy(problem.matrix()).to(_device(problem))
-    out = torch.empty_like(matrix)
-
-    def run(calls):
-        for _ in range(calls):
-            torch.mm(matrix, matrix, out=out)
-        return out[0, 0].item()
-
-    return run, None
+    out = torch.empty_like(square := _tensors(problem, matrix(problem.device)))
+    return _repeated(lambda: torch.mm(square, square, out=out)[0, 0])[0], None

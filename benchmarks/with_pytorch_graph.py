@@ -23,5 +23,4 @@ def _record(work: Work) -> Work:
     return replay
 
 
-gru_lm = partial(with_pytorch.gru_lm, record=_record)
-sampling = partial(with_pytorch.sampling, record=_record)
+train = partial(with_pytorch.train, record=_record)

@@ -1,29 +1,41 @@
-"""One side of one case, in its own process: `python -m benchmarks.worker SIDE CASE DEVICE ALLOCATOR CALLS`.
+"""One side in its own process: `python -m benchmarks.worker SIDE DEVICE ALLOCATOR`.
 
-A side's module has a function for each case. It returns `run(calls)`, which does that many calls and
-waits for them, and a check value on which all sides must agree. Each line of input asks for one round.
+A side's module has a function for each kind of problem. It returns `run(calls)`, which does that many calls and
+waits for them, and check values on which all sides must agree. A line of input names a problem's file, and each
+empty one asks for a round of it.
 """
 
 import importlib
 import json
 import os
+import pickle
 import resource
 import sys
 import time
+from pathlib import Path
 
-from benchmarks.problem import Problem
+ROUND_SECONDS = 0.4
 
 
 def peak_bytes(side: str, device: str) -> int:
     """The process's resident memory, or on a GPU what its arrays took there."""
+    if (
+        device == "cpu" and Path("/proc/self/status").exists()
+    ):  # getrusage counts the parent's from before exec
+        return 2**10 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     if device == "cpu":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if side.startswith("pytorch"):
         return sys.modules["torch"].cuda.max_memory_allocated()
     return sys.modules["jax"].local_devices()[0].memory_stats()["peak_bytes_in_use"]
 
 
-def main(side: str, case: str, device: str, allocator: str, calls: int) -> None:
+def timed(function, *arguments) -> tuple:
+    began = time.perf_counter()
+    return function(*arguments), time.perf_counter() - began
+
+
+def main(side: str, device: str, allocator: str) -> None:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so that compile time is measured
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the sides share one card
     if device == "cpu":
@@ -32,19 +44,20 @@ def main(side: str, case: str, device: str, allocator: str, calls: int) -> None:
         from funcnet.host import keep_freed_memory
 
         keep_freed_memory()
-    module, problem = importlib.import_module(f"benchmarks.with_{side}"), Problem(device=device)
-    began = time.perf_counter()
-    run, check = getattr(module, case)(problem)
-    first_call = time.perf_counter() - began
-    run(calls)
-    hardware = module.hardware(problem) if side == "funcnet" else None
-    print(json.dumps({"check": check, "compile_s": first_call, "hardware": hardware}), flush=True)
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        run(calls)
-        seconds = (time.perf_counter() - began) / calls
-        print(json.dumps({"seconds": seconds, "peak_mb": peak_bytes(side, device) / 2**20}), flush=True)
+    module = importlib.import_module(f"benchmarks.with_{side}")
+    for line in sys.stdin:
+        if line.strip():
+            problem = pickle.loads(Path(line.strip()).read_bytes())
+            (run, check), first_call = timed(getattr(module, problem.kind), problem)
+            hardware = module.hardware(problem) if side == "funcnet" else None
+            answer, calls = {"check": check, "compile_s": first_call, "hardware": hardware}, None
+        else:
+            if calls is None:  # the first calls also warm up
+                seconds = timed(run, 1)[1]
+                calls = max(1, round(ROUND_SECONDS / (seconds if seconds > 0.1 else timed(run, 5)[1] / 5)))
+            answer = {"seconds": timed(run, calls)[1] / calls, "peak_mb": peak_bytes(side, device) / 2**20}
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:5], int(sys.argv[5]))
+    main(*sys.argv[1:])

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from funcnet import __version__
 from funcnet.console import log, printable, show_notices
-from funcnet.errors import FuncnetError, suggest
+from funcnet.errors import FuncnetError, is_out_of_memory, suggest
 
 if TYPE_CHECKING:
     from funcnet.run import Run
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_LOST = re.compile("gloo|nccl|coordinat|connection", re.IGNORECASE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +28,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Subparsers cannot take options between their positional arguments.
     arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
     show_notices()
+    status = _status_of(arguments)
+    if status and getattr(arguments, "coordinator", None):
+        # At a normal exit JAX waits for the other processes, which may be waiting for this one.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _status_of(arguments: argparse.Namespace) -> int:
     try:
         from funcnet import devices
 
         devices.setup()
+        _join_hosts(arguments)
         for plugin in arguments.plugin:
             _import_plugin(plugin)
         status = arguments.command(arguments)
@@ -43,11 +55,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return _BROKEN_PIPE
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+        if is_out_of_memory(error):
+            print("error: Out of memory. Lower --batch-size, the length or decoding.beam.", file=sys.stderr)
+            return 2
+        if not (getattr(arguments, "coordinator", None) and _LOST.search(str(error))):
             raise
-        print("error: Out of memory. Lower the batch size, the length or the model's sizes.", file=sys.stderr)
-        return 2
+        cause = printable(" ".join(str(error).split())[-200:])
+        print(f"error: Lost another process ({cause}). Start them all again with --resume.", file=sys.stderr)
+        return 1
     return status or 0
+
+
+def _join_hosts(arguments: argparse.Namespace) -> None:
+    from funcnet import hosts
+
+    given = [getattr(arguments, name, None) for name in ("coordinator", "processes", "process_id")]
+    if given[0] is not None:
+        hosts.join(given[0], given[1], given[2])
+    elif given != [None] * 3:
+        raise FuncnetError("--processes and --process-id need --coordinator HOST:PORT.")
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -72,6 +98,15 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     train = add(_train, "CONFIG")
     train.add_argument("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    about = "train every combination of the swept values, and rank the runs"
+    train.add_argument("--sweep", action="append", default=[], metavar="KEY=A,B", help=about)
+    train.add_argument("--profile", action="store_true", help="put a trace of a few steps in the run")
+    several = train.add_argument_group("several hosts", "Run the same command in each process.")
+    several.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="of process 0, or auto under SLURM or Open MPI"
+    )
+    several.add_argument("--processes", type=int, metavar="N", help="how many there are")
+    several.add_argument("--process-id", type=int, metavar="I", help="this one's number, from 0")
     evaluate, predict = add(_evaluate, "FILE"), add(_predict, "FILE")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     predict.add_argument(
@@ -97,11 +132,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
 def _train(arguments: argparse.Namespace) -> int:
     """Train a model. With no arguments, a small one on Python's documentation."""
+    from funcnet import hosts
+    from funcnet.sweep import SWEEP_FILE
     from funcnet.trainer import run_training
     from funcnet.training.display import format_metrics
 
     files, overrides = _files_and_overrides(arguments.words, most=1)
-    trained = run_training(files[0] if files else None, arguments.out, overrides, arguments.resume)
+    source = files[0] if files else None
+    if arguments.sweep or (arguments.resume and arguments.out and Path(arguments.out, SWEEP_FILE).exists()):
+        return _sweep(arguments, source, overrides)
+    trained = run_training(source, arguments.out, overrides, arguments.resume, profile=arguments.profile)
     result = trained.result
     if result.reason == "not_finite":
         print(f"error: {printable(result.message)}", file=sys.stderr)
@@ -109,11 +149,26 @@ def _train(arguments: argparse.Namespace) -> int:
     if result.signal is not None:
         log.info("%s To go on: funcnet train --out %s --resume", result.message, trained.folder)
         return 128 + result.signal
+    if not hosts.leads():
+        return 0
     _show(f"{result.message} The run is in {trained.folder}")
     if result.best is not None:
         _show(f"Best validation, at step {result.best['step']}: {format_metrics(result.best)}")
     if preview := trained.preview():
         _show(f"Sample:\n{preview}")
+    return 0
+
+
+def _sweep(arguments: argparse.Namespace, source: str | None, overrides: list[str]) -> int:
+    from funcnet.sweep import format_ranking, parse_grid, run_sweep
+
+    if arguments.coordinator or arguments.profile:
+        raise FuncnetError("--sweep goes with neither --coordinator nor --profile.")
+    swept = run_sweep(source, arguments.out, overrides, parse_grid(arguments.sweep), arguments.resume)
+    if swept.signal is not None:
+        log.info("The sweep was cancelled. To go on: funcnet train --out %s --resume", swept.folder)
+        return 128 + swept.signal
+    _show(f"{format_ranking(swept.ranking)}\n\nThe runs are in {swept.folder}")
     return 0
 
 

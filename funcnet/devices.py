@@ -85,9 +85,9 @@ def select(name: str = "auto") -> list[jax.Device]:
 def describe(devices: Sequence[jax.Device]) -> str:
     """For example `cpu (2 cores)` or `gpu (4 x NVIDIA L4)`."""
     first, count = devices[0], len(devices)
-    if first.platform == "cpu":
-        return f"cpu ({count} core{'s' * (count > 1)})"
-    return f"{first.platform} ({count} x {first.device_kind})"
+    processes = len({device.process_index for device in devices})
+    what = f"{count} core{'s' * (count > 1)}" if first.platform == "cpu" else f"{count} x {first.device_kind}"
+    return f"{first.platform} ({what}{f' in {processes} processes' * (processes > 1)})"
 
 
 def to_device(tree: Any, device: str | jax.Device = "auto") -> Any:

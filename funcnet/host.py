@@ -1,4 +1,4 @@
-"""The host's cores and its C allocator, without JAX."""
+"""The host's cores, its memory and its C allocator, without JAX."""
 
 import contextlib
 import ctypes
@@ -9,6 +9,7 @@ from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def usable_cores() -> int:
@@ -18,6 +19,14 @@ def usable_cores() -> int:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def total_memory() -> int:
+    """The bytes that this process could have: the machine's, capped by a container's limit."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 62
+    with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
+        memory = min(memory, int(_MEMORY_LIMIT.read_text()))
+    return memory
 
 
 def keep_freed_memory() -> None:

@@ -11,7 +11,7 @@ _FREE_ON_RESUME = (
     "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
-    "training.average_checkpoints",
+    "training.average_checkpoints", "training.remat",
 )  # fmt: skip
 
 

@@ -1,6 +1,5 @@
 """A run folder as an object: load, evaluate, predict, generate."""
 
-import contextlib
 import gzip
 import os
 import secrets
@@ -19,6 +18,7 @@ from funcnet.errors import FuncnetError
 from funcnet.files import atomic_writer
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
+from funcnet.precision import stored_in
 from funcnet.pretrained import is_pretrained, open_pretrained
 from funcnet.settings import as_tuple, require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
@@ -81,11 +81,13 @@ class Run:
         else:
             name, split = self._task.held_out(self._hashes)
             named = {"split": name}
-        return {**named, **self._task.evaluate(self._weights, split, batch_size)}
+        with self.config.computing():
+            return {**named, **self._task.evaluate(self._weights, split, batch_size)}
 
     def predict(self, inputs: Any, *, batch_size: int | None = None) -> list[Any]:
         """An answer for each input, in order. `inputs` is a path, or the inputs themselves."""
-        return list(self._for_files.predict(self._weights, _checked(inputs, batch_size), batch_size))
+        with self.config.computing():
+            return list(self._for_files.predict(self._weights, _checked(inputs, batch_size), batch_size))
 
     def write_predictions(
         self, inputs: Any, out: BinaryIO | PathLike, *, batch_size: int | None = None
@@ -93,11 +95,12 @@ class Run:
         """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
         inputs = _checked(inputs, batch_size)
         if not isinstance(out, str | os.PathLike):
-            self._for_files.write_predictions(self._weights, inputs, batch_size, out, "")
+            with self.config.computing():
+                self._for_files.write_predictions(self._weights, inputs, batch_size, out, "")
             return
         self._check_not_needed(Path(out), inputs)
         name = Path(out).name.lower()
-        with atomic_writer(Path(out)) as file, contextlib.ExitStack() as stack:
+        with atomic_writer(Path(out)) as file, self.config.computing() as stack:
             sink: Any = (
                 stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
             )
@@ -122,7 +125,8 @@ class Run:
         seed = secrets.randbits(32) if seed is None else seed
         require_seed(seed)
         sampling = {"temperature": float(temperature), "top_k": top_k, "top_p": top_p}
-        return self._task.generate(self._weights, prompt, length, seed, **sampling)
+        with self.config.computing():
+            return self._task.generate(self._weights, prompt, length, seed, **sampling)
 
     def _check_not_needed(self, out: Path, inputs: Any) -> None:
         target = Path(os.path.realpath(out))
@@ -176,8 +180,9 @@ def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden:
     if not path.exists():
         raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
     task = config.task_class.load(config.setup, folder)
-    params, state = jax.eval_shape(lambda: task.init(jax.random.key(0)))
-    saved = fill({"params": params, "stats": state["stats"]}, load_arrays(path)[0], path)
-    saved = jax.device_put(saved, chosen[0])
+    with config.computing():
+        params, state = jax.eval_shape(lambda: stored_in(config.precision, task.init(jax.random.key(0))))
+        saved = fill({"params": params, "stats": state["stats"]}, load_arrays(path)[0], path)
+        saved = jax.device_put(saved, chosen[0])
     weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
     return Run(folder, config, task, weights, manifest, overridden)

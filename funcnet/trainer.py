@@ -1,31 +1,36 @@
 """From a config to a run folder."""
 
+import contextlib
 import dataclasses
+import json
 import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from funcnet import devices
+from funcnet import devices, hosts
 from funcnet.config.schema import Config, ConfigSource, read_config
-from funcnet.config.writing import to_yaml
+from funcnet.config.writing import to_values, to_yaml
 from funcnet.console import log, show_notices
 from funcnet.data.sources import PYTHON_DOCS
-from funcnet.errors import FuncnetError, SettingError
+from funcnet.data.splits import SPLITS
+from funcnet.errors import FuncnetError, SettingError, is_out_of_memory
 from funcnet.files import write_atomically
 from funcnet.manifest import CONFIG_FILE, read_manifest, write_manifest
 from funcnet.new_run import check_free, new_folder_name, new_run
 from funcnet.optim.selection import check_patterns
 from funcnet.origins import Origins
+from funcnet.precision import stored_in
 from funcnet.resuming import allowed_changes, check_same_data
 from funcnet.run import PathLike, Run, open_run
 from funcnet.settings import require
 from funcnet.starting_weights import start_from
-from funcnet.tasks.base import Dataset, Task, Weights
+from funcnet.tasks.base import Dataset, Start, Task, Weights
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
@@ -34,6 +39,8 @@ from funcnet.training.split import Split
 from funcnet.training.store import Store, sole_writer
 
 Callbacks = Sequence[Callback]
+
+_DEFAULT_RUN = "This is the default run, on Python's documentation. For your own text, add data.train=FILE."
 
 
 def train(
@@ -44,13 +51,14 @@ def train(
     resume: bool = False,
     callbacks: Callbacks = (),
     progress: bool = True,
+    profile: bool = False,
 ) -> Run:
     """Train from a YAML file or a mapping, into `out` or a new folder under `runs/`.
 
     A loss that is not finite raises `FloatingPointError`. Ctrl-C and SIGTERM save a checkpoint, and
-    then raise `KeyboardInterrupt` and `SystemExit`.
+    then raise `KeyboardInterrupt` and `SystemExit`. `profile` puts a trace of a few steps in the run.
     """
-    trained = run_training(config, out, overrides, resume, callbacks, progress)
+    trained = run_training(config, out, overrides, resume, callbacks, progress, profile)
     result = trained.result
     if result.reason == "not_finite":
         raise FloatingPointError(result.message)
@@ -80,14 +88,15 @@ def run_training(
     resume: bool,
     callbacks: Callbacks = (),
     progress: bool = True,
+    profile: bool = False,
 ) -> Trained:
     if progress:
         show_notices()
-    say = log.info if progress else log.debug
     devices.setup()
     if resume and out is None:
         raise FuncnetError("Name the run to resume, with --out.")
     folder = new_folder_name() if out is None else Path(out)
+    folder = Path(hosts.gather(str(folder))[0])
     manifest = read_manifest(folder) if resume else None
     saved = read_config(folder / CONFIG_FILE) if resume else None
     renamed = [o for o in overrides if o.startswith("optimizer.name=")]
@@ -99,10 +108,10 @@ def run_training(
     config = read_config(
         folder / CONFIG_FILE if resume and source is None else source, overrides, origins.defaults
     )
-    if saved is None:
-        check_free(folder)
-    else:
+    if saved is not None:
         allowed_changes(saved, config, folder, settled=False)
+    elif hosts.leads():
+        check_free(folder)
     chosen = devices.select(config.device)
 
     start = origins.start(config.init_from)
@@ -111,49 +120,110 @@ def run_training(
     if manifest is not None:
         check_same_data(manifest["data_sha256"], dataset.hashes, config, folder)
     changes = [] if saved is None else allowed_changes(saved, config, folder)
-    with jax.default_device(chosen[0]):
+    _check_hosts_agree(config, dataset)
+    with config.computing(), _naming_the_keys_for_memory(config):
+        model, started = _first_weights(config, task, start, chosen[0])
+        everyones = hosts.everyones(chosen)
+        device = devices.describe(Split(everyones, config.training.batch_size or len(everyones)).devices)
+        steps = _count_steps(config, dataset)
+        training = partial(
+            _fit, config, task, dataset, model, steps, folder, resume, callbacks, progress, profile
+        )
+        if not hosts.leads():
+            result = training()
+            hosts.gather("the run is written")
+            return Trained(folder, config, result, lambda: None)
+
+        def describe_in(target: Path) -> None:
+            write_atomically(target / CONFIG_FILE, to_yaml(config))
+            task.save(target)
+            write_manifest(target, config.task, device, dataset.hashes)
+
+        with sole_writer(folder) if resume else new_run(folder, describe_in):
+            epochs = steps * config.training.accumulate / dataset.batches_per_epoch
+            notes = [
+                *[_DEFAULT_RUN] * (config.data.train == PYTHON_DOCS),
+                f"Data: {dataset.summary}",
+                f"Model: {sum(w.size for w in jax.tree.leaves(model[0])):,} parameters, on {device}",
+                *started,
+                f"Run: {folder}, {steps} steps ({epochs:.1f} epochs)",
+            ]
+            if saved is not None:
+                done = Store(folder).saved_progress()
+                if done.step < steps and not done.out_of_patience(config.training):
+                    notes += [f"Changed: {change}" for change in changes]
+                    describe_in(folder)
+                else:  # settings that train nothing are not the run's
+                    write_atomically(
+                        folder / CONFIG_FILE, to_yaml(dataclasses.replace(saved, data=config.data))
+                    )
+            for note in notes if progress else ():
+                log.info("%s", note)
+            result = training()
+            outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
+            write_manifest(folder, config.task, device, dataset.hashes, outcome)
+        hosts.gather("the run is written")
+
+    def preview() -> str | None:
+        with config.computing():
+            return task.preview(Weights(result.params, result.state, chosen), config.seed)
+
+    return Trained(folder, config, result, preview)
+
+
+def _first_weights(
+    config: Config, task: Task, start: Start | None, device: jax.Device
+) -> tuple[Any, list[str]]:
+    """The parameters and the state, and what to say of where they came from."""
+    with jax.default_device(device):
         # It runs once, so optimising it would cost more than it saves.
         unoptimised = {"xla_backend_optimization_level": 0}
-        init = jax.jit(lambda seed: task.init(jax.random.key(seed)), compiler_options=unoptimised)
+        init = jax.jit(
+            lambda seed: stored_in(config.precision, task.init(jax.random.key(seed))),
+            compiler_options=unoptimised,
+        )
         params, state = init(np.uint32(config.seed))
-    started = None
-    if start is not None and not start.resumed:
-        first, started = start_from(start, task, {"params": params, "stats": state["stats"]})
-        params, state = first["params"], {**state, "stats": first["stats"]}
     try:
         check_patterns(params, config.optimizer.frozen)
     except SettingError as error:
         raise SettingError("optimizer.frozen", error.problem) from error
-    device = devices.describe(Split(chosen, config.training.batch_size or len(chosen)).devices)
-    steps = _count_steps(config, dataset)
+    if start is None or start.resumed:
+        return (params, state), []
+    first, said = start_from(start, task, {"params": params, "stats": state["stats"]})
+    return (first["params"], {**state, "stats": first["stats"]}), [said]
 
-    def describe_in(target: Path) -> None:
-        write_atomically(target / CONFIG_FILE, to_yaml(config))
-        task.save(target)
-        write_manifest(target, config.task, device, dataset.hashes)
 
-    with sole_writer(folder) if resume else new_run(folder, describe_in):
-        if config.data.train == PYTHON_DOCS:
-            say("This is the default run, on Python's documentation. For your own text, add data.train=FILE.")
-        epochs = steps * config.training.accumulate / dataset.batches_per_epoch
-        say("Data: %s", dataset.summary)
-        say("Model: %s parameters, on %s", f"{sum(w.size for w in jax.tree.leaves(params)):,}", device)
-        if started:
-            say("%s", started)
-        say("Run: %s, %d steps (%.1f epochs)", folder, steps, epochs)
-        if saved is not None:
-            done = Store(folder).saved_progress()
-            if done.step < steps and not done.out_of_patience(config.training):
-                for change in changes:
-                    say("Changed: %s", change)
-                describe_in(folder)
-            else:  # settings that train nothing are not the run's
-                write_atomically(folder / CONFIG_FILE, to_yaml(dataclasses.replace(saved, data=config.data)))
-        result = _fit(config, task, dataset, (params, state), steps, folder, resume, callbacks, progress)
-        outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
-        write_manifest(folder, config.task, device, dataset.hashes, outcome)
-    weights = Weights(result.params, result.state, chosen)
-    return Trained(folder, config, result, lambda: task.preview(weights, config.seed))
+def _check_hosts_agree(config: Config, dataset: Dataset) -> None:
+    """Paths may differ between machines, as the data is compared by its hash."""
+    settings = to_values(dataclasses.replace(config, init_from=None))
+    settings["data"] |= {split: dataset.hashes.get(split) for split in SPLITS}
+    for index, other in enumerate(everyones := hosts.gather(json.dumps(settings, default=str))):
+        if other != everyones[0]:
+            differing = [
+                key for key, value in json.loads(other).items() if value != json.loads(everyones[0]).get(key)
+            ]
+            raise FuncnetError(f"Process {index} has another {' and '.join(differing)} than process 0.")
+
+
+@contextlib.contextmanager
+def _naming_the_keys_for_memory(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sizes = [
+            key
+            for key in ("batch_size", "batch_tokens", "sequence_length", "members")
+            if (getattr(config.training, key, 1) or 1) > 1
+        ]
+        mends = [f"lower training.{' or training.'.join(sizes)}"] * bool(sizes)
+        mends += ["set training.remat=true"] * (not config.training.remat)
+        cause = str(error) if isinstance(error, MemoryError) else ""
+        raise FuncnetError(
+            f"Out of memory. {cause} To need less, {', '.join([*mends, 'or make the model smaller'])}. "
+            "training.accumulate makes up for a smaller batch."
+        ) from error
 
 
 def _count_steps(config: Config, dataset: Dataset) -> int:
@@ -173,6 +243,7 @@ def _fit(
     resume: bool,
     callbacks: Callbacks,
     progress: bool,
+    profile: bool,
 ) -> Result:
     def validate(params: Any, state: Any) -> dict[str, Any]:
         scores = task.validate(Weights(params, state, devices.select(config.device)), dataset.valid)
@@ -186,7 +257,7 @@ def _fit(
         task.loss,
         model[0],
         config.optimizer.build(steps),
-        dataset.batches,
+        lambda start: map(partial(stored_in, config.precision), dataset.batches(start)),
         state=model[1],
         validate=None if dataset.valid is None else validate,
         maximize=maximize,
@@ -198,9 +269,11 @@ def _fit(
         progress=progress,
         unit=task.unit,
         schedule=jax.jit(config.optimizer.rate(steps)),
+        precision="bfloat16" if config.precision == "bfloat16" else "float32",
+        profile=folder / "profile" if profile and hosts.leads() else None,
         **options,
     )
-    if averaged == 1 or result.reason in ("cancelled", "not_finite"):
+    if averaged == 1 or not hosts.leads() or result.reason in ("cancelled", "not_finite"):
         return result
     judge = None if dataset.valid is None else validate
     return with_average(result, Store(folder), averaged, judge, config.training.monitor, maximize)

@@ -1,5 +1,6 @@
 """The whole config, and reading one."""
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -16,6 +17,7 @@ from funcnet.layers.container import names_of
 from funcnet.optim.named import Graves, Optimizer
 from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
+from funcnet.precision import MatmulPrecision, Precision, computing_in
 from funcnet.settings import PATHS, option, require_seed
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.base import Setup, TrainingOptions
@@ -29,6 +31,10 @@ class Config:
     task: str = "language_model"
     seed: int = 0
     device: str = option("auto", "auto, cpu, gpu or gpu:N")
+    precision: Precision = option("float32", "float32, bfloat16 or float64")
+    matmul_precision: MatmulPrecision = option(
+        "default", "highest stops a GPU from multiplying float32 in TF32"
+    )
     init_from: Annotated[str | None, PATHS] = option(None, "a run, hf:NAME, a GPT-2 folder or word vectors")
     data: Any = option(None, "paths are relative to this file")
     model: Any = option(None, "the body; the task adds the head")
@@ -47,6 +53,10 @@ class Config:
     @property
     def setup(self) -> Setup:
         return Setup(self.model, self.data, self.training, self.decoding, self.seed)
+
+    def computing(self) -> contextlib.ExitStack:
+        """JAX's settings for this run."""
+        return computing_in(self.precision, self.matmul_precision)
 
     def settled(self, setup: Setup) -> "Config":
         """With what the task has chosen from the data."""

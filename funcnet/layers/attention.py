@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,9 +13,12 @@ from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import drop, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
+from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
+
+_LONG = 128  # steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,10 +110,31 @@ class Attention(AttentionSettings):
                     choose(choose(mask, positions) < room, queries, jnp.nan),
                     {**read, "seen": seen},
                 )
-        weights = ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)
-        summed = weighted_values(drop(weights, self.dropout, context), read["values"], allowed)
+        if context.remat and not carry and queries.shape[1] > _LONG:
+            summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
+        else:
+            side = {"weights": ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)}
+            summed = weighted_values(drop(side["weights"], self.dropout, context), read["values"], allowed)
         y = ops.dense(summed.reshape(inputs.shape), **params["output"])
-        return remask(choose(mask, y), mask), {**state, "carry": carry, "side": {"weights": weights}}
+        return remask(choose(mask, y), mask), {**state, "carry": carry, "side": side}
+
+    def _attend_in_stretches(
+        self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
+    ) -> Array:
+        """So that the weights, which grow with the square of the length, are never all in memory."""
+        rows, sources = read["keys"].shape[:2]
+
+        def attend(count: Array, stretch: tuple[Array, Array]) -> tuple[Array, Array]:
+            allowed = (jnp.arange(sources)[None, None] <= stretch[1][..., None]) | (not self.causal)
+            allowed = allowed if real is None else allowed & real[:, None]
+            own = dataclasses.replace(
+                context, key=None if context.key is None else jax.random.fold_in(context.key, count)
+            )
+            weights = drop(ops.attention_weights(stretch[0], read["keys"], mask=allowed), self.dropout, own)
+            return count + 1, weighted_values(weights, read["values"], real)
+
+        steps = jnp.broadcast_to(jnp.arange(queries.shape[1]), (rows, queries.shape[1]))
+        return in_stretches(attend, jnp.int32(0), (queries, steps))[1]
 
     def _in_heads(self, x: Array, heads: int | None) -> Array:
         return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))

@@ -74,6 +74,7 @@ class Layer:
     """Settings with two pure methods, `init` and `apply`. A subclass writes `build` and `forward`."""
 
     kind: ClassVar[str]
+    _recomputed: ClassVar[bool] = True  # as a whole, under `remat`; some layers know a better way
     name: str | None = dataclasses.field(default=None, kw_only=True)
 
     def __init_subclass__(cls) -> None:

@@ -63,6 +63,8 @@ class Parallel(Sequential):
 class Residual(Sequential):
     """The input, or what a `shortcut` layer makes of it, joined with what `layers` make of it."""
 
+    _recomputed = True
+
     _: dataclasses.KW_ONLY
     shortcut: Layer | None = None
     join: Join = "sum"

@@ -12,6 +12,7 @@ from funcnet.layers.base import Params, register
 from funcnet.layers.context import Context
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.activations import ActivationName
+from funcnet.ops.cells import lstm_of_lookup
 from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
 from funcnet.settings import option, require_counts
@@ -28,17 +29,33 @@ def _cell_weights(key: Array, features: int, size: int, width: int, dtype: Any) 
     }
 
 
-@register
 @dataclasses.dataclass(frozen=True)
-class GRU(Recurrent):
-    """The gated recurrent unit of `ops.gru_step`."""
+class _Tuned(Recurrent):
+    """A cell with ops for whole sequences, and for an embedding's lookups."""
 
-    _reads_lookups: ClassVar[bool] = True
+    _ops: ClassVar[tuple[Any, Any]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # The tuned path does not call `step`, so it is wrong for a subclass that changes the mathematics.
-        cls._reads_lookups = False
+        # The tuned paths do not call `step`, so they are wrong for a subclass that changes the mathematics.
+        cls._reads_lookups = "_ops" in vars(cls)
+
+    def _run_cell(
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
+    ) -> tuple[Array, Any]:
+        if type(self).step not in (GRU.step, LSTM.step):
+            return super()._run_cell(params, carry, xs, mask, reverse, context)
+        if isinstance(xs, Lookup):
+            return self._ops[1](params, xs, carry, mask=mask, reverse=reverse)
+        return self._ops[0](params, xs, carry, mask=mask, reverse=reverse, fast=context.fast)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GRU(_Tuned):
+    """The gated recurrent unit of `ops.gru_step`."""
+
+    _ops = (ops.gru, gru_of_lookup)
 
     def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
         return _cell_weights(key, features, self.size, 3 * self.size, dtype)
@@ -47,20 +64,13 @@ class GRU(Recurrent):
         h = ops.gru_step(params, carry, x)
         return h, h
 
-    def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
-    ) -> tuple[Array, Any]:
-        if type(self).step is not GRU.step:
-            return super()._run_cell(params, carry, xs, mask, reverse, context)
-        if isinstance(xs, Lookup):
-            return gru_of_lookup(params, xs, carry, mask=mask, reverse=reverse)
-        return ops.gru(params, xs, carry, mask=mask, reverse=reverse, fast=context.fast)
-
 
 @register
 @dataclasses.dataclass(frozen=True)
-class LSTM(Recurrent):
+class LSTM(_Tuned):
     """The long short-term memory of `ops.lstm_step`. Its carry is the output and the memory."""
+
+    _ops = (ops.lstm, lstm_of_lookup)
 
     def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
         return _cell_weights(key, features, self.size, 4 * self.size, dtype)

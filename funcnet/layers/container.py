@@ -4,6 +4,7 @@ import contextvars
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -41,6 +42,8 @@ class Wiring:
 class Container(Layer):
     """A layer made of named `parts`. One method, `connect`, says how data flows through them."""
 
+    _recomputed = False
+
     def parts(self, context: Context) -> dict[str, Layer]:
         raise NotImplementedError
 
@@ -76,8 +79,11 @@ class Container(Layer):
         def run(name: str, x: Any, **inputs: Any) -> Any:
             own = {part: state[part].get(name, {}) for part in STATE_PARTS}
             inner = context.child(name, params).with_inputs(inputs)
-            with blame(name, x):
-                y, own = parts[name].forward(params.get(name, {}), own, x, inner)
+            forward = partial(parts[name].forward, context=inner)
+            with blame(name, x), jax.named_scope(name):
+                y, own = (jax.checkpoint(forward) if context.remat and parts[name]._recomputed else forward)(
+                    params.get(name, {}), own, x
+                )
                 for part, branch in whole_state(own).items():
                     after[part][name] = branch
             return y

@@ -29,6 +29,7 @@ class Context:
         key: Randomness. A container gives each of its layers a key of its own.
         train: Whether dropout and the like are on.
         fast: Allows tuned paths, which support `grad` but not `jvp`.
+        remat: Saves memory, by computing layers' insides again for the gradient.
         inputs: Further inputs by name, such as an encoder's memory.
         axis_name: The mesh axis over which the batch is split, if it is.
         real_rows: False for the rows, `[batch]`, that only fill up the split.
@@ -39,6 +40,7 @@ class Context:
     key: Array | None = None
     train: bool = dataclasses.field(default=False, metadata=_STATIC)
     fast: bool = dataclasses.field(default=False, metadata=_STATIC)
+    remat: bool = dataclasses.field(default=False, metadata=_STATIC)
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     axis_name: str | None = dataclasses.field(default=None, metadata=_STATIC)
     real_rows: Array | None = None

@@ -12,6 +12,7 @@ from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State
 from funcnet.layers.basic import drop, require_numbers, weights_dtype
 from funcnet.layers.context import Context, key_for
+from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
@@ -31,6 +32,7 @@ class Recurrent(Layer):
     bidirectional: bool = False
 
     _reads_lookups: ClassVar[bool] = False
+    _recomputed = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,6 +62,17 @@ class Recurrent(Layer):
         return ops.recur(
             lambda carry, x: self.step(params, carry, x, context), carry, xs, mask=mask, reverse=reverse
         )
+
+    def _run_in_stretches(
+        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
+    ) -> tuple[Array, Any]:
+        def run(carry: Any, stretch: tuple[Array, Array]) -> tuple[Any, Array]:
+            x = xs._replace(ids=stretch[0]) if isinstance(xs, Lookup) else stretch[0]
+            return self._run_cell(params, carry, x, stretch[1], reverse, context)[::-1]
+
+        steps = xs.ids if isinstance(xs, Lookup) else xs
+        real = jnp.ones(steps.shape[:2], bool) if mask is None else mask
+        return in_stretches(run, carry, (steps, real), reverse)[::-1]
 
     def _cell_names(self, depth: int) -> list[str]:
         return [f"{depth}", f"{depth}_reverse"] if self.bidirectional else [f"{depth}"]
@@ -101,7 +114,9 @@ class Recurrent(Layer):
                 first = self.cell_carry(cell, rows, dtype, inner)
                 if carried:
                     first = _cast_like(carried[name], first)
-                ys, last = self._run_cell(cell, first, xs, mask, bool(reverse), inner)
+                ys, last = (self._run_in_stretches if context.remat else self._run_cell)(
+                    cell, first, xs, mask, bool(reverse), inner
+                )
                 if carried:
                     carried[name] = _cast_like(last, carried[name])
                 outputs.append(ys)

@@ -16,6 +16,9 @@ from jax import Array
 from funcnet.ops.activations import ActivationName, activation_named
 from funcnet.ops.arithmetic import dense
 from funcnet.ops.checks import check
+from funcnet.ops.lookup import Lookup
+from funcnet.ops.lstm_fast import fast_lstm
+from funcnet.ops.masks import choose
 from funcnet.ops.recurrence import recur
 
 CellParams = Mapping[str, Array]
@@ -128,8 +131,8 @@ def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple
     return jax.nn.sigmoid(o) * jnp.tanh(memory), memory
 
 
-@partial(jax.jit, static_argnames="reverse")
-@check(_LSTM, "B T F: float", ("B H", "B H"))
+@partial(jax.jit, static_argnames=("reverse", "fast"))
+@check(_LSTM, "B T F: float", ("B H", "B H"), mask="B T: bool")
 def lstm(
     params: CellParams,
     xs: Array,
@@ -137,12 +140,23 @@ def lstm(
     *,
     mask: Array | None = None,
     reverse: bool = False,
+    fast: bool = False,
 ) -> tuple[Array, tuple[Array, Array]]:
-    """Run `lstm_step` along `xs`, from `state` or zeros."""
+    """Run `lstm_step` along `xs`, from `state` or zeros. `fast` takes a tuned path, which gives up `jvp`."""
 
     def step(state: Any, x: Array) -> tuple[Any, Array]:
         state = lstm_step(params, state, x)
         return state, state[0]
 
     first: Any = tuple(first_state(params, xs, part) for part in state or (None, None))
+    if fast:
+        return fast_lstm(params, choose(mask, xs), first, mask, reverse)
     return recur(step, first, xs, mask=mask, reverse=reverse)
+
+
+@check(_LSTM, ("V F: float", "B T: int"), ("B H", "B H"), mask="B T: bool")
+def lstm_of_lookup(
+    params: CellParams, lookup: Lookup, state: tuple[Array, Array], *, mask: Array | None, reverse: bool
+) -> tuple[Array, tuple[Array, Array]]:
+    """`lstm(params, embed(*lookup), state, fast=True)`, with the input product done once per table row."""
+    return fast_lstm(params, lookup, state, mask, reverse)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from funcnet.ops.arithmetic import add_bias
 from funcnet.ops.checks import check
 from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
+from funcnet.precision import HALF_PRODUCTS
 
 _STATIC = ("stride", "padding", "flip", "dilation", "groups")
 
@@ -69,13 +70,17 @@ def _convolve(
     chex.assert_is_divisible(kernel.shape[-1], groups)
     along = slides(x.shape[1:-1], kernel.shape[:-2], stride, padding, dilation)
     letters = "HW"[:axes]
+    # Convolutions know no dot algorithms, so their operands are rounded here.
+    halved = jax.config.values["jax_default_matmul_precision"] == HALF_PRODUCTS
+    dtype = jnp.bfloat16 if halved else x.dtype
     y = lax.conv_general_dilated(
-        x,
-        (jnp.flip(kernel, range(axes)) if flip else kernel).astype(x.dtype),
+        x.astype(dtype),
+        (jnp.flip(kernel, range(axes)) if flip else kernel).astype(dtype),
         [slide.stride for slide in along],
         "SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
         rhs_dilation=per_axis(dilation, axes, "dilation"),
         dimension_numbers=(f"N{letters}C", f"{letters}IO", f"N{letters}C"),
         feature_group_count=groups,
+        precision=lax.Precision.DEFAULT if halved else None,
     )
-    return add_bias(y, bias)
+    return add_bias(y.astype(x.dtype), bias)

@@ -12,23 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.ops.arithmetic import dense
 from funcnet.ops.lookup import Lookup
-from funcnet.ops.masks import choose, widen
+from funcnet.ops.masks import choose
+from funcnet.ops.projection import at_step, by_table_row, project
 
 
 def fast_gru(
     params: Mapping[str, Array], xs: Array | Lookup, h: Array, mask: Array | None, reverse: bool
 ) -> tuple[Array, Array]:
-    project = partial(dense, weights=params["input_weights"], bias=params["input_bias"])
-    if isinstance(xs, Lookup):
-        # An id out of range reads an extra row of NaN, as it would in `embed`.
-        rows = xs.table.shape[0]
-        projected = jnp.pad(project(xs.table), ((0, 1), (0, 0)), constant_values=jnp.nan)
-        ids = choose(mask, xs.ids).T.astype(int)
-        ids = jnp.where((ids >= 0) & (ids < rows), ids, rows)
-    else:
-        projected, ids = project(xs.swapaxes(0, 1)), None
+    projected, ids = project(xs, params["input_weights"], params["input_bias"], mask)
     weights, bias = params["hidden_weights"].astype(h.dtype), params["hidden_bias"].astype(h.dtype)
     states, last = _states(reverse, projected, ids, weights, bias, h, None if mask is None else mask.T)
     return choose(mask, states.swapaxes(0, 1)), last
@@ -51,7 +43,7 @@ def _forward(
 
     def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Any]:
         x, real = inputs
-        x_r, x_z, x_n = jnp.split(x if ids is None else projected.at[x].get(mode="promise_in_bounds"), 3, 1)
+        x_r, x_z, x_n = jnp.split(at_step(projected, ids, x), 3, 1)
         h_r, h_z, h_n = jnp.split(h @ weights + bias[None], 3, 1)
         r, z = _sigmoid(x_r + h_r), _sigmoid(x_z + h_z)
         n = jnp.tanh(x_n + r * h_n)
@@ -81,10 +73,7 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
     d_hidden, d_n = d_gates
     d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
     if table is not None:
-        d_hidden, d_n = (
-            jax.ops.segment_sum(widen(d).reshape(-1, d.shape[-1]), ids.reshape(-1), table.shape[0])
-            for d in (d_hidden, d_n)
-        )
+        d_hidden, d_n = (by_table_row(d, ids, table.shape[0]) for d in (d_hidden, d_n))
     d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)
     d_bias = d_hidden.reshape(-1, 3 * size).sum(0)
     return d_projected.astype(weights.dtype), None, d_weights, d_bias.astype(weights.dtype), d_first, None

@@ -13,18 +13,22 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     for name, value in scores.items():
         if not isinstance(value, dict | list):
             rows.append([name, value, *(other.get(name, "") for other in baselines.values())])
-    parts = [_table(rows) if baselines else "\n".join(f"{name:<20}{_cell(value)}" for name, value in rows)]
+    parts = [
+        format_table(rows) if baselines else "\n".join(f"{name:<20}{_cell(value)}" for name, value in rows)
+    ]
     for name, entries in scores.items():
         if name.startswith("per_"):
             header = [name.removeprefix("per_"), *next(iter(entries.values()))]
-            parts.append(_table([header, *([key, *entry.values()] for key, entry in entries.items())]))
+            parts.append(format_table([header, *([key, *entry.values()] for key, entry in entries.items())]))
     if matrix := scores.get("confusion"):
         names = list(scores["per_class"])
         rows = [
             ["true \\ predicted", *names],
             *([name, *row] for name, row in zip(names, matrix, strict=True)),
         ]
-        parts.append(_table(rows) if len(names) <= _MOST_CONFUSED else "--json gives the confusion matrix.")
+        parts.append(
+            format_table(rows) if len(names) <= _MOST_CONFUSED else "--json gives the confusion matrix."
+        )
     return "\n\n".join(parts)
 
 
@@ -34,7 +38,7 @@ def _cell(value: Any) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def _table(rows: Sequence[Sequence[Any]]) -> str:
+def format_table(rows: Sequence[Sequence[Any]]) -> str:
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)

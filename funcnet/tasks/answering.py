@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from funcnet.layers import Params, State
+from funcnet.precision import Precision, stored_in
 from funcnet.tasks.base import Weights
 from funcnet.training.split import BY_ROW, WHOLE, Split, count_rows
 
@@ -24,6 +25,9 @@ class Answerer:
     def __call__(self, weights: Weights, batches: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
         """Each batch's outputs on the host, with the label that it came with."""
         models: dict[Any, Any] = {}
+        precision: Precision = (
+            "float64" if jax.tree.leaves(weights.params)[0].dtype == np.float64 else "float32"
+        )
 
         def launch(labelled: tuple[T, Any]) -> tuple[T, int, Any]:
             label, batch = labelled
@@ -33,7 +37,11 @@ class Answerer:
                 self._compiled[split.mesh] = jax.jit(on_each)
             if split.mesh not in models:
                 models[split.mesh] = split.copy_to_each((weights.params, {"stats": weights.state["stats"]}))
-            return label, rows, self._compiled[split.mesh](*models[split.mesh], split.share_out(batch))
+            return (
+                label,
+                rows,
+                self._compiled[split.mesh](*models[split.mesh], split.share_out(stored_in(precision, batch))),
+            )
 
         # Each is read after the next has been launched, so that the devices never idle.
         for (label, rows, outputs), _ in itertools.pairwise(itertools.chain(map(launch, batches), [None])):  # type: ignore[misc]

@@ -5,13 +5,13 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import optax
 
-from funcnet import devices
+from funcnet import devices, hosts
 from funcnet.console import log, show_notices
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import State
@@ -20,10 +20,12 @@ from funcnet.training.display import Display
 from funcnet.training.loop import Callback, Loop, Result, Validate
 from funcnet.training.options import LoopOptions
 from funcnet.training.prefetch import prefetched
+from funcnet.training.progress import Progress
 from funcnet.training.signals import deferred_signals
 from funcnet.training.split import Split, count_rows
 from funcnet.training.step import LossFunction, Stepper, TrainState
 from funcnet.training.store import Store, sole_writer
+from funcnet.training.tracing import Tracer
 
 Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
 
@@ -54,6 +56,9 @@ def fit(
     progress: bool = True,
     unit: str = "examples",
     schedule: optax.Schedule | None = None,
+    precision: Literal["float32", "bfloat16"] = "float32",
+    remat: bool = LoopOptions.remat,
+    profile: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Train `params` until `steps` are done, the batches end or something stops it.
 
@@ -76,12 +81,19 @@ def fit(
         device: A name as in a config, or the devices themselves.
         unit: What a loss is counted in, for the speed shown.
         schedule: The optimizer's learning rate by step, to put in the records.
+        precision: With `bfloat16`, the operands of the step's matrix products are rounded to it.
+        profile: A folder for a trace of a few steps.
     """
     options = LoopOptions(
         steps, accumulate, log_every, validate_every, checkpoint_every, keep_checkpoints,
-        monitor, patience, min_improvement,
+        monitor, patience, min_improvement, remat,
     )  # fmt: skip
     require_seed(seed)
+    require(
+        precision in ("float32", "bfloat16"),
+        "precision",
+        f"cannot be {precision!r}. For float64, give such parameters.",
+    )
     require(folder is not None or not resume, "resume", "needs the folder to resume from.")
     require(validate is not None or patience is None, "patience", "needs a validate function.")
     require(
@@ -92,13 +104,20 @@ def fit(
     chosen = devices.select(device) if isinstance(device, str) else list(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.default_device(chosen[0]))
-        store = None if folder is None else _open_store(Path(folder), resume, options, stack)
-        display = stack.enter_context(Display(progress, steps, unit))
-        loop = Loop(options, store, display, validate, bool(maximize), callbacks, schedule)
+        store = (
+            None if folder is None or not hosts.leads() else _open_store(Path(folder), resume, options, stack)
+        )
+        display = stack.enter_context(Display(progress and hosts.leads(), steps, unit))
+        tracer = stack.enter_context(contextlib.closing(Tracer(None if profile is None else Path(profile))))
+        loop = Loop(
+            options, store, display, validate, bool(maximize), callbacks, schedule, tracer, folder is not None
+        )
         first = TrainState.first(params, state or {}, optimizer, seed)
         if store is not None and resume:
             first, loop.best, loop.progress, loop.records = store.restore(first)
             log.info("Resuming from step %d.", loop.progress.step)
+        if hosts.are_several():
+            first, loop.progress = hosts.leaders(first), Progress(**hosts.gather(vars(loop.progress))[0])
         done = loop.progress
         done.choose_best_by(None if validate is None else f"{'highest' if maximize else 'lowest'} {monitor}")
         wanted = None if steps is None else max(steps - done.step, 0)
@@ -109,7 +128,9 @@ def fit(
         done.rows = done.rows or count_rows(peeked[0][0])
         loop.signals = stack.enter_context(deferred_signals())
         return loop.run(
-            Stepper(loss_fn, optimizer, Split(chosen, done.rows)), first, itertools.chain(peeked, groups)
+            Stepper(loss_fn, optimizer, Split(hosts.everyones(chosen), done.rows), precision, remat),
+            first,
+            itertools.chain(peeked, groups),
         )
 
 

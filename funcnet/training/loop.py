@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import optax
 
+from funcnet import hosts
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state
 from funcnet.training.display import Display
@@ -20,9 +21,11 @@ from funcnet.training.options import LoopOptions
 from funcnet.training.progress import Progress, Record
 from funcnet.training.step import Stepper, TrainState
 from funcnet.training.store import Store
+from funcnet.training.tracing import Tracer
 
 # Enough to keep the device busy. With some 40 steps in flight, JAX 0.10 hangs in a CPU all-reduce.
 STEPS_AHEAD = 2
+_AGREE_EVERY = 10  # steps
 
 Reason = Literal["finished", "early_stopping", "callback", "cancelled", "not_finite"]
 Callback = Callable[[Record], Any]
@@ -57,6 +60,8 @@ class Loop:
     maximize: bool
     callbacks: Sequence[Callback]
     schedule: optax.Schedule | None
+    tracer: Tracer
+    saves: bool  # in any of the processes; only the leader has the store
     progress: Progress = dataclasses.field(default_factory=Progress)
     best: Any = None
     records: list[Record] = dataclasses.field(default_factory=list)
@@ -64,6 +69,7 @@ class Loop:
     in_flight: deque[tuple[jax.Array, int]] = dataclasses.field(default_factory=deque)  # report, batches
     failure: str | None = None
     asked_to_stop: bool = False
+    agreed: tuple[list[int], bool] = ([], False)  # the signals and the callbacks' wish of all processes
     clock: float = dataclasses.field(default_factory=time.perf_counter)
 
     def run(self, stepper: Stepper, first: TrainState, groups: Iterator[list[Any]]) -> Result:
@@ -73,19 +79,23 @@ class Loop:
         try:
             if self._unvalidated() and began_at % options.validate_every == 0:  # an error cut it short
                 self._pause(first, validating=True, saving=False)
+            self._agree(0)
             while self._interruption() is None and (group := next(groups, None)):
                 state, report = stepper(state, [stepper.place(batch) for batch in group])
                 self.in_flight.append((report, len(group)))
+                self.tracer.after_step(report)
                 step = progress.step + len(self.in_flight)
                 validating = self.validate is not None and step % options.validate_every == 0
-                saving = self.store is not None and step % options.checkpoint_every == 0
+                saving = self.saves and step % options.checkpoint_every == 0
                 self._catch_up(0 if validating or saving else STEPS_AHEAD)
                 if validating or saving:
                     self._pause(stepper.to_host(state), validating, saving)
+                self._agree(step)
             self._catch_up(0)
+            self._agree(0)
             last = stepper.to_host(state)
             # A cancelled run adds no records, so that its resumed run has an unbroken one's.
-            ending = not self.signals and not progress.out_of_patience(options)
+            ending = not self.agreed[0] and not progress.out_of_patience(options)
             closing = ending and (bool(progress.unlogged_count) or self._unvalidated())
             if closing:
                 self._log_training()
@@ -94,11 +104,23 @@ class Loop:
         except Exception:
             # An error in the user's batches, validation or callbacks must not cost the steps before it.
             with contextlib.suppress(Exception):
+                if hosts.are_several():  # the others would never join in
+                    raise
                 self.callbacks = ()
                 self._catch_up(0)
                 self._pause(stepper.to_host(state), validating=False, saving=progress.step > began_at)
             raise
+        self._agree(0)
         return self._result(last, began_at)
+
+    def _agree(self, step: int) -> None:
+        """Several processes must stop at the same step, whichever of them is asked to."""
+        if hosts.are_several():
+            if step % _AGREE_EVERY:
+                return
+            self._catch_up(0)
+        signals, wishes = zip(*hosts.gather([list(map(int, self.signals)), self.asked_to_stop]), strict=True)
+        self.agreed = [number for numbers in signals for number in numbers], any(wishes)
 
     def _unvalidated(self) -> bool:
         return self.validate is not None and self.progress.validated_step < self.progress.step
@@ -147,7 +169,7 @@ class Loop:
         plain = {
             name: jax.tree.map(lambda v: np.asarray(v).tolist(), value) for name, value in metrics.items()
         }
-        record = self._record("valid", plain)
+        record = self._record("valid", hosts.gather(plain)[0])  # so that all judge alike
         if not math.isfinite(record.get("loss", 0)):
             self.failure = f"the validation loss became {record['loss']} at step {self.progress.step}"
             return False
@@ -193,12 +215,12 @@ class Loop:
             saved = self.store.checkpoints() if self.store else []
             kept = f" The last good checkpoint is {saved[-1]}." if saved else ""
             return "not_finite", f"Stopped: {self.failure}.{kept} A lower learning rate may help."
-        if self.signals:
-            return "cancelled", f"Cancelled by {self.signals[0].name} at step {step}."
+        if self.agreed[0]:
+            return "cancelled", f"Cancelled by {signal.Signals(self.agreed[0][0]).name} at step {step}."
         if self.progress.out_of_patience(self.options):
             cause = f"{self.options.monitor} did not improve in {self.progress.bad_validations} validations"
             return "early_stopping", f"Stopped early at step {step}: {cause}."
-        if self.asked_to_stop:
+        if self.agreed[1]:
             return "callback", f"Stopped by a callback at step {step}."
         return None
 
@@ -215,7 +237,7 @@ class Loop:
             message=message,
             step=step,
             best=self.progress.best,
-            signal=int(self.signals[0]) if self.signals else None,
+            signal=self.agreed[0][0] if self.agreed[0] else None,
             params=jax.device_put(weights["params"]),
             state=new_state(jax.device_put(weights["stats"])),
             last_params=jax.device_put(last.params),

@@ -16,6 +16,7 @@ class LoopOptions:
     monitor: str = option("loss", "the validation metric that picks the best model")
     patience: int | None = option(None, "stop after this many validations without improvement")
     min_improvement: float = option(0.0, "a smaller gain than this does not reset the patience")
+    remat: bool = option(False, "save memory, by computing layers again for the gradient")
 
     def __post_init__(self) -> None:
         intervals = ("log_every", "validate_every", "checkpoint_every")

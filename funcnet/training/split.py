@@ -26,12 +26,13 @@ class Split:
 
     def __init__(self, devices: Sequence[jax.Device], rows: int) -> None:
         rows_each = -(-rows // len(devices))
-        self.devices = list(devices[: -(-rows // rows_each)])
+        self._shared = len({device.process_index for device in devices}) > 1  # then none may sit out
+        self.devices = list(devices if self._shared else devices[: -(-rows // rows_each)])
         self.mesh = Mesh(np.array(self.devices), (AXIS,))
 
     def copy_to_each(self, tree: Any) -> Any:
         # Through a copy on the host, so that donating the result never frees the caller's arrays.
-        return jax.device_put(jax.tree.map(np.array, tree), NamedSharding(self.mesh, WHOLE))
+        return self._put(jax.tree.map(np.array, tree), WHOLE)
 
     def share_out(self, tree: Any) -> Any:
         """Give each device an equal share of the rows. Repeats of the first rows fill up the last share."""
@@ -40,7 +41,15 @@ class Split:
             rows = np.shape(array)[0]
             return np.asarray(array)[np.arange(rows + -rows % len(self.devices)) % rows]
 
-        return jax.device_put(jax.tree.map(fill, tree), NamedSharding(self.mesh, BY_ROW))
+        return self._put(jax.tree.map(fill, tree), BY_ROW)
+
+    def _put(self, tree: Any, spec: PartitionSpec) -> Any:
+        sharding = NamedSharding(self.mesh, spec)
+        if not self._shared:
+            return jax.device_put(tree, sharding)
+        return jax.tree.map(
+            lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), tree
+        )
 
     def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
         # Unchecked, each device differentiates its own share, and the step sums them once at the end.

@@ -12,12 +12,15 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from funcnet import hosts
 from funcnet.devices import is_key
 from funcnet.errors import FuncnetError
+from funcnet.host import total_memory
 from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
+from funcnet.precision import Precision, products_in
 from funcnet.training.split import AXIS, BY_ROW, WHOLE, Split, count_rows
 
 LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
@@ -65,7 +68,15 @@ _MOVING = Moving(WHOLE, BY_ROW, WHOLE)
 class Stepper:
     """Owns the compiled step, and moves state and batches to and from its devices."""
 
-    def __init__(self, loss_fn: LossFunction, optimizer: optax.GradientTransformation, split: Split) -> None:
+    def __init__(
+        self,
+        loss_fn: LossFunction,
+        optimizer: optax.GradientTransformation,
+        split: Split,
+        precision: Precision = "float32",
+        remat: bool = False,
+    ) -> None:
+        self.precision, self.remat = precision, remat
         self.loss_fn = loss_fn
         self.optimizer = optax.with_extra_args_support(optimizer)
         self.split = split
@@ -76,6 +87,7 @@ class Stepper:
             split.on_each(self._update, (_LAYOUT, _MOVING, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0
         )
         self._carry_rows: int | None = None
+        self._programs: dict[Any, Any] = {}
 
     def to_devices(self, state: TrainState) -> TrainState:
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
@@ -83,7 +95,7 @@ class Stepper:
         return whole._replace(carry=self.split.share_out(state.carry))
 
     def to_host(self, state: TrainState) -> TrainState:
-        state = jax.tree.map(np.array, state)
+        state = jax.tree.map(hosts.whole, state)
         return state._replace(carry=jax.tree.map(lambda array: array[: self._carry_rows], state.carry))
 
     def place(self, batch: Any) -> tuple[Any, Array]:
@@ -100,8 +112,19 @@ class Stepper:
         for index, batch in enumerate(placed):
             if index:
                 jax.block_until_ready(sums)  # see STEPS_AHEAD
-            moving, sums = self.differentiate(state.params, moving, batch, sums)
+            moving, sums = self._program_for(state.params, moving, batch, sums)(
+                state.params, moving, batch, sums
+            )
         return self.update(state, moving, sums)
+
+    def _program_for(self, *arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments[2])
+        kind = (structure, arguments[3] is None, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        if kind not in self._programs:
+            with products_in(self.precision):
+                self._programs[kind] = self.differentiate.lower(*arguments).compile()
+            _check_memory(self._programs[kind], self.split)
+        return self._programs[kind]
 
     def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:
         count = jnp.maximum(sums.counted, 1)
@@ -128,7 +151,7 @@ class Stepper:
     ) -> tuple[Moving, Sums]:
         batch, real = placed
         next_key, key = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
-        context = Context(key=key, train=True, fast=True, axis_name=AXIS, real_rows=real)
+        context = Context(key=key, train=True, fast=True, remat=self.remat, axis_name=AXIS, real_rows=real)
         before = {**new_state(), "stats": state.stats, "carry": state.carry}
 
         def summed_loss(params: Any) -> tuple[Any, Any]:
@@ -147,6 +170,16 @@ class Stepper:
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
         stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
         return Moving(stats, after["carry"], jax.random.key_data(next_key)), sums
+
+
+def _check_memory(program: Any, split: Split) -> None:
+    """A host that runs out of memory kills the process without a word, where a GPU raises an error."""
+    cores = sum(device.platform == "cpu" for device in split.mesh.local_devices)
+    needed, room = cores * getattr(program.memory_analysis(), "temp_size_in_bytes", 0), total_memory()
+    if needed > room:
+        raise MemoryError(
+            f"A step needs {needed / 2**30:,.1f} GB, and this machine has {room / 2**30:,.1f} GB."
+        )
 
 
 def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:

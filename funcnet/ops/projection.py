@@ -1,0 +1,30 @@
+"""What the recurrent cells' tuned paths share: the input product, done before the scan."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet.ops.arithmetic import dense
+from funcnet.ops.lookup import Lookup
+from funcnet.ops.masks import choose, widen
+
+
+def project(
+    xs: Array | Lookup, weights: Array, bias: Array, mask: Array | None
+) -> tuple[Array, Array | None]:
+    """`xs @ weights + bias` with time first; or for a lookup a table of such rows, and ids `[T, B]`."""
+    if not isinstance(xs, Lookup):
+        return dense(xs.swapaxes(0, 1), weights, bias), None
+    # An id out of range reads an extra row of NaN, as it would in `embed`.
+    rows, ids = xs.table.shape[0], choose(mask, xs.ids).T.astype(int)
+    table = jnp.pad(dense(xs.table, weights, bias), ((0, 1), (0, 0)), constant_values=jnp.nan)
+    return table, jnp.where((ids >= 0) & (ids < rows), ids, rows)
+
+
+def at_step(projected: Array, ids: Array | None, x: Array) -> Array:
+    """One step's `[B, G]`, where `x` is that step of `ids` or, without them, of `projected`."""
+    return x if ids is None else projected.at[x].get(mode="promise_in_bounds")
+
+
+def by_table_row(gradient: Array, ids: Array, rows: int) -> Array:
+    return jax.ops.segment_sum(widen(gradient).reshape(-1, gradient.shape[-1]), ids.reshape(-1), rows)

@@ -1,0 +1,112 @@
+"""Precision, memory, profiles and sweeps."""
+
+import gzip
+import json
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import funcnet
+from funcnet import FuncnetError, layers, ops
+from funcnet.cli import main
+from funcnet.layers import Context, Masked
+from funcnet.precision import products_in
+from funcnet.sweep import parse_grid
+from funcnet.training import step
+from tests.support import TINY, assert_close, normal, records_in
+
+BOOK = [*TINY, "data.train=book.txt"]
+
+
+def test_bfloat16_rounds_the_operands_of_products_and_nothing_else():
+    x, w = normal(0, 1, 5, 64), normal(1, 64, 3)
+    rounded = [array.astype(jnp.bfloat16).astype(float) for array in (x, w)]
+    with products_in("bfloat16"):
+        product, convolved = ops.dense(x, w), ops.conv1d(x, w[None])
+    assert product.dtype == convolved.dtype == np.float32
+    assert_close(product, rounded[0] @ rounded[1])
+    assert_close(convolved, product, 0.02)
+    assert abs(product - x @ w).max() > 1e-3
+
+
+def test_other_precisions_train_to_the_same_loss_and_are_recorded(trained, book):
+    half = funcnet.train(
+        overrides=[*BOOK, "training.steps=300", "precision=bfloat16"], out="half", profile=True
+    )
+    assert 0 < abs(half.outcome["best"]["loss"] / trained.outcome["best"]["loss"] - 1) < 0.01
+    assert "precision: bfloat16\nmatmul_precision: default" in Path("half/config.yaml").read_text()
+    [trace] = Path("half/profile").rglob("*.xplane.pb")
+    assert b"gru" in trace.read_bytes() and json.load(gzip.open(trace.with_name("perfetto_trace.json.gz")))
+    funcnet.train(overrides=[*BOOK, "precision=float64"], out="double")
+    double = funcnet.load("double")
+    assert {w.dtype.name for w in jax.tree.leaves((half.params, double.params))} == {"float32", "float64"}
+    assert double.evaluate(batch_size=3)["loss"] == pytest.approx(records_in("double")[-1]["loss"], abs=1e-12)
+    assert not jax.config.jax_enable_x64
+
+
+def gradient_of(model, x, remat):
+    params, state = jax.eval_shape(model.init, jax.random.key(0), x)
+    context = Context(key=jax.random.key(0), train=True, fast=True, remat=remat)
+
+    def loss(params, x):
+        return jnp.sin(layers.unmask(model.apply(params, state, x, context=context)[0])[0]).sum()
+
+    return jax.jit(jax.grad(loss)), jax.tree.map(lambda w: normal(w.size, *w.shape) / 3, params)
+
+
+BLOCK = layers.Transformer(4, layers=1, heads=2, hidden_size=4, causal=True)
+
+
+@pytest.mark.parametrize("body", [[layers.LSTM(3, bidirectional=True), layers.Dropout(0.5)], [BLOCK]])
+def test_recomputing_changes_no_gradient(body):
+    model = layers.Sequential([layers.Embedding(5, 4), *body])
+    x = Masked.from_lengths(np.arange(262).reshape(2, 131) % 5, [131, 70])
+    assert_close(
+        *(function(params, x) for function, params in (gradient_of(model, x, r) for r in (True, False))), 2e-4
+    )
+
+
+@pytest.mark.parametrize("layer", [layers.GRU(64), BLOCK])
+def test_recomputing_makes_room_for_ten_times_the_length(layer):
+    def needed(steps, remat):
+        function, params = gradient_of(layer, x := jax.ShapeDtypeStruct((4, steps, 4), np.float32), remat)
+        return function.lower(params, x).compile().memory_analysis().temp_size_in_bytes
+
+    assert needed(2000, True) < 5 * needed(200, False)
+
+
+def test_a_step_that_cannot_fit_names_the_keys_to_turn_and_leaves_no_folder(book, monkeypatch):
+    monkeypatch.setattr(step, "total_memory", lambda: 1000)
+    with pytest.raises(
+        FuncnetError, match=r"Out of memory.*training.sequence_length, set training.remat=true"
+    ):
+        funcnet.train(overrides=BOOK, out="run")
+    assert not Path("run").exists()
+
+
+def test_a_sweep_ranks_its_runs_survives_one_that_diverges_and_resumes(book, capsys):
+    sweep = ["--sweep", "optimizer.learning_rate=1e38,3e-3", "--sweep", "seed=0,1", "--out", "s"]
+    assert (
+        main(["train", *BOOK, *sweep[:2], "--sweep", "seed=0,x", "--out", "s"]) == 2
+        and not Path("s").exists()
+    )
+    assert main(["train", *BOOK, *sweep]) == 0
+    ranking, shown = json.loads(Path("s/sweep.json").read_text())["ranking"], capsys.readouterr().out
+    scores = [records_in(Path("s", row["run"]))[-1]["loss"] for row in ranking[:2]]
+    assert [row["score"] for row in ranking] == [*sorted(scores), None, None] and scores[0] != scores[1]
+    assert f"{np.mean(scores):.4f}" in shown and "not_finite" in shown
+    Path("s", ranking[0]["run"]).rename("away")
+    kept = Path("s", ranking[1]["run"], "model.safetensors").stat().st_mtime_ns
+    assert (main(["train", "--out", "s", "--resume"]), capsys.readouterr().out) == (0, shown)
+    assert Path("s", ranking[1]["run"], "model.safetensors").stat().st_mtime_ns == kept
+    assert main(["train", "seed=4", "--out", "s", "--resume"]) == 2
+
+
+def test_swept_values_may_be_lists():
+    assert parse_grid(["model=[a, {b: [1, 2]}], [c]", "x='a,b',c"]) == {
+        "model": ["[a, {b: [1, 2]}]", "[c]"],
+        "x": ["'a,b'", "c"],
+    }
