@@ -8,13 +8,14 @@ from pathlib import Path
 import funcnet
 
 PAGE = Path(__file__).with_name("reference.md")
-MODULES = ["ops", "layers", "optim", "shapes", "decoding", "training", "devices", "interop"]
+MODULES = ["ops", "layers", "optim", "shapes", "decoding", "training", "devices", "interop", "reports"]
 METHODS = {
     "Layer": ["init", "apply", "with_carry", "build", "build_carry", "forward"],
     "Recurrent": ["cell_params", "cell_carry", "step"],
     "Context": ["child", "shared", "first_row", "batch_sum"],
     "Masked": ["from_lengths", "sum", "mean"],
-    "Run": ["evaluate", "predict", "write_predictions", "generate"],
+    "Run": ["evaluate", "predict", "write_predictions", "generate", "inspect", "export"],
+    "Inspection": ["dot", "draw"],
 }
 ALIASES = {"Params", "State", "Record", "LossFunction"}
 

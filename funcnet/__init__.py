@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from funcnet.errors import FuncnetError
 
 if TYPE_CHECKING:
-    from funcnet import decoding, devices, interop, layers, ops, optim, shapes, training
+    from funcnet import decoding, devices, interop, layers, ops, optim, reports, shapes, training
+    from funcnet.reporting import report
     from funcnet.run import Run, load
     from funcnet.saving import load_model, save_model
     from funcnet.trainer import train
@@ -23,13 +24,22 @@ __all__ = [
     "load_model",
     "ops",
     "optim",
+    "report",
+    "reports",
     "save_model",
     "shapes",
     "train",
     "training",
 ]
 
-_HOMES = {"Run": "run", "load": "run", "train": "trainer", "load_model": "saving", "save_model": "saving"}
+_HOMES = {
+    "Run": "run",
+    "load": "run",
+    "train": "trainer",
+    "load_model": "saving",
+    "save_model": "saving",
+    "report": "reporting",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
 """The `funcnet` command: arguments in, one library call, text out."""
 
 import argparse
+import errno
 import importlib
+import json
 import os
 import re
 import sys
@@ -51,9 +53,14 @@ def _status_of(arguments: argparse.Namespace) -> int:
         return 2
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        return _BROKEN_PIPE
+        if error.errno == errno.EPIPE:
+            return _BROKEN_PIPE
+        print(f"error: Cannot write {error.filename or 'the output'}: {error.strerror}.", file=sys.stderr)
+        return 2
     except (MemoryError, RuntimeError, ValueError) as error:
         if is_out_of_memory(error):
             print("error: Out of memory. Lower --batch-size, the length or decoding.beam.", file=sys.stderr)
@@ -85,9 +92,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         name, about = command.__name__.lstrip("_"), command.__doc__
         sub = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(command=command)
-        if command in (_evaluate, _predict, _generate):
+        if command in (_evaluate, _predict, _generate, _export):
             sub.add_argument("run", metavar="RUN", help="a run folder")
-        if command not in (_train, _init):
+        if command not in (_train, _init, _inspect, _report, _schema):
             sub.add_argument("--device", default="auto", help="auto, cpu, gpu or gpu:N")
         if words:
             sub.add_argument("words", nargs="*", metavar=f"{words} | key=value")
@@ -126,6 +133,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
     generate.add_argument("--seed", type=int, metavar="S", help="default: a new one each time")
     add(_init).add_argument("task", nargs="?", default="language_model", metavar="TASK")
+    inspect = add(_inspect, "CONFIG_OR_RUN")
+    inspect.add_argument("--graph", metavar="FILE", help="draw the layers, to .svg, .png, .pdf or .dot")
+    inspect.add_argument(
+        "--ops", action="store_true", help="draw every operation; without --graph, print its DOT"
+    )
+    report = add(_report)
+    report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or a sweep's")
+    report.add_argument("--out", metavar="FILE", help="default: the run's report.html, or comparison.html")
+    add(_export).add_argument("file", metavar="FILE", help="ending in .onnx or .stablehlo")
+    add(_schema)
     add(_doctor)
     return parser, dict(subparsers.choices)
 
@@ -205,6 +222,39 @@ def _init(arguments: argparse.Namespace) -> None:
     if arguments.task not in TASKS:
         raise FuncnetError(f"Unknown task {arguments.task!r}. {suggest(arguments.task, TASKS)}")
     _show(to_yaml(read_config({"task": arguments.task}), comments=True).rstrip())
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    """Show each layer's shape, parameters and FLOPs, without training."""
+    from funcnet.inspecting import inspect_source
+    from funcnet.reports.graph import check_ending
+
+    files, overrides = _files_and_overrides(arguments.words, most=1)
+    if arguments.graph is not None:
+        check_ending(Path(arguments.graph))
+    found = inspect_source(files[0] if files else None, overrides)
+    if arguments.graph is not None:
+        found.draw(arguments.graph, ops=arguments.ops)
+    _show(found.dot(ops=True) if arguments.ops and arguments.graph is None else str(found))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    """Write a run's report, or compare several runs."""
+    from funcnet.reporting import report
+
+    _show(str(report(*arguments.runs, out=arguments.out)))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """Write the model as ONNX or StableHLO, and a description of its inputs beside it."""
+    _show(f"{arguments.file}\n{_load(arguments, []).export(arguments.file)}")
+
+
+def _schema(arguments: argparse.Namespace) -> None:
+    """Print the JSON Schema of configs, for editors."""
+    from funcnet.config.json_schema import json_schema
+
+    _show(json.dumps(json_schema(), indent=1))
 
 
 def _doctor(arguments: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,6 +42,21 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_own_files(folder: Path, *patterns: str) -> None:
+    """A folder from a stranger must not lead outside itself by a link, or hang a reader with a pipe."""
+    for path in (found for pattern in patterns for found in _entries(folder, pattern)):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+            raise FuncnetError(
+                f"{path} is a link to outside its run. If you trust it, copy the run with: cp -rL"
+            )
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise FuncnetError(f"{path} is not a regular file.")
+
+
+def _entries(folder: Path, pattern: str) -> Iterable[Path]:
+    return sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
 
 
 def cache_folder(purpose: str) -> Path:

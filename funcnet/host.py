@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import platform
+import sys
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -22,11 +23,24 @@ def usable_cores() -> int:
 
 
 def total_memory() -> int:
-    """The bytes that this process could have: the machine's, capped by a container's limit."""
+    """The bytes that this process could have: the machine's, capped by a container's limit and by ulimit."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 62
     with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
         memory = min(memory, int(_MEMORY_LIMIT.read_text()))
+    if sys.platform == "linux":
+        import resource
+
+        caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        memory = min([memory, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
     return memory
+
+
+def require_memory(needed: int, what: str) -> None:
+    """A host that runs out of memory kills the process without a word, so it is asked beforehand."""
+    if needed > (room := total_memory()):
+        raise MemoryError(
+            f"{what} needs {needed / 2**30:,.1f} GB, and this process can have {room / 2**30:,.1f} GB."
+        )
 
 
 def keep_freed_memory() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from funcnet import __version__
 from funcnet.errors import FuncnetError
-from funcnet.files import write_atomically
+from funcnet.files import require_own_files, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -37,14 +37,19 @@ def write_manifest(
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST_FILE
+    require_own_files(folder, MANIFEST_FILE, CONFIG_FILE)
     try:
         manifest = json.loads(path.read_text())
         if manifest["format_version"] <= FORMAT_VERSION and isinstance(manifest["data_sha256"], dict):
+            if not isinstance(outcome := manifest.get("outcome") or {}, dict) or not isinstance(
+                outcome.get("best") or {}, dict
+            ):
+                raise ValueError("its outcome is damaged")
             return manifest
     except (FileNotFoundError, NotADirectoryError) as error:
         cause = f"it has no {MANIFEST_FILE}" if folder.exists() else "it does not exist"
         raise FuncnetError(f"{folder} is not a run folder: {cause}.") from error
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise FuncnetError(f"Cannot read {path} ({error}).") from error
     raise FuncnetError(
         f"{folder} has format version {manifest['format_version']}, and this funcnet reads up to "

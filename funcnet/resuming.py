@@ -1,41 +1,72 @@
 """What may change when a run is resumed."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
-from funcnet.config.schema import Config
+from funcnet.config.schema import Config, read_config
 from funcnet.config.writing import differences
 from funcnet.errors import FuncnetError
+from funcnet.files import require_own_files
+from funcnet.manifest import CONFIG_FILE, read_manifest
 
+_WRITTEN = (
+    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*", "tensorboard", "profile",
+    "profile/**/*",
+)  # fmt: skip
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
     "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
-    "training.average_checkpoints", "training.remat",
+    "training.average_checkpoints", "training.remat", "training.report", "training.tensorboard",
 )  # fmt: skip
 
 
-def allowed_changes(saved: Config, config: Config, folder: Path, settled: bool = True) -> list[str]:
-    """Before the config is `settled` from the data, a null in it may yet become the saved value."""
-    free_keys = (*_FREE_ON_RESUME, *(f"data.{key}" for key in config.task_class.of_one_file))
-    allowed: list[str] = []
-    refused: list[str] = []
-    for key, (old, new) in differences(saved, config).items():
-        if new is None and not settled:
-            continue
-        free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in free_keys)
-        moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})
-        (allowed if free and not moves_split else refused).append(f"{key} was {old}, and is now {new}")
-    if refused:
-        raise FuncnetError(f"Cannot resume {folder}: {'; '.join(refused)}. Undo that, or start a new run.")
-    return allowed
+@dataclasses.dataclass(frozen=True)
+class Earlier:
+    """The run that is resumed."""
 
+    folder: Path
+    config: Config
+    hashes: dict[str, str]
 
-def check_same_data(saved: dict[str, str], hashes: dict[str, str], config: Config, folder: Path) -> None:
-    for split in ("train", "valid"):
-        if saved.get(split) != hashes.get(split):
-            old, new = (str(known.get(split))[:12] for known in (saved, hashes))
+    @classmethod
+    def open(cls, folder: Path, overrides: Sequence[str]) -> "Earlier":
+        hashes = read_manifest(folder)["data_sha256"]
+        require_own_files(folder, *_WRITTEN)
+        earlier = cls(folder, read_config(folder / CONFIG_FILE), hashes)
+        name, renamed = (
+            earlier.config.optimizer.name,
+            [o for o in overrides if o.startswith("optimizer.name=")],
+        )
+        if renamed and renamed[-1] != f"optimizer.name={name}":
+            raise FuncnetError(f"Cannot resume {folder}: its optimizer.name is {name}, and must stay.")
+        return earlier
+
+    def changes(self, config: Config, settled: bool = True) -> list[str]:
+        """Those that are allowed. Before `config` is `settled` from the data, a null may yet get its old value."""
+        free_keys = (*_FREE_ON_RESUME, *(f"data.{key}" for key in config.task_class.of_one_file))
+        allowed: list[str] = []
+        refused: list[str] = []
+        for key, (old, new) in differences(self.config, config).items():
+            if new is None and not settled:
+                continue
+            free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in free_keys)
+            moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})
+            (allowed if free and not moves_split else refused).append(f"{key} was {old}, and is now {new}")
+        if refused:
             raise FuncnetError(
-                f"Cannot resume {folder}: the data has changed. data.{split} ({getattr(config.data, split)}) "
-                f"had the SHA-256 {old}, and now has {new}. Put the old data back, or start a new run."
+                f"Cannot resume {self.folder}: {'; '.join(refused)}. Undo that, or start a new run."
             )
+        return allowed
+
+    def check_same_data(self, hashes: dict[str, str], config: Config) -> None:
+        for split in ("train", "valid"):
+            if self.hashes.get(split) != hashes.get(split):
+                old, new = (str(known.get(split))[:12] for known in (self.hashes, hashes))
+                raise FuncnetError(
+                    f"Cannot resume {self.folder}: the data has changed. data.{split} "
+                    f"({getattr(config.data, split)}) had the SHA-256 {old}, and now has {new}. "
+                    "Put the old data back, or start a new run."
+                )

@@ -12,16 +12,20 @@ import jax
 from funcnet import devices
 from funcnet.arrays_file import by_path, fill, load_arrays
 from funcnet.config.schema import Config, read_config
-from funcnet.data.sources import Files, as_files
+from funcnet.console import log
+from funcnet.data.sources import Download, Files, as_files
 from funcnet.data.splits import SPLITS
 from funcnet.errors import FuncnetError
-from funcnet.files import atomic_writer
+from funcnet.exporting import export
+from funcnet.files import atomic_writer, require_own_files
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.manifest import CONFIG_FILE, read_manifest
 from funcnet.precision import stored_in
 from funcnet.pretrained import is_pretrained, open_pretrained
+from funcnet.reports import Inspection
 from funcnet.settings import as_tuple, require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
+from funcnet.tasks.interface import inspect_task
 from funcnet.training.store import METRICS_FILE, MODEL_FILE
 
 PathLike = str | os.PathLike[str]
@@ -79,6 +83,7 @@ class Run:
         if files:
             named, split = {}, self._for_files.read_split(as_files(files[0] if len(files) == 1 else files))
         else:
+            announce_sources(self.config)
             name, split = self._task.held_out(self._hashes)
             named = {"split": name}
         with self.config.computing():
@@ -128,9 +133,20 @@ class Run:
         with self.config.computing():
             return self._task.generate(self._weights, prompt, length, seed, **sampling)
 
+    def inspect(self) -> Inspection:
+        """Each layer's shape, parameters and FLOPs, and pictures of the computation."""
+        return inspect_task(self._task)
+
+    def export(self, path: PathLike) -> Path:
+        """Write a `.onnx` or `.stablehlo` file. Return the JSON file beside it that describes its inputs."""
+        with self.config.computing():
+            return export(self.config, self._task, self._weights, Path(path))
+
     def _check_not_needed(self, out: Path, inputs: Any) -> None:
+        if not out.exists():
+            return
         target = Path(os.path.realpath(out))
-        if isinstance(inputs, Files) and str(target) in inputs.paths():
+        if isinstance(inputs, Files) and inputs.holds(out):
             raise FuncnetError(f"--out {out} would overwrite the input.")
         sources = [source for split in SPLITS for source in as_tuple(getattr(self.config.data, split))]
         if str(target) in {os.path.realpath(source) for source in sources if isinstance(source, str)}:
@@ -138,6 +154,18 @@ class Run:
         ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name == METRICS_FILE
         if target.is_relative_to(self.folder.resolve()) and ours and target.exists():
             raise FuncnetError(f"--out {out} would overwrite a file of the run.")
+
+
+def announce_sources(config: Config) -> None:
+    """A run may be a stranger's, so what its config would have read is said first."""
+    named = {f"data.{split}": getattr(config.data, split) for split in SPLITS} | {
+        "init_from": config.init_from
+    }
+    for key, value in named.items():
+        if places := [
+            getattr(source, "url", source) for source in as_tuple(value) if isinstance(source, str | Download)
+        ]:
+            log.info("The run's %s is %s", key, ", ".join(map(repr, places)))
 
 
 def _checked(inputs: Any, batch_size: int | None) -> Any:
@@ -177,6 +205,7 @@ def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
 def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden: Sequence[str] = ()) -> Run:
     chosen = devices.select(config.device)
     path = folder / MODEL_FILE
+    require_own_files(folder, MODEL_FILE)
     if not path.exists():
         raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
     task = config.task_class.load(config.setup, folder)

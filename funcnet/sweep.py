@@ -13,7 +13,7 @@ from typing import Any
 from funcnet.config.schema import ConfigSource, read_config
 from funcnet.console import log
 from funcnet.errors import FuncnetError
-from funcnet.files import write_atomically
+from funcnet.files import require_own_files, write_atomically
 from funcnet.manifest import CONFIG_FILE, MANIFEST_FILE, read_manifest
 from funcnet.new_run import check_free, new_folder_name
 from funcnet.origins import Origins
@@ -99,11 +99,20 @@ def run_sweep(
 
 
 def _resumed(given: dict[str, Any], folder: Path) -> dict[str, Any]:
+    require_own_files(folder, "*")
     try:
         saved = json.loads((folder / SWEEP_FILE).read_text())
         saved = {key: saved[key] for key in ("config", "overrides", "grid", "runs")}
+        if not all(re.fullmatch(r"\d+_[\w.+-]*", name) for name in saved["runs"]):
+            raise ValueError
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FuncnetError(f"{folder} holds no sweep to resume: cannot read its {SWEEP_FILE}.") from error
+    log.info(
+        "The sweep trains %s with %s, over %s",
+        saved["config"] or "the defaults",
+        saved["overrides"],
+        saved["grid"],
+    )
     for key in ("config", "overrides"):
         if given[key] and given[key] != saved[key]:
             raise FuncnetError(

@@ -1,17 +1,12 @@
 """From a config to a run folder."""
 
-import contextlib
 import dataclasses
 import json
-import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
-import numpy as np
 
 from funcnet import devices, hosts
 from funcnet.config.schema import Config, ConfigSource, read_config
@@ -19,23 +14,19 @@ from funcnet.config.writing import to_values, to_yaml
 from funcnet.console import log, show_notices
 from funcnet.data.sources import PYTHON_DOCS
 from funcnet.data.splits import SPLITS
-from funcnet.errors import FuncnetError, SettingError, is_out_of_memory
+from funcnet.errors import FuncnetError
 from funcnet.files import write_atomically
+from funcnet.job import Job, naming_the_keys_for_memory
 from funcnet.manifest import CONFIG_FILE, read_manifest, write_manifest
 from funcnet.new_run import check_free, new_folder_name, new_run
-from funcnet.optim.selection import check_patterns
 from funcnet.origins import Origins
-from funcnet.precision import stored_in
-from funcnet.resuming import allowed_changes, check_same_data
-from funcnet.run import PathLike, Run, open_run
-from funcnet.settings import require
-from funcnet.starting_weights import start_from
-from funcnet.tasks.base import Dataset, Start, Task, Weights
-from funcnet.training import Result, fit
-from funcnet.training.averaging import with_average
+from funcnet.reporting import LiveReport
+from funcnet.reports.tensorboard import require_tensorboard
+from funcnet.resuming import Earlier
+from funcnet.run import PathLike, Run, announce_sources, open_run
+from funcnet.tasks.base import Dataset
+from funcnet.training import Result
 from funcnet.training.loop import Callback
-from funcnet.training.options import LoopOptions
-from funcnet.training.split import Split
 from funcnet.training.store import Store, sole_writer
 
 Callbacks = Sequence[Callback]
@@ -95,102 +86,82 @@ def run_training(
     devices.setup()
     if resume and out is None:
         raise FuncnetError("Name the run to resume, with --out.")
-    folder = new_folder_name() if out is None else Path(out)
-    folder = Path(hosts.gather(str(folder))[0])
-    manifest = read_manifest(folder) if resume else None
-    saved = read_config(folder / CONFIG_FILE) if resume else None
-    renamed = [o for o in overrides if o.startswith("optimizer.name=")]
-    if saved is not None and renamed and renamed[-1] != f"optimizer.name={saved.optimizer.name}":
-        raise FuncnetError(
-            f"Cannot resume {folder}: its optimizer.name is {saved.optimizer.name}, and must stay."
-        )
-    origins = Origins(saved if saved is not None and Store(folder).checkpoints() else None, folder)
-    config = read_config(
-        folder / CONFIG_FILE if resume and source is None else source, overrides, origins.defaults
-    )
-    if saved is not None:
-        allowed_changes(saved, config, folder, settled=False)
+    folder = Path(hosts.gather(str(new_folder_name() if out is None else Path(out)))[0])
+    earlier = Earlier.open(folder, overrides) if resume else None
+    if earlier is not None and source is None:
+        source = folder / CONFIG_FILE
+        announce_sources(earlier.config)
+    origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder)
+    config = read_config(source, overrides, origins.defaults)
+    if earlier is not None:
+        earlier.changes(config, settled=False)
     elif hosts.leads():
         check_free(folder)
-    chosen = devices.select(config.device)
-
-    start = origins.start(config.init_from)
-    task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
+    devices.select(config.device)  # before the data, which may take long
+    if config.training.tensorboard:
+        require_tensorboard()
+    with naming_the_keys_for_memory(config):
+        start = origins.start(config.init_from)
+        task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
     config = config.settled(dataset.setup)
-    if manifest is not None:
-        check_same_data(manifest["data_sha256"], dataset.hashes, config, folder)
-    changes = [] if saved is None else allowed_changes(saved, config, folder)
+    if earlier is not None:
+        earlier.check_same_data(dataset.hashes, config)
+        earlier.changes(config)
     _check_hosts_agree(config, dataset)
-    with config.computing(), _naming_the_keys_for_memory(config):
-        model, started = _first_weights(config, task, start, chosen[0])
-        everyones = hosts.everyones(chosen)
-        device = devices.describe(Split(everyones, config.training.batch_size or len(everyones)).devices)
-        steps = _count_steps(config, dataset)
-        training = partial(
-            _fit, config, task, dataset, model, steps, folder, resume, callbacks, progress, profile
-        )
-        if not hosts.leads():
-            result = training()
-            hosts.gather("the run is written")
-            return Trained(folder, config, result, lambda: None)
-
-        def describe_in(target: Path) -> None:
-            write_atomically(target / CONFIG_FILE, to_yaml(config))
-            task.save(target)
-            write_manifest(target, config.task, device, dataset.hashes)
-
-        with sole_writer(folder) if resume else new_run(folder, describe_in):
-            epochs = steps * config.training.accumulate / dataset.batches_per_epoch
-            notes = [
-                *[_DEFAULT_RUN] * (config.data.train == PYTHON_DOCS),
-                f"Data: {dataset.summary}",
-                f"Model: {sum(w.size for w in jax.tree.leaves(model[0])):,} parameters, on {device}",
-                *started,
-                f"Run: {folder}, {steps} steps ({epochs:.1f} epochs)",
-            ]
-            if saved is not None:
-                done = Store(folder).saved_progress()
-                if done.step < steps and not done.out_of_patience(config.training):
-                    notes += [f"Changed: {change}" for change in changes]
-                    describe_in(folder)
-                else:  # settings that train nothing are not the run's
-                    write_atomically(
-                        folder / CONFIG_FILE, to_yaml(dataclasses.replace(saved, data=config.data))
-                    )
-            for note in notes if progress else ():
-                log.info("%s", note)
-            result = training()
-            outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
-            write_manifest(folder, config.task, device, dataset.hashes, outcome)
+    with config.computing(), naming_the_keys_for_memory(config):
+        job = Job(config, task, dataset, start)
+        if hosts.leads():
+            result = _lead(job, folder, earlier, callbacks, progress, profile)
+        else:
+            result = job.fit(folder, resume, callbacks, None, progress, profile)
         hosts.gather("the run is written")
 
     def preview() -> str | None:
         with config.computing():
-            return task.preview(Weights(result.params, result.state, chosen), config.seed)
+            return task.preview(job.weights(result), config.seed)
 
     return Trained(folder, config, result, preview)
 
 
-def _first_weights(
-    config: Config, task: Task, start: Start | None, device: jax.Device
-) -> tuple[Any, list[str]]:
-    """The parameters and the state, and what to say of where they came from."""
-    with jax.default_device(device):
-        # It runs once, so optimising it would cost more than it saves.
-        unoptimised = {"xla_backend_optimization_level": 0}
-        init = jax.jit(
-            lambda seed: stored_in(config.precision, task.init(jax.random.key(seed))),
-            compiler_options=unoptimised,
-        )
-        params, state = init(np.uint32(config.seed))
-    try:
-        check_patterns(params, config.optimizer.frozen)
-    except SettingError as error:
-        raise SettingError("optimizer.frozen", error.problem) from error
-    if start is None or start.resumed:
-        return (params, state), []
-    first, said = start_from(start, task, {"params": params, "stats": state["stats"]})
-    return (first["params"], {**state, "stats": first["stats"]}), [said]
+def _lead(
+    job: Job, folder: Path, earlier: Earlier | None, callbacks: Callbacks, progress: bool, profile: bool
+) -> Result:
+    """Train as the one process that writes the folder."""
+    config, dataset = job.config, job.dataset
+
+    def describe_in(target: Path) -> None:
+        write_atomically(target / CONFIG_FILE, to_yaml(config))
+        job.task.save(target)
+        write_manifest(target, config.task, job.device, dataset.hashes)
+
+    with new_run(folder, describe_in) if earlier is None else sole_writer(folder):
+        epochs = job.steps * config.training.accumulate / dataset.batches_per_epoch
+        notes = [
+            *[_DEFAULT_RUN] * (config.data.train == PYTHON_DOCS),
+            f"Data: {dataset.summary}",
+            f"Model: {sum(w.size for w in jax.tree.leaves(job.params)):,} parameters, on {job.device}",
+            *job.notes,
+            f"Run: {folder}, {job.steps} steps ({epochs:.1f} epochs)",
+        ]
+        if earlier is not None:
+            done = Store(folder).saved_progress()
+            if done.step < job.steps and not done.out_of_patience(config.training):
+                notes += [f"Changed: {change}" for change in earlier.changes(config)]
+                describe_in(folder)
+            else:  # settings that train nothing are not the run's
+                write_atomically(
+                    folder / CONFIG_FILE, to_yaml(dataclasses.replace(earlier.config, data=config.data))
+                )
+        for note in notes if progress else ():
+            log.info("%s", note)
+        report = LiveReport(folder, job.task, dataset) if config.training.report else None
+        result = job.fit(folder, earlier is not None, callbacks, report, progress, profile)
+        outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
+        write_manifest(folder, config.task, job.device, dataset.hashes, outcome)
+        if report is not None:
+            weights = None if result.reason in ("cancelled", "not_finite") else job.weights(result)
+            report.finish(weights, result.best["step"] if result.best else result.step)
+    return result
 
 
 def _check_hosts_agree(config: Config, dataset: Dataset) -> None:
@@ -203,77 +174,3 @@ def _check_hosts_agree(config: Config, dataset: Dataset) -> None:
                 key for key, value in json.loads(other).items() if value != json.loads(everyones[0]).get(key)
             ]
             raise FuncnetError(f"Process {index} has another {' and '.join(differing)} than process 0.")
-
-
-@contextlib.contextmanager
-def _naming_the_keys_for_memory(config: Config) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError, ValueError) as error:
-        if not is_out_of_memory(error):
-            raise
-        sizes = [
-            key
-            for key in ("batch_size", "batch_tokens", "sequence_length", "members")
-            if (getattr(config.training, key, 1) or 1) > 1
-        ]
-        mends = [f"lower training.{' or training.'.join(sizes)}"] * bool(sizes)
-        mends += ["set training.remat=true"] * (not config.training.remat)
-        cause = str(error) if isinstance(error, MemoryError) else ""
-        raise FuncnetError(
-            f"Out of memory. {cause} To need less, {', '.join([*mends, 'or make the model smaller'])}. "
-            "training.accumulate makes up for a smaller batch."
-        ) from error
-
-
-def _count_steps(config: Config, dataset: Dataset) -> int:
-    training = config.training
-    steps = training.steps or (training.epochs or 1) * dataset.batches_per_epoch / training.accumulate
-    require(steps < 2**31, "training.epochs", f"comes to more than {2**31 - 1} steps.")
-    return math.ceil(steps)
-
-
-def _fit(
-    config: Config,
-    task: Task,
-    dataset: Dataset,
-    model: tuple[Any, Any],
-    steps: int,
-    folder: Path,
-    resume: bool,
-    callbacks: Callbacks,
-    progress: bool,
-    profile: bool,
-) -> Result:
-    def validate(params: Any, state: Any) -> dict[str, Any]:
-        scores = task.validate(Weights(params, state, devices.select(config.device)), dataset.valid)
-        return {name: value for name, value in scores.items() if isinstance(value, int | float)}
-
-    options = {field.name: getattr(config.training, field.name) for field in dataclasses.fields(LoopOptions)}
-    averaged = config.training.average_checkpoints
-    options |= {"steps": steps, "keep_checkpoints": max(options["keep_checkpoints"], averaged)}
-    maximize = task.metrics[config.training.monitor]
-    result = fit(
-        task.loss,
-        model[0],
-        config.optimizer.build(steps),
-        lambda start: map(partial(stored_in, config.precision), dataset.batches(start)),
-        state=model[1],
-        validate=None if dataset.valid is None else validate,
-        maximize=maximize,
-        callbacks=callbacks,
-        folder=folder,
-        resume=resume,
-        seed=config.seed,
-        device=config.device,
-        progress=progress,
-        unit=task.unit,
-        schedule=jax.jit(config.optimizer.rate(steps)),
-        precision="bfloat16" if config.precision == "bfloat16" else "float32",
-        profile=folder / "profile" if profile and hosts.leads() else None,
-        **options,
-    )
-    if averaged == 1 or not hosts.leads() or result.reason in ("cancelled", "not_finite"):
-        return result
-    judge = None if dataset.valid is None else validate
-    return with_average(result, Store(folder), averaged, judge, config.training.monitor, maximize)

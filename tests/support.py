@@ -21,7 +21,7 @@ TINY = [
     "device=cpu",
     "model=[{embedding: {size: 8}}, {gru: {size: 24}}, {dropout: {rate: 0.1}}]",
     "optimizer.learning_rate=3e-3",
-    "training={steps: 20, batch_size: 5, sequence_length: 16}",
+    "training={steps: 20, batch_size: 5, sequence_length: 16, report: false}",
 ]
 
 

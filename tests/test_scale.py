@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import funcnet
-from funcnet import FuncnetError, layers, ops
+from funcnet import FuncnetError, host, layers, ops
 from funcnet.cli import main
 from funcnet.layers import Context, Masked
 from funcnet.precision import products_in
 from funcnet.sweep import parse_grid
-from funcnet.training import step
 from tests.support import TINY, assert_close, normal, records_in
 
 BOOK = [*TINY, "data.train=book.txt"]
@@ -79,9 +78,9 @@ def test_recomputing_makes_room_for_ten_times_the_length(layer):
 
 
 def test_a_step_that_cannot_fit_names_the_keys_to_turn_and_leaves_no_folder(book, monkeypatch):
-    monkeypatch.setattr(step, "total_memory", lambda: 1000)
+    monkeypatch.setattr(host, "total_memory", lambda: 100_000)
     with pytest.raises(
-        FuncnetError, match=r"Out of memory.*training.sequence_length, set training.remat=true"
+        FuncnetError, match=r"Out of memory.*training.sequence_length.*, set training.remat=true"
     ):
         funcnet.train(overrides=BOOK, out="run")
     assert not Path("run").exists()

@@ -11,15 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from funcnet import limits
 from funcnet.data.sources import InputFile
 from funcnet.data.text import read_text
 from funcnet.errors import FuncnetError, suggest
 
 Key = tuple[str | int, ...]
 
-MAX_BYTES = 1 << 20
-MAX_VALUES = 50_000  # after aliases are expanded
-MAX_DEPTH = 64
 _BY_USERS_NAMES = ("data.types.", "data.rename_labels.", "training.class_weights.")  # which may hold dots
 _TAG = "tag:yaml.org,2002:"
 _MENDS = {
@@ -56,9 +54,9 @@ class Document:
             raise FuncnetError(f"{path} is a folder. To resume a run, use --out {path} --resume.")
         hint = "" if path.suffix in (".yaml", ".yml") else f" To train on it, use data.train={path}"
         with InputFile(str(path)).open() as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise FuncnetError(f"{path} is too large for a config.{hint}")
+            content = file.read(limits.CONFIG_BYTES + 1)
+        if len(content) > limits.CONFIG_BYTES:
+            raise FuncnetError(f"{path} is too large for a config, which may have 1 MB.{hint}")
         reader = _Reader(str(path), path.absolute().parent, with_lines=True)
         try:
             values = reader.read("".join(read_text(InputFile(str(path), content))), ())
@@ -183,8 +181,10 @@ class _Reader:
 
     def _visit(self, node: Node, depth: int) -> None:
         self._count += 1
-        if self._count > MAX_VALUES or depth > MAX_DEPTH:
-            raise self._fail(node, f"a config may hold {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
+        if self._count > limits.CONFIG_VALUES or depth > limits.CONFIG_DEPTH:
+            raise self._fail(
+                node, f"a config may hold {limits.CONFIG_VALUES:,} values, nested {limits.CONFIG_DEPTH} deep."
+            )
 
     def _value(self, node: Node, key: Key, depth: int) -> Any:
         self._visit(node, depth)

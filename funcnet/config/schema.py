@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from funcnet import devices
+from funcnet import devices, limits
 from funcnet.config.document import Document, Key
 from funcnet.config.structure import Builder, keys_of
 from funcnet.errors import FuncnetError, SettingError, suggest
 from funcnet.layers import LayerError
-from funcnet.layers.container import names_of
+from funcnet.layers.container import names_of, walk
 from funcnet.optim.named import Graves, Optimizer
 from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
@@ -158,6 +158,7 @@ def _check_across_sections(config: Config, document: Document) -> None:
         raise document.error(("training", "monitor"), problem)
     if training.patience is not None and not config.data.valid:
         raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
+    _check_size(config, document)
     try:
         params = task.check_model(config.setup)
     except LayerError as error:
@@ -168,6 +169,21 @@ def _check_across_sections(config: Config, document: Document) -> None:
         check_patterns(params, () if params is None else config.optimizer.frozen)
     except SettingError as error:
         raise document.error(("optimizer", "frozen"), error.problem) from error
+
+
+def _check_size(config: Config, document: Document) -> None:
+    """Tracing takes time for each layer, before any weights are counted."""
+    halves = vars(config.model).values() if dataclasses.is_dataclass(config.model) else [config.model or ()]
+    every = (part for half in halves for layer in half for _, part in walk(layer))
+    count = 0
+    for layer in every:
+        stacked = getattr(layer, "layers", 1)
+        count += stacked if isinstance(stacked, int) else 1
+        if count > limits.LAYERS or (isinstance(stacked, int) and stacked > limits.STACKED):
+            problem = f"may have {limits.LAYERS:,} layers with all their parts, and {limits.STACKED:,} in one stack."
+            raise document.error(("model",), problem)
+    if (getattr(config.training, "members", 1) or 1) > limits.STACKED:
+        raise document.error(("training", "members"), f"may be at most {limits.STACKED:,}.")
 
 
 def _place_of(path: list[str], model: Any) -> Key:

@@ -26,7 +26,7 @@ NAMED: dict[Any, Mapping[str, Any]] = {Optimizer: OPTIMIZERS, Schedule: SCHEDULE
 
 _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false", type(None): "null"}
 _OWN_LAYERS = " A layer of your own needs --plugin MODULE or, in Python, to be imported first."
-_SEQUENCES = (list, tuple, Sequence)
+SEQUENCES = (list, tuple, Sequence)
 
 
 def keys_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -34,7 +34,7 @@ def keys_of(cls: Any) -> dict[str, dataclasses.Field[Any]]:
 
 
 @functools.cache
-def _hints_of(cls: Any) -> dict[str, Any]:
+def hints_of(cls: Any) -> dict[str, Any]:
     return typing.get_type_hints(cls, include_extras=True)
 
 
@@ -43,14 +43,14 @@ def _adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(hint)
 
 
-def _options(hint: Any) -> tuple[Any, ...]:
+def options_of(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
 
 
 def _in_words(hint: Any) -> str:
     if get_origin(hint) is Literal:
         return " or ".join(map(str, get_args(hint)))
-    if get_origin(hint) in _SEQUENCES:
+    if get_origin(hint) in SEQUENCES:
         return "a list"
     return (
         "a mapping"
@@ -79,20 +79,20 @@ class Builder:
             return self.value(hint.__origin__, value, key, paths=True)
         if hint in NAMED:
             return self._named(NAMED[hint], value, key)
-        if Given in _options(hint):
+        if Given in options_of(hint):
             if _holds_data(value):
                 return Given(value)
             hint = functools.reduce(
-                operator.or_, (option for option in _options(hint) if option is not Given)
+                operator.or_, (option for option in options_of(hint) if option is not Given)
             )
-        for option in _options(hint):
+        for option in options_of(hint):
             if get_origin(option) is dict and isinstance(value, dict):
                 return {name: self.value(get_args(option)[1], value[name], (*key, name)) for name in value}
             if isinstance(option, type) and issubclass(option, Layer) and value is not None:
                 return self._layer(value, key)
             if dataclasses.is_dataclass(option) and isinstance(value, dict):
                 return self.section(option, value, key)
-            if get_origin(option) in _SEQUENCES and isinstance(value, list):
+            if get_origin(option) in SEQUENCES and isinstance(value, list):
                 return self._items(option, value, key, paths)
         return self._scalar(hint, value, key, paths)
 
@@ -105,7 +105,7 @@ class Builder:
         self.check_keys(values, list(fields), key)
         for name, field in fields.items():
             if name in values and name not in ready:
-                ready[name] = self.value(_hints_of(cls)[name], values[name], (*key, name))
+                ready[name] = self.value(hints_of(cls)[name], values[name], (*key, name))
             elif name not in ready and field.default is field.default_factory is dataclasses.MISSING:
                 raise self.document.error(key, f"'{name}' must be given.")
         try:
@@ -162,14 +162,14 @@ class Builder:
         return items if get_origin(hint) is list else tuple(items)
 
     def _scalar(self, hint: Any, value: Any, key: Key, paths: bool) -> Any:
-        options = _options(hint)
+        options = options_of(hint)
         if isinstance(value, float):
             if not math.isfinite(value):
                 raise self.document.error(key, f"expected a finite number, but got {value}.")
             if value.is_integer() and int in options and float not in options:
                 value = int(value)  # 1e5 steps
         for option in options:
-            if dataclasses.is_dataclass(option) or get_origin(option) in _SEQUENCES:
+            if dataclasses.is_dataclass(option) or get_origin(option) in SEQUENCES:
                 continue
             try:
                 checked = _adapter(option).validate_python(value, strict=True)

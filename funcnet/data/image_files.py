@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from funcnet import limits
 from funcnet.console import log
 from funcnet.data.sources import InputFile
 from funcnet.data.storage import head_of, new_array
@@ -58,6 +59,10 @@ def decode_files(files: Sequence[InputFile], form: Form, skip_broken: bool) -> t
         def attempt(index: int) -> Any:
             try:
                 with files[index].open() as raw, Image.open(raw, formats=_FORMATS) as image:
+                    if (
+                        image.width * image.height > limits.IMAGE_PIXELS
+                    ):  # even if a program has lifted Pillow's
+                        raise ValueError(f"it exceeds the limit of {limits.IMAGE_PIXELS} pixels")
                     return action(index, image)
             except Exception as error:  # the decoders have no error class of their own
                 unknown = isinstance(error, Image.UnidentifiedImageError)

@@ -60,6 +60,16 @@ class Column:
     values: Any  # float64 with NaN for none, or `Categories`
     style: str | None = None  # the decimal mark or date order by which it was read
 
+    def cell(self, row: int) -> Any:
+        """Its text or number, and the empty text if it has none."""
+        if isinstance(self.values, Categories):
+            return [*self.values.names, ""][self.values.codes[row]]
+        if np.isnan(value := self.values[row]):
+            return ""
+        return (
+            np.datetime_as_string(np.datetime64(int(value), "us"), "auto") if self.kind == "date" else value
+        )
+
 
 def category_key(name: str) -> str:
     """What spellings of one category share. Programs write a whole number as 1.0, and true as TRUE."""

@@ -1,5 +1,6 @@
 """From what a config names as data to files that can be opened."""
 
+import contextlib
 import dataclasses
 import glob
 import hashlib
@@ -125,6 +126,13 @@ class Files:
 
     def paths(self) -> set[str]:
         return {os.path.realpath(file.name) for file in self.items if file.content is None}
+
+    def holds(self, path: Path) -> bool:
+        """Under any name, or as the standard input that was read."""
+        theirs = [os.stat(file.path) for file in self.items if file.content is None]  # noqa: PTH116
+        with contextlib.suppress(OSError, ValueError):  # it may be no real file
+            theirs += [os.fstat(sys.stdin.fileno())] if self.name == "standard input" else []
+        return path.is_file() and any(os.path.samestat(path.stat(), other) for other in theirs)
 
     def without(self, other: "Files") -> "Files":
         taken = other.paths()

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from funcnet.data.sources import InputFile
+from funcnet.data.text import require_unpacked_size
 from funcnet.errors import FuncnetError
 from funcnet.files import cache_folder
 
@@ -80,6 +81,7 @@ def read_npz(file: InputFile, wanted: tuple[str, ...]) -> tuple[dict[str, np.nda
     """The `wanted` arrays, in any case of letters, and the names of all."""
     with _failing_clearly(file), file.open() as raw, zipfile.ZipFile(raw) as archive:
         names = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        require_unpacked_size(file, sum(member.file_size for member in archive.infolist()))
         arrays = {}
         for name, member in names.items():
             if name in wanted or (name.lower() in wanted and name.lower() not in names):

@@ -7,9 +7,10 @@ import io
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
+from funcnet import limits
 from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
 from funcnet.errors import FuncnetError, SettingError
@@ -70,17 +71,54 @@ def read_joined(files: Files, encoding: str | None = None) -> Iterator[str]:
 
 def read_lines(files: Files, encoding: str | None = None) -> Iterator[str]:
     """The lines, without their ends. Only CR, LF and CRLF end a line."""
-    rest = ""
-    for block in read_joined(files, encoding):
-        *lines, rest = (rest + block).split("\n")
-        yield from lines
-    if rest:
-        yield rest
+    for block in in_whole_lines(read_joined(files, encoding), files.name):
+        yield from block.removesuffix("\n").split("\n")
+
+
+def in_whole_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
+    """The same text, in blocks that end with a line."""
+    held: list[str] = []
+    length = lines = 0
+    for block in blocks:
+        length += end if (end := block.find("\n")) >= 0 else len(block)
+        if length > limits.LINE_CHARACTERS:
+            raise FuncnetError(
+                f"{name}, line {lines + 1}: a line may have {limits.LINE_CHARACTERS:,} characters."
+            )
+        if cut := block.rfind("\n") + 1:
+            yield "".join([*held, block[:cut]])
+            held, length, lines = [], len(block) - cut, lines + block.count("\n")
+        held.append(block[cut:])
+    if length:
+        yield "".join(held)
 
 
 def clean(text: str) -> str:
     """What reading `text` from a file would give."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", ""))
+
+
+def require_unpacked_size(file: InputFile, size: int) -> None:
+    if size > limits.unpacked_room(file.size()):
+        raise FuncnetError(
+            f"{file.name} unpacks to more than {limits.UNPACKED_BYTES >> 20} MB and {limits.UNPACKED_RATIO} times "
+            "its size. If you trust it, unpack it or save it uncompressed."
+        )
+
+
+class _Unpacking(gzip.GzipFile):
+    def __init__(self, raw: BinaryIO, file: InputFile) -> None:
+        super().__init__(fileobj=raw)
+        self._file = file
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:
+            return b"".join(iter(lambda: self.read(BLOCK), b""))
+        require_unpacked_size(self._file, self.tell())
+        return super().read(size)
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size if size >= 0 else BLOCK)
 
 
 @contextlib.contextmanager
@@ -90,7 +128,7 @@ def open_bytes(file: InputFile) -> Iterator[Any]:
         compressed = raw.read(2) == GZIP_MAGIC
         raw.seek(0)
         try:
-            yield gzip.GzipFile(fileobj=raw) if compressed else raw
+            yield _Unpacking(raw, file) if compressed else raw
         except (OSError, EOFError, zlib.error) as error:
             cause = "it is a damaged gzip file" if compressed else "reading failed"
             raise FuncnetError(f"Cannot read {file.name}: {cause} ({error}).") from error

@@ -75,6 +75,20 @@ class Tokenizer:
             for match in _WORD_OR_MARK.finditer(text)
         ]
 
+    def in_words(self, name: str) -> str:
+        """How `encode` works, for someone who has only these fields, saved under `name`."""
+        if self.subwords is not None:
+            cut = f"cut by the SentencePiece model in {name}.subwords (base 64)"
+        elif self.unit == "char":
+            cut = "stripped and cut into characters"
+        else:
+            cut = f"cut into the matches of {_WORD_OR_MARK.pattern}"
+            cut += ", each mark with the spaces beside it" * self.spacing
+        return (
+            f"The text is composed (NFC){', lower-cased' * self.lowercase}{', given single spaces' * (self.unit != 'char')} "
+            f"and {cut}. A token's id is its place in {name}.tokens, or 0 if it has none. The id {END_ID} follows the last."
+        )
+
     @cached_property
     def _ids(self) -> dict[str, int]:
         # A text that spells the end's name does not end there.

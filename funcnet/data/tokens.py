@@ -79,6 +79,14 @@ class Vocabulary:
         """The id that stands before a text's first token. It is the unknown id if there are no lines."""
         return self._ids.get("\n", UNKNOWN_ID)
 
+    @property
+    def in_words(self) -> str:
+        """How a text gets its ids, for someone who has only `to_json`."""
+        if self.unit == "subword":
+            return "They are those of sentencepiece, a model in base 64, or of tokenizer, a tokenizer.json."
+        cut = "characters" if self.unit == "char" else f"the matches of \\n|{UNKNOWN}|{WORD}|\\S"
+        return f"It is composed (NFC) and cut into {cut}. An id is a place in tokens, or 0 if there is none."
+
     def before(self, prompt: str) -> list[int]:
         return [self.line_end]
 

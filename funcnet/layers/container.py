@@ -9,9 +9,12 @@ from typing import Any
 
 import jax
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from funcnet.layers.base import STATE_PARTS, Layer, Params, State, blame, new_state, whole_state
 from funcnet.layers.context import Context, key_for, shapes_among
+from funcnet.ops.masks import remask, unmask
+from funcnet.tracing import LAYER_MARK
 
 # While a model is built, each layer's output by path, for `shapes.summary`.
 OUTPUTS: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("outputs", default=None)
@@ -86,10 +89,18 @@ class Container(Layer):
                 )
                 for part, branch in whole_state(own).items():
                     after[part][name] = branch
-            return y
+                return _marked(y, parts[name].kind)
 
         y = self.connect(Wiring(run, lambda function, *xs: function(*xs), params, context, building=False), x)
         return y, {part: _without_empty(after[part]) for part in STATE_PARTS}
+
+
+def _marked(y: Any, kind: str) -> Any:
+    """So that a traced program shows where each layer ends. It compiles to nothing."""
+    values, mask = unmask(y)
+    return (
+        remask(checkpoint_name(values, LAYER_MARK + kind), mask) if isinstance(values, jax.core.Tracer) else y
+    )
 
 
 def walk(layer: Layer, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Layer]]:

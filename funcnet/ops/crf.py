@@ -81,7 +81,9 @@ def _chain(
     emissions, moves, last = (
         jnp.maximum(part.astype(emissions.dtype), _NEVER) for part in (emissions, moves, last)
     )
-    start = jnp.full((emissions.shape[0], len(last)), _NEVER, emissions.dtype).at[:, -1].set(0)
+    start = jnp.pad(
+        jnp.full((emissions.shape[0], emissions.shape[2]), _NEVER, emissions.dtype), ((0, 0), (0, 1))
+    )
     return emissions, moves, last, start
 
 

@@ -1,1 +1,5 @@
-"""Plain records, laid out for people to read."""
+"""What a model computes and how its training went, laid out for people to read."""
+
+from funcnet.reports.inspection import Inspection, inspect
+
+__all__ = ["Inspection", "inspect"]

@@ -38,8 +38,11 @@ def _cell(value: Any) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def format_table(rows: Sequence[Sequence[Any]]) -> str:
+def format_table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
+    """The first `left` columns are flush left."""
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    lines = (
+        [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])] for row in cells
+    )
     return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -21,9 +21,11 @@ from funcnet.settings import option
 from funcnet.tasks import bodies
 from funcnet.tasks.array_examples import ArrayExamples, read_examples
 from funcnet.tasks.base import Setup, Weights
+from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes, Labels, Numbers, Objective
 from funcnet.tasks.parts import PoolingHead
+from funcnet.tasks.sentences import learned_positions
 
 if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
@@ -125,6 +127,25 @@ class ArrayTask(Labelled):
         except LayerError:
             return False
         return bool(ours == theirs)
+
+    def interface(self) -> Interface:
+        fitted, ids = self.fitted, self.fitted.scale is None
+        shape = (*fitted.shape, *[1] * fitted.adds_axis)
+        free = ("height", "width") if len(shape) + ids == 3 else ("time",) * (len(shape) + ids == 2)
+        about = (
+            "Ids."
+            if ids
+            else "(x - scale.mean) / scale.deviation along the last axis, with 0 in place of NaN."
+        )
+        inputs = {"x": Port((BATCH, *free, *shape[len(free) :]), "int32" if ids else "float32", about)}
+        inputs |= {"lengths": Port((BATCH,), "int32", LENGTHS)} if fitted.ragged else {}
+        most = learned_positions(self.member, max(shape[:1], default=1))
+        return self._interface(
+            inputs,
+            lambda x, lengths=None: x if lengths is None else Masked.from_lengths(x, lengths),
+            usual=dict(zip(free, shape, strict=False)),
+            most={"time": most} if most else {},
+        )
 
     def describe(self) -> str:
         each = "step" if self.data.per_step else "example"

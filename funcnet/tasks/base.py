@@ -14,7 +14,9 @@ from funcnet.data.sources import Files
 from funcnet.data.vectors import WordVectors
 from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Layer, Masked, Params, State
+from funcnet.reports.exhibits import Exhibit
 from funcnet.settings import option, require, require_counts, require_positive
+from funcnet.tasks.interface import Interface
 from funcnet.training.options import LoopOptions
 
 
@@ -26,6 +28,8 @@ class TrainingOptions(LoopOptions):
     epochs: float | None = option(None, "passes over the training data, in place of steps")
     batch_size: int = 32
     average_checkpoints: int = option(1, "at the end, try the mean of this many of the newest as the model")
+    report: bool = option(True, "keep report.html up to date; it shows some validation examples")
+    tensorboard: bool = option(False, "log the records for TensorBoard too")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -163,6 +167,18 @@ class Task(abc.ABC):
         self, weights: Weights, inputs: Any, batch_size: int | None, out: BinaryIO, suffix: str
     ) -> None:
         """Write the predictions file as answers come. `suffix`, such as `.csv`, may choose its format."""
+
+    @abc.abstractmethod
+    def interface(self) -> Interface:
+        """The model as a function of named arrays, to inspect and to export."""
+
+    @abc.abstractmethod
+    def preprocessing(self) -> dict[str, Any]:
+        """What the `interface`'s words refer to, as JSON's values."""
+
+    def exhibits(self, weights: Weights, valid: Any | None) -> list[Exhibit]:
+        """What the report shows of the model at work, on the validation data if there is any."""
+        return []
 
     def named_axes(self) -> Axes:
         """Along these, earlier weights are matched by name."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import pydantic
 
 from funcnet.errors import FuncnetError, SettingError, suggest
-from funcnet.files import write_atomically
+from funcnet.files import require_own_files, write_atomically
 from funcnet.settings import option
 from funcnet.tasks.base import Setup, Task, TrainingOptions
 
@@ -50,6 +50,7 @@ class FittedTask(Task):
     """A subclass has a dataclass `Fitted` of its preprocessing, which is saved as JSON."""
 
     Fitted: ClassVar[Any]
+    preprocessing_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, which an exported model's user needs too
 
     def __init__(self, setup: Setup, fitted: Any) -> None:
         self.data, self.training, self.decoding = setup.data, setup.training, setup.decoding
@@ -58,6 +59,7 @@ class FittedTask(Task):
     @classmethod
     def load(cls, setup: Setup, folder: Path) -> Self:
         path = folder / PREPROCESSING_FILE
+        require_own_files(folder, PREPROCESSING_FILE)
         settled = {"model": setup.body} | {
             key: getattr(setup.training, key) for key in setup.training.needed_to_load
         }
@@ -68,6 +70,10 @@ class FittedTask(Task):
         except (OSError, ValueError) as error:
             raise FuncnetError(f"{path} is missing or damaged ({str(error).splitlines()[0]}).") from error
         return cls(setup, fitted)
+
+    def preprocessing(self) -> dict[str, Any]:
+        fitted = pydantic.TypeAdapter(self.Fitted).dump_python(self.fitted, mode="json")
+        return dict(fitted) | {key: getattr(self.data, key) for key in self.preprocessing_keys}
 
     def save(self, folder: Path) -> None:
         write_atomically(

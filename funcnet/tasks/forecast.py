@@ -18,13 +18,18 @@ from funcnet.data.splits import SPLITS, check_unchanged
 from funcnet.data.tables.options import OF_ONE_FILE
 from funcnet.errors import FuncnetError
 from funcnet.layers import Layer, Masked, Params, State
+from funcnet.reports.exhibits import (
+    Exhibit,
+)
 from funcnet.tasks import bodies
 from funcnet.tasks.base import Dataset, Setup, Weights
+from funcnet.tasks.forecast_charts import forecast_charts
 from funcnet.tasks.forecast_model import Forecaster
 from funcnet.tasks.forecast_options import FittedForecast, ForecastData, Layout
 from funcnet.tasks.forecast_rows import forecast_columns, present_origins
 from funcnet.tasks.forecast_scores import score_forecasts
-from funcnet.tasks.forecast_windows import TRAIN, Windows, fit_scales, parts_by_time
+from funcnet.tasks.forecast_windows import INPUTS, TRAIN, Windows, fit_scales, parts_by_time
+from funcnet.tasks.interface import BATCH, Interface, Port
 from funcnet.tasks.objectives import regression_losses
 from funcnet.tasks.supervised import Examples, Supervised, SupervisedTraining, shuffled_batches
 
@@ -52,6 +57,7 @@ class ForecastTask(Supervised):
     of_one_file = OF_ONE_FILE
     overridable = ("columns", "types", "missing", "gaps", "repeats")
     inherited = ("data.context", "data.horizon", "data.quantiles", "data.normalize", "training.members")
+    preprocessing_keys = ("quantiles",)
     unit = "values"
 
     @classmethod
@@ -127,14 +133,37 @@ class ForecastTask(Supervised):
         )
 
     def init(self, key: Array) -> tuple[Params, State]:
+        x = {
+            name: jax.ShapeDtypeStruct((2, *port.shape[1:]), np.float32)
+            for name, port in self.interface().inputs.items()
+        }
+        return self.model.init(key, x, inputs={"max_length": self.data.context})
+
+    def interface(self) -> Interface:
         context, fitted = self.data.context, self.fitted
         shapes = {
             "history": (context, len(fitted.layout.targets)),
             "past": (context, len(fitted.past_scale.mean)),
             "known": (context + self.data.horizon, self._known_features),
         }
-        x = {name: jax.ShapeDtypeStruct((2, *shape), np.float32) for name, shape in shapes.items()}
-        return self.model.init(key, x, inputs={"max_length": context})
+        return Interface(
+            lambda params, state, x: {"forecasts": self._answer(params, state, x, fast=False)},
+            {name: Port((BATCH, *shape), "float32", INPUTS[name]) for name, shape in shapes.items()},
+            {
+                "forecasts": "For each step ahead and each target, the forecast and then the quantiles. Multiply by the series' deviation, and add its mean."
+            },
+        )
+
+    def exhibits(self, weights: Weights, valid: Split | None) -> list[Exhibit]:
+        if valid is None:
+            return []
+        windows, origins = valid[0], valid[1][:: -(-len(valid[1]) // 6)]
+        return forecast_charts(
+            windows,
+            origins,
+            np.concatenate(list(self._forecasts(weights, (windows, origins), None))),
+            self.data.quantiles,
+        )
 
     def member_losses(self, outputs: Array, targets: Array) -> Masked:
         losses = regression_losses(outputs[..., 0], targets, self.training.loss)

@@ -96,7 +96,7 @@ class Forecaster(Sequential):
     def _forecasts(
         self, terms: list[Array], naive: Array, centre: Array, spread: Array, effects: Array | None
     ) -> Array:
-        outputs = sum(terms[1:], terms[0]).reshape(len(naive), self.horizon, -1)
+        outputs = sum(terms[1:], terms[0]).reshape(naive.shape[0], self.horizon, -1)
         point = (outputs[..., :1] + naive[..., None]) * spread + centre
         # Each quantile starts where a normal error of half the window's spread would put it.
         start = jax.scipy.special.ndtri(np.array(self.quantiles, np.float32))[None, None] / 2

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import jax
@@ -15,9 +16,13 @@ from funcnet.data.sources import Files
 from funcnet.data.splits import Splits
 from funcnet.data.storage import pieces
 from funcnet.layers import Layer, Params, Sequential, State
+from funcnet.reports.exhibits import (
+    Picture,
+)
 from funcnet.settings import as_tuple, option, require_whole
 from funcnet.tasks import bodies
 from funcnet.tasks.base import Setup, Weights
+from funcnet.tasks.interface import BATCH, Interface, Port
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes
 from funcnet.tasks.parts import PoolingHead
@@ -72,6 +77,7 @@ class ImageTask(Labelled):
     }
     overridable = ("broken", "rename_labels")
     inherited = ("data.size", "data.channels", "data.fit", "training.members")
+    preprocessing_keys = ("fit",)
     answer_rows = 128
     unit = "images"
 
@@ -111,6 +117,21 @@ class ImageTask(Labelled):
     def init(self, key: Array) -> tuple[Params, State]:
         x = jax.ShapeDtypeStruct((2, *self.data.form.shape), np.float32)
         return self.model.init(key, x, inputs={"outputs": self.objective.outputs})
+
+    def interface(self) -> Interface:
+        mean, deviation = (
+            np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(self.fitted.scale)
+        )
+        about = (
+            "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
+        )
+        inputs = {"pixels": Port((BATCH, *self.data.form.shape), "float32", about)}
+        return self._interface(inputs, lambda pixels: (pixels - mean) / deviation)
+
+    def show(self, raw: Images, row: int) -> dict[str, Any]:
+        return {"image": Picture.of(raw.pixels[row])} | (
+            {"file": Path(raw.paths[row]).name} if raw.paths else {"example": row}
+        )
 
     def describe(self) -> str:
         height, width, channels = self.data.form.shape

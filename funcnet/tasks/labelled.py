@@ -14,9 +14,12 @@ from funcnet.data.labels import Categories, category_key
 from funcnet.data.sources import Files
 from funcnet.data.splits import Splits, check_unchanged, digest, split_rows
 from funcnet.errors import FuncnetError
-from funcnet.layers import Masked
+from funcnet.layers import Masked, Params, State
+from funcnet.reports.exhibits import Exhibit
 from funcnet.settings import option, require
 from funcnet.tasks.base import Axes, Dataset, Setup, Weights
+from funcnet.tasks.interface import Interface, Port
+from funcnet.tasks.mistakes import mistakes
 from funcnet.tasks.objectives import Classes, Numbers, Threshold
 from funcnet.tasks.starting import head_axes
 from funcnet.tasks.supervised import ClassifyingTraining, Examples, Supervised, shuffled_batches
@@ -83,6 +86,18 @@ class Labelled(Supervised):
 
     @abc.abstractmethod
     def describe(self) -> str: ...
+
+    def show(self, raw: Any, row: int) -> dict[str, Any]:
+        """An example as cells of a table in the report."""
+        return {"example": row}
+
+    def _interface(self, inputs: dict[str, Port], to_x: Callable[..., Any], **sizes: Any) -> Interface:
+        """`to_x` takes the `inputs` as keywords."""
+
+        def function(params: Params, state: State, given: dict[str, Array]) -> dict[str, Array]:
+            return self.objective.exported(self._answer(params, state, to_x(**given), fast=False))
+
+        return Interface(function, inputs, self.objective.exports, **sizes)
 
     def augment(self, x: Any, rng: np.random.Generator) -> Any:
         return x
@@ -157,7 +172,9 @@ class Labelled(Supervised):
 
     def _examples(self, raw: Raw, rows: np.ndarray, where: str | None) -> Examples:
         targets = self.objective.aligned(raw.targets[rows], where or raw.name)
-        return Examples(len(rows), self.encoder(raw, rows, where), targets)
+        return Examples(
+            len(rows), self.encoder(raw, rows, where), targets, lambda place: self.show(raw, int(rows[place]))
+        )
 
     def read_split(self, files: Files) -> Examples:
         raw = self.read(files, self.data, self.fitted)
@@ -186,6 +203,16 @@ class Labelled(Supervised):
     def evaluate(self, weights: Weights, split: Examples, batch_size: int | None = None) -> dict[str, Any]:
         answers = np.concatenate(list(self.answer(weights, split, batch_size)))
         return self.objective.score(answers, split.targets, self.training, self.decoding.threshold)
+
+    def exhibits(self, weights: Weights, valid: Examples | None) -> list[Exhibit]:
+        if valid is None:
+            return []
+        return mistakes(
+            self.objective,
+            np.concatenate(list(self.answer(weights, valid, None))),
+            valid,
+            self.decoding.threshold,
+        )
 
     def predictions(
         self, weights: Weights, examples: Examples, batch_size: int | None

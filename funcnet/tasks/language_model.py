@@ -1,6 +1,7 @@
 """The `language_model` task: predict each token of a text from those before it."""
 
 import dataclasses
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +25,7 @@ from funcnet.data.text import clean, read_lines
 from funcnet.data.tokens import UNKNOWN, Vocabulary, token_of
 from funcnet.data.windows import Passage, Streams
 from funcnet.errors import FuncnetError, SettingError
-from funcnet.files import write_atomically
+from funcnet.files import require_own_files, write_atomically
 from funcnet.layers import (
     Attention,
     Context,
@@ -36,8 +37,13 @@ from funcnet.layers import (
 )
 from funcnet.layers.container import walk
 from funcnet.ops.masks import choose
+from funcnet.reports import exhibits
+from funcnet.reports.exhibits import (
+    Exhibit,
+)
 from funcnet.settings import option, require_counts
 from funcnet.tasks.base import Axes, Dataset, Setup, Task, TrainingOptions, Weights
+from funcnet.tasks.interface import BATCH, Interface, Port
 from funcnet.tasks.parts import with_token_head
 from funcnet.tasks.sentences import in_groups, learned_positions
 from funcnet.tasks.starting import embedding_axes, head_axes
@@ -151,6 +157,7 @@ class LanguageModel(Task):
     @classmethod
     def load(cls, setup: Setup, folder: Path) -> Self:
         path = folder / VOCABULARY_FILE
+        require_own_files(folder, VOCABULARY_FILE)
         try:
             return cls(setup.body, setup.data, setup.training, vocabulary_from_json(path.read_text()))
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -252,6 +259,25 @@ class LanguageModel(Task):
 
     def preview(self, weights: Weights, seed: int) -> str:
         return self.generate(weights, "", 400 if self.data.tokens == "char" else 80, seed, temperature=0.8)
+
+    def exhibits(self, weights: Weights, valid: Any) -> list[Exhibit]:
+        return [exhibits.Passage("A sample, at temperature 0.8", self.preview(weights, 0))]
+
+    def interface(self) -> Interface:
+        def function(params: Params, state: State, given: dict[str, Array]) -> dict[str, Array]:
+            return {"logits": self.model.apply(params, state, given["ids"])[0][..., : len(self.vocabulary)]}
+
+        usual, [first] = self.training.sequence_length, self.vocabulary.before("")
+        about = f"The id {first}, which stands before a text, and then the text's. {self.vocabulary.in_words}"
+        most = learned_positions(self.model, usual)
+        inputs, outputs = (
+            {"ids": Port((BATCH, "time"), "int32", about)},
+            {"logits": "Of the token after each."},
+        )
+        return Interface(function, inputs, outputs, {"time": usual}, {"time": most} if most else {})
+
+    def preprocessing(self) -> dict[str, Any]:
+        return dict(json.loads(self.vocabulary.to_json()))
 
     def _unknown(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
         present = {piece: count for piece, count in counts if count}

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -129,6 +129,11 @@ class Classes:
     def combine(self, members: Array) -> Array:
         return jax.nn.logsumexp(jax.nn.log_softmax(members), 0) - math.log(len(members))
 
+    exports: ClassVar = {"probabilities": "Of each class, in the order of objective.names."}
+
+    def exported(self, answers: Array) -> dict[str, Array]:
+        return {"probabilities": jnp.exp(answers)}
+
     def choose(self, answers: np.ndarray, threshold: float) -> np.ndarray:
         if self.positive is None:
             return answers.argmax(-1)
@@ -234,6 +239,11 @@ class Labels(_Columns):
         yes, no = (jax.nn.logsumexp(jax.nn.log_sigmoid(sign * members), 0) for sign in (1, -1))
         return yes - no
 
+    exports: ClassVar = {"probabilities": "Of each label being 1."}
+
+    def exported(self, answers: Array) -> dict[str, Array]:
+        return {"probabilities": jax.nn.sigmoid(answers)}
+
     def predictions(self, answers: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
         chances = np.exp(-np.logaddexp(0, -answers))
         return {"prediction": (chances >= threshold).astype(int), "probability": chances}
@@ -295,6 +305,15 @@ class Numbers(_Columns):
 
     def combine(self, members: Array) -> Array:
         return jnp.mean(members, 0)
+
+    exports: ClassVar = {"predictions": "In the target's own units."}
+
+    def exported(self, answers: Array) -> dict[str, Array]:
+        mean, deviation = (
+            np.array(part, answers.dtype, ndmin=answers.ndim)
+            for part in (self.scale.mean, self.scale.deviation)
+        )
+        return {"predictions": answers * deviation + mean}
 
     def predictions(self, answers: np.ndarray, threshold: float) -> dict[str, np.ndarray]:
         values = self.scale.undo(answers)

@@ -25,8 +25,16 @@ from funcnet.data.tokenizer import END, END_ID, Tokenizer, fitting_unit, warn_of
 from funcnet.decoding import Hypotheses
 from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Masked, Params, State
+from funcnet.reports.exhibits import (
+    SHOWN,
+    Exhibit,
+    Matrix,
+    Table,
+    shortened,
+)
 from funcnet.tasks.answering import Answerer
 from funcnet.tasks.base import Axes, Dataset, Setup, Weights
+from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
 from funcnet.tasks.sentences import (
     SentenceTask,
     answer_by_length,
@@ -44,6 +52,7 @@ from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
 
 _SPARE_TOKENS = 10  # that any output may have, however short its source
 _MOST_VALIDATED = 3000  # pairs, during training
+_SIDES = ("source", "target")
 _BY_DECODING = ("bleu", "chrf", "exact_match")
 
 
@@ -202,6 +211,43 @@ class Seq2Seq(SentenceTask):
             [losses.sum(1), ((logits.values.argmax(2) == target.values) & target.mask).sum(1)], 1
         )
 
+    def interface(self) -> Interface:
+        def function(params: Params, state: State, given: dict[str, Array]) -> dict[str, Array]:
+            pair = tuple(Masked.from_lengths(given[side], given[f"{side}_lengths"]) for side in _SIDES)
+            return {"logits": self.model.apply(params, state, pair)[0].values}
+
+        inputs = {}
+        for side in _SIDES:
+            inputs[side] = Port((BATCH, f"{side}_time"), "int32", getattr(self.fitted, side).in_words(side))
+            inputs[f"{side}_lengths"] = Port((BATCH,), "int32", LENGTHS)
+        most = {f"{side}_time": most for side, most in zip(_SIDES, self._positions, strict=True) if most}
+        usual = {name: min(16, most.get(name, 16)) for name in ("source_time", "target_time")}
+        about = (
+            "For each step of target, from the source and the steps before it. The search is not exported."
+        )
+        return Interface(function, inputs, {"logits": about}, usual, most)
+
+    def exhibits(self, weights: Weights, valid: Encoded | None) -> list[Exhibit]:
+        if valid is None:
+            return []
+        short = np.flatnonzero(valid.source.lengths <= max(24, valid.source.lengths.min()))
+        some = valid[short[:: -(-len(short) // SHOWN)]]
+        found = self._hypotheses(weights, some.source, None)
+        answers = self._answers(weights, some.pairs.sources, some.source, found, None, aligned=True)
+        rows: Any = zip(
+            some.pairs.sources, (answer["text"] for answer in answers), some.pairs.targets, strict=True
+        )
+        maps = (answer["alignment"] for answer in answers[:3])
+        return [
+            Table("Samples", ["source", "output", "reference"], [list(map(shortened, row)) for row in rows]),
+            *(
+                Matrix(
+                    "Attention: a row for each output token", m["target"], m["source"], m["weights"], False
+                )
+                for m in maps
+            ),
+        ]
+
     def _limit(self, source_lengths: Any) -> Any:
         by_source = np.ceil(self.fitted.growth * source_lengths).astype(np.int32) + _SPARE_TOKENS
         limit = (
@@ -295,7 +341,13 @@ class Seq2Seq(SentenceTask):
             )
 
     def _answers(
-        self, weights: Weights, texts: list[str], source: Ragged, found: Sequence[Any], batch_size: int | None
+        self,
+        weights: Weights,
+        texts: list[str],
+        source: Ragged,
+        found: Sequence[Any],
+        batch_size: int | None,
+        aligned: bool = False,
     ) -> list[dict[str, Any]]:
         answers, target = [], self.fitted.target
         for tokens, lengths, scores in found:
@@ -305,7 +357,7 @@ class Seq2Seq(SentenceTask):
                 if n == 0 or scores[n] > -np.inf
             ]
             answers.append(ranked[0] | ({"n_best": ranked} if self.decoding.n_best > 1 else {}))
-        if self.decoding.alignments:
+        if aligned or self.decoding.alignments:
             best = Ragged.of([*tokens[0, : lengths[0]], END_ID] for tokens, lengths, _ in found)
             sizes = np.stack([source.lengths, best.lengths], 1)
             maps = answer_by_length(
@@ -340,7 +392,7 @@ def _fit_side(setup: Setup, side: int, pairs: Pairs) -> Tokenizer:
     data, texts = setup.data, (pairs.sources, pairs.targets)[side]
     unit, lowercase, most = (data.by_side(key)[side] for key in ("tokens", "lowercase", "max_vocabulary"))
     blank = Tokenizer(unit or fitting_unit(texts), lowercase, spacing=True)
-    return fit_tokenizer(setup, ("source", "target")[side], blank, texts, most, data.min_count)
+    return fit_tokenizer(setup, _SIDES[side], blank, texts, most, data.min_count)
 
 
 def _encode(source: Tokenizer, target: Tokenizer, pairs: Pairs, where: str | None) -> Encoded:

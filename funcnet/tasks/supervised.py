@@ -64,6 +64,7 @@ class Examples:
     count: int
     inputs: Callable[[np.ndarray], Any]
     targets: Any = None
+    shown: Callable[[int], dict[str, Any]] = lambda place: {}  # an example's cells, for people
 
 
 def shuffled_batches(
@@ -134,8 +135,8 @@ class Supervised(FittedTask):
         for start, answers in self._answerer(weights, batches):
             yield answers[: examples.count - start]
 
-    def _answer(self, params: Params, state: State, x: Any) -> Array:
-        return self.combine(unmask(self._members(params, state, x, fast=True)[0])[0])
+    def _answer(self, params: Params, state: State, x: Any, fast: bool = True) -> Array:
+        return self.combine(unmask(self._members(params, state, x, fast=fast)[0])[0])
 
     def predict(
         self, weights: Weights, inputs: Any, batch_size: int | None = None

@@ -18,6 +18,7 @@ from funcnet.errors import FuncnetError
 from funcnet.layers import Dense, Layer, Params, Sequential, State
 from funcnet.settings import option, require, require_counts, require_share
 from funcnet.tasks.base import Axes, Setup, Weights
+from funcnet.tasks.interface import BATCH, Interface, Port
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes, Numbers, Objective
 from funcnet.tasks.supervised import Examples
@@ -164,6 +165,30 @@ class TableTask(Labelled):
             "ids": jax.ShapeDtypeStruct((2, len(self._stem.categories)), np.int32),
         }
         return self.model.init(key, x, inputs={"outputs": self.objective.outputs})
+
+    def interface(self) -> Interface:
+        numbers, categories = (BATCH, len(self._stem.bins)), (BATCH, len(self._stem.categories))
+        inputs = {
+            "values": Port(
+                numbers,
+                "float32",
+                "A column for each of the numbers of each of the features, in order: z / sqrt(1 + (z / 5)^2) of z = (x - mean) / deviation, and NaN if x is missing. Of a date, x is the part that is named: value (microseconds since 1970), month, day or weekday (from 0 for January, the 1st and Monday) or hour (with its fraction).",
+            ),
+            "places": Port(
+                numbers,
+                "float32",
+                "For the same columns, interp(x, edges, [0, 1, 2, ...]), with the median for a missing x.",
+            ),
+            "ids": Port(
+                categories,
+                "int32",
+                "A column for each of the features whose kind is category: 2 + the cell's place among its categories, 0 for any other text and 1 if it is missing.",
+            ),
+        }
+        return self._interface(inputs, dict)
+
+    def show(self, raw: "Rows", row: int) -> dict[str, Any]:
+        return {feature.name: raw.columns[feature.name].cell(row) for feature in self.fitted.features[:30]}
 
     def describe(self) -> str:
         lines = [

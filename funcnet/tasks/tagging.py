@@ -26,9 +26,14 @@ from funcnet.data.tokenizer import Tokenizer
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.layers import Context, Layer, LayerError, Masked, Params, Sequential, State
 from funcnet.layers.container import names_of, walk
+from funcnet.reports.exhibits import (
+    Exhibit,
+)
 from funcnet.settings import option, require_counts, require_whole
 from funcnet.tasks.answering import Answerer
 from funcnet.tasks.base import Axes, Dataset, Setup, Weights
+from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
+from funcnet.tasks.mistakes import tagging_mistakes
 from funcnet.tasks.sentences import (
     SentenceTask,
     WordTraining,
@@ -39,7 +44,7 @@ from funcnet.tasks.sentences import (
     warn_if_orderless,
 )
 from funcnet.tasks.starting import embedding_axes, embedding_size, fit_tokenizer, head_axes
-from funcnet.tasks.tagging_inputs import Words, count_words
+from funcnet.tasks.tagging_inputs import SPELLING, Words, count_words
 from funcnet.tasks.text_metrics import score_tags
 
 _MOST_TAGS = 2000
@@ -81,6 +86,7 @@ class Tagging(SentenceTask):
     Fitted = FittedTags
     of_one_file = ("encoding", "layout")
     overridable = ("token_column", "tag_column")
+    preprocessing_keys = ("word_length",)
     inherited = ("data.lowercase", "data.word_length", "data.max_length")
     default_optimizer: ClassVar[dict[str, Any]] = {
         "name": "adamw",
@@ -232,15 +238,55 @@ class Tagging(SentenceTask):
         emissions, state = self._emissions(params, state, batch, context=context)
         return self._losses(params, emissions, batch["tags"]), state
 
-    def _answer(self, params: Params, state: State, batch: Any) -> dict[str, Array]:
-        emissions, size = self._emissions(params, state, batch, fast=True)[0], len(self.fitted.tags)
-        answer = {"tags": emissions.values.argmax(2), "check": emissions.values.sum((1, 2))}
-        if self._crf or self.fitted.forbidden:
-            bars = np.zeros((size + 1, size + 1), np.float32)
-            bars[tuple(np.array(self.fitted.forbidden, int).reshape(-1, 2).T)] = -np.inf
-            chain: Any = {"transitions": bars[:-1, :-1], "first": bars[-1, :-1], "last": bars[:-1, -1]}
+    def _best_tags(self, params: Params, emissions: Masked) -> Array:
+        if not (self._crf or self.fitted.forbidden):
+            return emissions.values.argmax(2).astype(jnp.int32)
+        bars = np.zeros((len(self.fitted.tags) + 1,) * 2, np.float32)
+        bars[tuple(np.array(self.fitted.forbidden, int).reshape(-1, 2).T)] = -np.inf
+        chain: Any = {"transitions": bars[:-1, :-1], "first": bars[-1, :-1], "last": bars[:-1, -1]}
+        with jax.named_scope(self._crf or "viterbi"):
             chain = jax.tree.map(jnp.add, chain, params[self._crf]) if self._crf else chain
-            answer["tags"] = ops.crf_decode(chain, emissions.values, mask=emissions.mask)[0]
+            return ops.crf_decode(chain, emissions.values, mask=emissions.mask)[0]
+
+    def interface(self) -> Interface:
+        def function(params: Params, state: State, given: dict[str, Array]) -> dict[str, Array]:
+            words = Masked.from_lengths(given["words"], given["lengths"])
+            letters = given.get("characters", jnp.zeros((*words.shape, 1), jnp.int32))
+            batch = {"words": words, "characters": Masked(jnp.maximum(letters, 0), letters >= 0)}
+            emissions = self._emissions(params, state, batch)[0]
+            return {"tags": self._best_tags(params, emissions), "scores": emissions.values}
+
+        lowered = "lower-cased " * self.data.lowercase
+        inputs = {
+            "words": Port(
+                (BATCH, "time"), "int32", f"Each {lowered}token's place in words.tokens, or 0 if it has none."
+            ),
+            "lengths": Port((BATCH,), "int32", LENGTHS),
+        }
+        if any(isinstance(layer, layers.Characters) for _, layer in walk(self.model)):
+            inputs["characters"] = Port((BATCH, "time", self.data.word_length + 2), "int32", SPELLING)
+        outputs = {
+            "tags": "The best sequence of places in tags.",
+            "scores": "Each tag's score at each token, before any CRF.",
+        }
+        return Interface(
+            function, inputs, outputs, {"time": min(32, self._most_words)}, {"time": self._most_words}
+        )
+
+    def exhibits(self, weights: Weights, valid: Encoded | None) -> list[Exhibit]:
+        if valid is None:
+            return []
+        return tagging_mistakes(valid.tagged, self._named(valid.words, self._scored(weights, valid, None)))
+
+    def _scored(self, weights: Weights, split: Encoded, batch_size: int | None) -> list[Any]:
+        lengths = split.tags.lengths[:, None]
+        return answer_by_length(
+            self._answerer, weights, lengths, lambda batch: _with_tags(split, batch), batch_size, 1024
+        )
+
+    def _answer(self, params: Params, state: State, batch: Any) -> dict[str, Array]:
+        emissions = self._emissions(params, state, batch, fast=True)[0]
+        answer = {"tags": self._best_tags(params, emissions), "check": emissions.values.sum((1, 2))}
         if "tags" in batch:
             losses = self._losses(params, emissions, batch["tags"])
             answer["loss"] = jnp.stack([losses.values.sum(1), losses.mask.sum(1)], 1)
@@ -251,12 +297,13 @@ class Tagging(SentenceTask):
         return [[self.fitted.tags[tag] for tag in chosen.row(n).tolist()] for n in range(len(chosen))]
 
     def evaluate(self, weights: Weights, split: Encoded, batch_size: int | None = None) -> dict[str, Any]:
-        lengths = split.tags.lengths[:, None]
-        answers = answer_by_length(
-            self._answerer, weights, lengths, lambda batch: _with_tags(split, batch), batch_size, 1024
-        )
+        answers = self._scored(weights, split, batch_size)
         loss, scored = map(float, np.array([answer["loss"] for answer in answers], float).sum(0))
-        counts = {"count": int(lengths.sum()), "sentences": len(split.tagged), "loss": loss / max(scored, 1)}
+        counts = {
+            "count": len(split.tags.values),
+            "sentences": len(split.tagged),
+            "loss": loss / max(scored, 1),
+        }
         unknown = {"unknown_labels": int((split.tags.values < 0).sum())}
         return (
             counts

@@ -12,6 +12,11 @@ from funcnet.data.ragged import Ragged
 from funcnet.data.tokenizer import END_ID, Tokenizer
 from funcnet.layers import Masked
 
+SPELLING = (
+    "For each token: 1, each character's place in alphabet.tokens or 0, 1 again, and then -1. Of a token of "
+    "more than word_length characters, the first word_length // 2 are taken, and the rest from its end."
+)
+
 
 class Words:
     """The rows are `pieces` of the sentences, of up to `most_words`. They number the distinct spellings."""

@@ -23,6 +23,7 @@ from funcnet.data.tokens import Tokens
 from funcnet.layers import Layer, Masked, Params, Sequential, State
 from funcnet.settings import option, require_counts, require_whole
 from funcnet.tasks.base import Axes, Setup, Weights
+from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
 from funcnet.tasks.labelled import Labelled, LabelOptions
 from funcnet.tasks.objectives import Classes
 from funcnet.tasks.parts import PoolingHead
@@ -155,6 +156,17 @@ class TextClassification(Labelled):
 
     def named_axes(self) -> Axes:
         return super().named_axes() | embedding_axes(self.member, self.fitted.words.tokens)
+
+    def interface(self) -> Interface:
+        inputs = {
+            "ids": Port((BATCH, "time"), "int32", self.fitted.words.in_words("words")),
+            "lengths": Port((BATCH,), "int32", LENGTHS),
+        }
+        sizes = {"usual": {"time": min(32, self._room)}, "most": {"time": self._room}}
+        return self._interface(inputs, lambda ids, lengths: Masked.from_lengths(ids, lengths), **sizes)
+
+    def show(self, raw: "Texts", row: int) -> dict[str, Any]:
+        return {"text": raw.texts[row]}
 
     def describe(self) -> str:
         return (

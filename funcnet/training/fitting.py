@@ -20,12 +20,12 @@ from funcnet.training.display import Display
 from funcnet.training.loop import Callback, Loop, Result, Validate
 from funcnet.training.options import LoopOptions
 from funcnet.training.prefetch import prefetched
+from funcnet.training.profiling import Tracer
 from funcnet.training.progress import Progress
 from funcnet.training.signals import deferred_signals
 from funcnet.training.split import Split, count_rows
 from funcnet.training.step import LossFunction, Stepper, TrainState
 from funcnet.training.store import Store, sole_writer
-from funcnet.training.tracing import Tracer
 
 Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
 

@@ -18,10 +18,10 @@ from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state
 from funcnet.training.display import Display
 from funcnet.training.options import LoopOptions
+from funcnet.training.profiling import Tracer
 from funcnet.training.progress import Progress, Record
 from funcnet.training.step import Stepper, TrainState
 from funcnet.training.store import Store
-from funcnet.training.tracing import Tracer
 
 # Enough to keep the device busy. With some 40 steps in flight, JAX 0.10 hangs in a CPU all-reduce.
 STEPS_AHEAD = 2

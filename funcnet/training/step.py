@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 from funcnet import hosts
 from funcnet.devices import is_key
 from funcnet.errors import FuncnetError
-from funcnet.host import total_memory
+from funcnet.host import require_memory
 from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
@@ -123,7 +123,10 @@ class Stepper:
         if kind not in self._programs:
             with products_in(self.precision):
                 self._programs[kind] = self.differentiate.lower(*arguments).compile()
-            _check_memory(self._programs[kind], self.split)
+            cores = sum(device.platform == "cpu" for device in self.split.mesh.local_devices)
+            require_memory(
+                cores * getattr(self._programs[kind].memory_analysis(), "temp_size_in_bytes", 0), "A step"
+            )
         return self._programs[kind]
 
     def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:
@@ -170,16 +173,6 @@ class Stepper:
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
         stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
         return Moving(stats, after["carry"], jax.random.key_data(next_key)), sums
-
-
-def _check_memory(program: Any, split: Split) -> None:
-    """A host that runs out of memory kills the process without a word, where a GPU raises an error."""
-    cores = sum(device.platform == "cpu" for device in split.mesh.local_devices)
-    needed, room = cores * getattr(program.memory_analysis(), "temp_size_in_bytes", 0), total_memory()
-    if needed > room:
-        raise MemoryError(
-            f"A step needs {needed / 2**30:,.1f} GB, and this machine has {room / 2**30:,.1f} GB."
-        )
 
 
 def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:

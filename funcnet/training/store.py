@@ -71,7 +71,10 @@ class Store:
 
     def save_checkpoint(self, state: TrainState, best: Any, progress: Progress) -> None:
         path = self.folder / "checkpoints" / f"step-{progress.step:09d}.safetensors"
-        path.parent.mkdir(exist_ok=True)
+        try:
+            path.parent.mkdir(exist_ok=True)
+        except OSError as error:
+            raise FuncnetError(f"Cannot make {path.parent}: {error.strerror}.") from error
         save_arrays(path, {**state._asdict(), "best": best}, dataclasses.asdict(progress))
         for old in self.checkpoints()[: -self.keep_checkpoints]:
             old.unlink()
@@ -97,7 +100,7 @@ class Store:
             self.save_model(best or {"params": state.params, "stats": state.stats}, step)
         for partial in self.folder.glob(f"**/.*{PARTIAL_SUFFIX}"):
             partial.unlink()
-        records = self._read_records()[: progress.records]
+        records = self.read_records()[: progress.records]
         progress.records = len(records)
         write_atomically(self.folder / METRICS_FILE, "".join(to_json(record) + "\n" for record in records))
         return state, best, progress, records
@@ -123,10 +126,10 @@ class Store:
             raise FuncnetError(f"{self.folder} has a model but no checkpoint to go on from. Start a new run.")
         return None, damaged
 
-    def _read_records(self) -> list[Record]:
+    def read_records(self) -> list[Record]:
         records = []
         # A killed process may have left half a line.
         with contextlib.suppress(FileNotFoundError, ValueError), (self.folder / METRICS_FILE).open() as file:
             for line in file:
-                records.append(json.loads(line))
+                records += [record] if isinstance(record := json.loads(line), dict) else []
         return records

@@ -3,7 +3,7 @@
 import funcnet
 from funcnet.config.schema import read_config
 
-QUICK = {"steps": 100, "validate_every": 100}
+QUICK = {"steps": 100, "validate_every": 100, "report": False}
 
 
 def prepared(task, data, **sections):

@@ -26,7 +26,7 @@ from funcnet.data.tables.header import (
     find_header,
     repeated_headers,
 )
-from funcnet.data.text import choose_encoding, open_bytes, read_text
+from funcnet.data.text import choose_encoding, in_whole_lines, open_bytes, read_text
 from funcnet.errors import FuncnetError
 
 _SEPARATORS = "\t;|,"  # on a tie the earlier wins, as commas also stand in numbers and text
@@ -38,7 +38,7 @@ def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Ite
     with open_bytes(file) as raw:
         origin.needs_mark = raw.read(3) == codecs.BOM_UTF8 or codecs.lookup(encoding).name != "utf-8"
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    text = _Text(read_text(file, encoding), origin)
+    text = _Text(in_whole_lines(read_text(file, encoding), file.name), origin)
     text.drop(origin.options.skip_rows or 0)
     head = text.peek(3 * HEAD_ROWS)
     stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None  # as Excel reads it
@@ -113,7 +113,7 @@ class _Text:
 
     def peek(self, count: int) -> list[str]:
         while len(self._ahead) < count and (block := next(self._blocks, None)):
-            self._ahead.extend(_lines_of(self._whole_lines(block)))
+            self._ahead.extend(_lines_of(block))
         return list(itertools.islice(self._ahead, count))
 
     def drop(self, count: int) -> None:
@@ -122,15 +122,9 @@ class _Text:
             self._line += 1
 
     def next_block(self) -> str:
-        block = "".join(self._ahead) or self._whole_lines(next(self._blocks, ""))
+        block = "".join(self._ahead) or next(self._blocks, "")
         self._ahead.clear()
         return block
-
-    def _whole_lines(self, block: str) -> str:
-        parts = [block]
-        while not parts[-1].endswith("\n") and (more := next(self._blocks, "")):
-            parts.append(more)
-        return "".join(parts)
 
     def quickly(self, block: str, width: int) -> tuple[list[pa.Array], np.ndarray] | None:
         """Arrow's reading, if each line is one whole row."""

@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import to_cells
 from funcnet.data.tables.header import HEAD_ROWS, Expected, count_named, filled, find_header, repeated_headers
-from funcnet.data.text import choose_encoding, open_bytes, read_text
+from funcnet.data.text import choose_encoding, in_whole_lines, open_bytes, read_text, require_unpacked_size
 from funcnet.errors import FuncnetError
 
 BLOCK_ROWS = 1 << 15
@@ -34,6 +35,10 @@ def parquet_blocks(file: InputFile, origin: Origin, expected: Expected) -> Itera
     with open_bytes(file) as raw:
         try:
             parquet = pyarrow.parquet.ParquetFile(raw)
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            require_unpacked_size(
+                file, sum(max(g.total_byte_size, g.num_rows * g.num_columns) for g in groups)
+            )
             yield _from_arrow(parquet.schema_arrow.empty_table(), origin, row)
             for batch in parquet.iter_batches(BLOCK_ROWS):
                 yield _from_arrow(batch, origin, row)
@@ -46,13 +51,11 @@ def json_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator
     encoding = choose_encoding(file, origin.options.encoding)
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        rest, number = "", 0
-        for block in itertools.chain(read_text(file, encoding), ["\n"]):
-            *lines, rest = (rest + block).split("\n")
-            for line in lines:
-                number += 1
-                if line.strip():
-                    yield number, _record(line, f"{file.name}, line {number}")
+        blocks = in_whole_lines(read_text(file, encoding), file.name)
+        lines = (line for block in blocks for line in block.removesuffix("\n").split("\n"))
+        return (
+            (n, _record(line, f"{file.name}, line {n}")) for n, line in enumerate(lines, 1) if line.strip()
+        )
 
     # A key may first appear on the last line, and every block must have the same columns.
     names = list(dict.fromkeys(key for _, record in records() for key in record))
@@ -98,12 +101,18 @@ def _sheets(file: InputFile, skip_rows: int) -> dict[str, list[Any]]:
     sheets = {}
     try:
         with open_bytes(file) as raw, warnings.catch_warnings(action="ignore"):  # of styles that it drops
-            book = openpyxl.load_workbook(io.BytesIO(raw.read()), read_only=True, data_only=True)
+            archive = io.BytesIO(raw.read())
+            require_unpacked_size(
+                file, sum(member.file_size for member in zipfile.ZipFile(archive).infolist())
+            )
+            book = openpyxl.load_workbook(archive, read_only=True, data_only=True)
             for sheet in book.worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # some programs write wrong ones
                     rows = itertools.islice(enumerate(sheet.iter_rows(values_only=True), 1), skip_rows, None)
                     sheets[sheet.title] = [(number, row) for number, row in rows if filled(_spelt(row))]
+    except FuncnetError:
+        raise
     except Exception as error:  # the reader has no error class of its own
         raise FuncnetError(
             f"Cannot read {file.name} as an xlsx workbook ({error}). If it is an archive, unpack it."

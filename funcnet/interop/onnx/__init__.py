@@ -1,0 +1,1 @@
+"""Traced JAX functions as ONNX graphs. It needs the `onnx` extra."""

@@ -1,0 +1,139 @@
+"""A traced program, equation by equation. Going by JAX's primitives covers users' own layers too."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+from onnx import helper
+
+from funcnet import __version__
+from funcnet.arrays_file import by_path
+from funcnet.errors import FuncnetError
+from funcnet.interop.onnx.graph import Graph, described
+from funcnet.interop.onnx.indexing import simpler_form
+from funcnet.interop.onnx.rules import RULES, Step, UnsupportedError
+from funcnet.tracing import called_by, scopes_of
+
+OPSET, _IR_VERSION = 18, 8
+_MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
+
+
+def to_onnx(
+    function: Callable[[Any, Any], dict[str, Any]], weights: Any, inputs: Mapping[str, Any], about: str
+) -> bytes:
+    """`function(weights, inputs)`, whose inputs and outputs are arrays by name."""
+    if (size := sum(array.nbytes for array in jax.tree.leaves(weights))) > _MOST_BYTES:
+        raise FuncnetError(
+            f"An ONNX file holds 2 GB, and these weights are {size / 2**30:.1f} GB. Use .stablehlo."
+        )
+    program, outputs = jax.make_jaxpr(function, return_shape=True)(weights, dict(inputs))
+    graph = Graph()
+    graph.name_symbols(inputs)
+    stored = [graph.constant(array, name=path) for path, array in by_path(weights).items()]
+    for name, value in zip(outputs, _convert(graph, program, [*stored, *sorted(inputs)], ()), strict=True):
+        graph.nodes.append(helper.make_node("Identity", [value], [name]))
+    nodes, read = _needed(graph.nodes, set(outputs))
+    ends = (
+        [described(name, spec.dtype, spec.shape) for name, spec in end.items()] for end in (inputs, outputs)
+    )
+    whole = helper.make_graph(
+        nodes, "funcnet", *ends, [tensor for tensor in graph.constants if tensor.name in read]
+    )
+    model = helper.make_model(
+        whole,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="funcnet",
+        producer_version=__version__,
+        doc_string=about,
+    )
+    return bytes(model.SerializeToString())
+
+
+def _needed(nodes: Sequence[Any], read: set[str]) -> tuple[list[Any], set[str]]:
+    """The nodes that lead to the values in `read`, and all the values that they read."""
+    kept = []
+    for node in reversed(nodes):
+        if read.intersection(node.output):
+            kept.append(node)
+            read.update(node.input)
+            read.update(name for attribute in node.attribute for name in _read_in(attribute.g))
+    return kept[::-1], read
+
+
+def _read_in(body: Any) -> set[str]:
+    return _needed(body.node, {output.name for output in body.output})[1]
+
+
+def _convert(graph: Graph, program: Any, inputs: Sequence[str], path: tuple[str, ...]) -> list[str]:
+    jaxpr = program.jaxpr
+    constants = (
+        graph.constant(value, var.aval.dtype)
+        for var, value in zip(jaxpr.constvars, program.consts, strict=True)
+    )
+    names = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
+
+    def name_of(variable: Any) -> str:
+        return (
+            graph.constant(variable.val, variable.aval.dtype)
+            if isinstance(variable, Literal)
+            else names[variable]
+        )
+
+    for equation in jaxpr.eqns:
+        given, own = list(map(name_of, equation.invars)), (*path, *scopes_of(equation))
+        try:
+            names |= zip(equation.outvars, _equation(graph, equation, given, own), strict=True)
+        except UnsupportedError as error:
+            where = f"The layer '{'/'.join(own)}'" if own else "The model"
+            what = " ".join([equation.primitive.name, *error.args])
+            raise FuncnetError(
+                f"{where} uses {what}, which cannot be exported to ONNX. Use .stablehlo."
+            ) from error
+    return list(map(name_of, jaxpr.outvars))
+
+
+def _equation(graph: Graph, equation: Any, inputs: list[str], path: tuple[str, ...]) -> list[str]:
+    name, avals = equation.primitive.name, [variable.aval for variable in equation.invars]
+    if (called := called_by(equation)) is not None:
+        return _convert(graph, called, inputs, path)
+    if name == "scan":
+        return _scan(graph, equation, inputs, path)
+    if (simpler := simpler_form(name, equation.params, avals, equation.outvars[0].aval)) is not None:
+        specs = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)
+        return _convert(graph, jax.make_jaxpr(simpler)(*specs), inputs, path)
+    if name not in RULES:
+        raise UnsupportedError
+    results = RULES[name](graph, Step(inputs, avals, equation.outvars[0].aval, equation.params))
+    return [results] if isinstance(results, str) else results
+
+
+def _scan(graph: Graph, equation: Any, inputs: list[str], path: tuple[str, ...]) -> list[str]:
+    program, reverse = equation.params["jaxpr"], int(equation.params["reverse"])
+    # What is scanned has one more axis outside than inside, and of the rest the carry comes last.
+    scanned, stacked = (
+        sum(len(outer.aval.shape) > len(inner.shape) for outer, inner in zip(*pair, strict=True))
+        for pair in ((equation.invars, program.in_avals), (equation.outvars, program.out_avals))
+    )
+    fixed, body = len(inputs) - scanned - (len(equation.outvars) - stacked), Graph(graph)
+    own = [(body.new_name(), aval.dtype, aval.shape) for aval in program.in_avals[fixed:]]
+    results = _convert(body, program, [*inputs[:fixed], *(name for name, _, _ in own)], path)
+    if not scanned:  # ONNX takes the number of steps from an input
+        inputs = [
+            *inputs,
+            graph.add("Expand", graph.constant(0, np.int32), graph.sizes([equation.params["length"]])),
+        ]
+        own, scanned = [*own, (body.new_name(), np.int32, ())], 1
+    ends = [
+        described(body.add("Identity", name), aval.dtype, aval.shape)
+        for name, aval in zip(results, program.out_avals, strict=True)
+    ]
+    nodes, _ = _needed(body.nodes, {end.name for end in ends})
+    directions = {"scan_input_directions": [reverse] * scanned}
+    directions |= {"scan_output_directions": [reverse] * stacked} if stacked else {}
+    step = helper.make_graph(nodes, body.new_name("step"), [described(*each) for each in own], ends)
+    return graph.add_with_outputs(
+        len(ends), "Scan", *inputs[fixed:], body=step, num_scan_inputs=scanned, **directions
+    )

@@ -1,0 +1,107 @@
+"""Primitives that ONNX lacks, written in JAX with simpler ones."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_IN_OTHER_TERMS: dict[str, Callable[..., Array]] = {
+    "rsqrt": lambda x: 1 / jnp.sqrt(x),
+    "square": lambda x: x * x,
+    "erfc": lambda x: 1 - lax.erf(x),
+    "expm1": lambda x: jnp.exp(x) - 1,
+    "log1p": lambda x: jnp.log(1 + x),
+    "exp2": lambda x: jnp.exp(x * math.log(2)),
+    "is_finite": lambda x: jnp.abs(x) < jnp.inf,
+    "ne": lambda x, y: ~lax.eq(x, y),
+    "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
+}
+
+
+def simpler_form(
+    name: str, params: Mapping[str, Any], inputs: Sequence[Any], out: Any
+) -> Callable[..., Array] | None:
+    if name == "gather":
+        return _simpler_gather(params, inputs[0], out)
+    if name == "dynamic_slice":
+        return partial(_dynamic_slice, params["slice_sizes"])
+    if name == "stack":
+        return lambda *parts: jnp.concatenate(
+            [jnp.expand_dims(part, params["axis"]) for part in parts], params["axis"]
+        )
+    if name == "tile":
+        return partial(_tile, params["reps"])
+    return _IN_OTHER_TERMS.get(name)
+
+
+def takes_along_one_axis(params: Mapping[str, Any], operand: Any, out: Any) -> bool:
+    """Whether a gather is ONNX's: whole slices across one axis, whose place the indices take."""
+    numbers = params["dimension_numbers"]
+    if len(numbers.start_index_map) != 1 or numbers.operand_batching_dims:
+        return False
+    [axis], rank, wide = numbers.start_index_map, len(operand.shape), len(out.shape)
+    return (
+        tuple(numbers.collapsed_slice_dims) == (axis,)
+        and all(params["slice_sizes"][n] == operand.shape[n] for n in range(rank) if n != axis)
+        and tuple(numbers.offset_dims) == (*range(axis), *range(wide - (rank - 1 - axis), wide))
+    )
+
+
+def _simpler_gather(params: Mapping[str, Any], operand: Any, out: Any) -> Callable[..., Array] | None:
+    numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
+    batch_axes = [axis for axis in range(len(out.shape)) if axis not in numbers.offset_dims]
+
+    def filled(x: Array, indices: Array) -> Array:
+        inside = jnp.ones(indices.shape[:-1], bool)
+        for n, axis in enumerate(numbers.start_index_map):
+            start = lax.index_in_dim(indices, n, -1, keepdims=False)
+            inside &= (start >= 0) & (start <= x.shape[axis] - sizes[axis])
+        taken = lax.gather(x, indices, numbers, sizes, mode="clip")
+        return jnp.where(
+            lax.broadcast_in_dim(inside, out.shape, batch_axes),
+            taken,
+            jnp.asarray(params["fill_value"], x.dtype),
+        )
+
+    def by_cell(x: Array, indices: Array) -> Array:
+        """Each output's place in the flattened operand."""
+        dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+        runs_along = dict(
+            zip((axis for axis in range(x.ndim) if axis not in dropped), numbers.offset_dims, strict=True)
+        )
+        runs_along |= {
+            a: batch_axes[b]
+            for a, b in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+        }
+        places = jnp.zeros(out.shape, jnp.int32)
+        for axis, size in enumerate(x.shape):
+            places *= size
+            if axis in runs_along:
+                places += lax.broadcasted_iota(jnp.int32, out.shape, runs_along[axis])
+            if axis in numbers.start_index_map:
+                start = lax.index_in_dim(indices, numbers.start_index_map.index(axis), -1, keepdims=False)
+                places += lax.broadcast_in_dim(
+                    jnp.clip(start.astype(jnp.int32), 0, size - sizes[axis]), out.shape, batch_axes
+                )
+        return jnp.take(x.reshape(-1), places, 0, mode="clip")
+
+    if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        return filled
+    return None if takes_along_one_axis(params, operand, out) else by_cell
+
+
+def _dynamic_slice(sizes: Sequence[Any], x: Array, *starts: Array) -> Array:
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        if size != x.shape[axis]:
+            x = jnp.take(x, jnp.clip(start, 0, x.shape[axis] - size) + jnp.arange(size), axis, mode="clip")
+    return x
+
+
+def _tile(repeats: Sequence[Any], x: Array) -> Array:
+    apart = [size for pair in zip(repeats, x.shape, strict=True) for size in pair]
+    return lax.broadcast_in_dim(x, apart, range(1, 2 * x.ndim, 2)).reshape(
+        [a * b for a, b in zip(repeats, x.shape, strict=True)]
+    )

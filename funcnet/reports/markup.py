@@ -1,0 +1,27 @@
+"""HTML in which every text is escaped, unless it is marked as markup."""
+
+import html
+from typing import Any
+
+from funcnet.console import printable
+
+
+class Html(str):
+    __slots__ = ()
+
+
+def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
+    """In an attribute's name, `_` is `-`, and is dropped at the end."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"' for key, value in attributes.items()
+    )
+    end = "" if name in ("img", "meta") else f"</{name}>"
+    return Html(f"<{name}{written}>{''.join(map(_escaped, children))}{end}")
+
+
+def _escaped(value: Any) -> str:
+    return (
+        value
+        if isinstance(value, Html)
+        else html.escape(printable(str(value)).encode(errors="replace").decode())
+    )

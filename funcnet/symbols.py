@@ -1,0 +1,29 @@
+"""Working out JAX's symbolic sizes, such as `floordiv(time - 3, 2) + 1`, from the way they print."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_OF_NUMBERS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "pow", "floordiv", "mod", "neg")},
+    "max": max,
+    "min": min,
+}
+_SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Pow: "pow"}
+
+
+def evaluate(size: Any, symbols: Mapping[str, Any], apply: Callable[..., Any] | None = None) -> Any:
+    """`size` at those values. `apply(name, *operands)` does the arithmetic, if they are not numbers."""
+    apply = apply or (lambda name, *operands: _OF_NUMBERS[name](*operands))
+
+    def value(node: Any) -> Any:
+        if isinstance(node, ast.Name):
+            return symbols[node.id]
+        if isinstance(node, ast.BinOp):
+            return apply(_SIGNS[type(node.op)], value(node.left), value(node.right))
+        if isinstance(node, ast.UnaryOp):
+            return apply("neg", value(node.operand))
+        return apply(node.func.id, *map(value, node.args)) if isinstance(node, ast.Call) else node.value
+
+    return size if isinstance(size, int) else value(ast.parse(str(size).replace("^", "**"), mode="eval").body)

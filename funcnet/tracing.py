@@ -1,0 +1,45 @@
+"""Reading JAX's traced programs: which layer an operation belongs to, and what it calls."""
+
+import re
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr
+
+LAYER_MARK = "layer:"
+"""Each layer's output passes through an identity that is named this and the layer's kind."""
+
+_CALLS = (
+    "jit",
+    "closed_call",
+    "core_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+    "remat2",
+    "shard_map",
+)
+
+
+def scopes_of(equation: Any) -> tuple[str, ...]:
+    """The named scopes around an equation, within its own program. Transformations are left out."""
+    return tuple(filter(None, re.sub(r"\w+\(|\)", "", str(equation.source_info.name_stack)).split("/")))
+
+
+def marked_kind(equation: Any) -> str | None:
+    """The kind of the layer whose output this equation marks."""
+    name = equation.params["name"] if equation.primitive.name == "name" else ""
+    return name.removeprefix(LAYER_MARK) if name.startswith(LAYER_MARK) else None
+
+
+def programs_in(equation: Any) -> list[Any]:
+    """The closed programs that an equation holds, such as a loop's body."""
+    values = [
+        item for value in equation.params.values() for item in (value if type(value) is tuple else [value])
+    ]
+    programs = [value for value in values if hasattr(value, "eqns")]
+    return [program if hasattr(program, "consts") else ClosedJaxpr(program, ()) for program in programs]
+
+
+def called_by(equation: Any) -> Any | None:
+    """The program that an equation only calls, with its own inputs and outputs."""
+    return programs_in(equation)[0] if equation.primitive.name in _CALLS else None
