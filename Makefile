@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: train test lint bench peers
+.PHONY: train test slow lint bench gpu peers
 
 train: $(VENV)/.base
 	$(BIN)/funcnet train $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
+
+slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -18,6 +21,13 @@ lint: $(VENV)/.dev
 
 bench: peers
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+# On a machine with an NVIDIA card. The doctor goes first, as it fails without one.
+gpu: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[cuda,peers]'
+	$(BIN)/funcnet doctor --device gpu
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m benchmarks --device gpu $(ARGS)
 
 peers: $(VENV)/.peers
 

@@ -11,6 +11,7 @@ from tests.support import TEXT, TINY
 
 os.environ["FUNCNET_CACHE"] = (_cache := tempfile.TemporaryDirectory(prefix="funcnet-tests-")).name
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the commands that tests start
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("FUNCNET_DATA", None)
 jax.config.update("jax_num_cpu_devices", 2)
 # Compiling is most of the tests' time. The commands that they start still run fully optimised.

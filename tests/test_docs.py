@@ -1,11 +1,14 @@
 import dataclasses
 import inspect
+import json
 import re
 import runpy
 import sys
 import types
 
+import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
 import funcnet
 from funcnet.config.schema import read_config
@@ -41,6 +44,25 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
 def test_the_reference_is_current():
     generator = runpy.run_path(ROOT / "docs/make_reference.py")
     assert generator["render"]() == generator["PAGE"].read_text(), "run: python docs/make_reference.py"
+
+
+def test_the_config_reference_and_the_schema_are_current():
+    for path, text in runpy.run_path(ROOT / "docs/make_config_reference.py")["render"]().items():
+        assert text == path.read_text(), "run: python docs/make_config_reference.py"
+
+
+def test_the_schema_takes_every_shipped_and_saved_config_and_no_misspelt_one():
+    validator = jsonschema.Draft7Validator(json.loads((ROOT / "configs/schema.json").read_text()))
+    validator.check_schema(validator.schema)
+    for path in (*ROOT.glob("configs/*.yaml"), *ROOT.glob("tests/saved_runs/*/*/config.yaml")):
+        validator.validate(YAML(typ="safe").load(path))
+    wrong = [
+        {"sed": 1},
+        {"data": {"target": "y"}},
+        {"model": [{"gru": {"size": "big"}}]},
+        {"optimizer": {"b1": 0, "name": "sgd"}},
+    ]
+    assert not any(map(validator.is_valid, wrong))
 
 
 def test_every_name_in_the_manual_exists():

@@ -1,0 +1,93 @@
+"""Write the JSON Schema of configs, and the config reference from it: `python docs/make_config_reference.py`."""
+
+import json
+from pathlib import Path
+
+from funcnet.config.json_schema import json_schema
+from funcnet.config.schema import read_config
+from funcnet.config.writing import to_values
+from funcnet.tasks import TASKS
+
+PAGE, SCHEMA = (
+    Path(__file__).with_name("config-reference.md"),
+    Path(__file__).parents[1] / "configs/schema.json",
+)
+WORDS = {"string": "text", "boolean": "true, false", "object": "mapping", "array": "list"}
+
+
+def kinds(entry: dict) -> list[str]:
+    if "anyOf" in entry:
+        return list(dict.fromkeys(kind for option in entry["anyOf"] for kind in kinds(option)))
+    if "$ref" in entry:
+        return [entry["$ref"].rpartition("/")[2]]
+    return [f"`{choice}`" for choice in entry.get("enum", ())] or [
+        WORDS.get(entry.get("type"), entry.get("type", ""))
+    ]
+
+
+def table(properties: dict) -> str:
+    rows = [
+        f"| `{key}` | {', '.join(kinds(entry))} | {default_of(entry)} | {entry.get('description', '')} |"
+        for key, entry in properties.items()
+    ]
+    return "\n".join(["| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows]) if rows else ""
+
+
+def default_of(entry: dict) -> str:
+    text = json.dumps(entry.get("default")).replace('"', "")
+    return f"`{text}`" if "default" in entry and len(text) < 40 else ""
+
+
+def render() -> dict[Path, str]:
+    schema = json_schema()
+    sections = {name: entry.get("properties") for name, entry in schema["definitions"].items()}
+    shared = {
+        key: entry
+        for key, entry in sections["table.training"].items()
+        if all(sections[f"{task}.training"].get(key) == entry for task in TASKS)
+    }
+    blocks = [
+        "# Config reference",
+        "Every key. `python docs/make_config_reference.py` writes this page; [Configs](config.md) explains the format.",
+        "## Top level",
+        table(schema["properties"]),
+        "## `training`, in every task",
+        table(shared),
+    ]
+    for task in TASKS:
+        optimizer = to_values(read_config({"task": task}).optimizer)
+        blocks += [
+            f"## Task `{task}`",
+            "Its optimizer is `{name}`, at a learning rate of {learning_rate}.".format(**optimizer),
+        ]
+        own = {
+            f"{part}.{key}": entry
+            for part in ("data", "training", "decoding")
+            for key, entry in (sections.get(f"{task}.{part}") or {}).items()
+            if part != "training" or key not in shared
+        }
+        blocks.append(table(own))
+    for noun in ("layer", "optimizer", "schedule"):
+        members = {
+            name.partition(".")[2]: own for name, own in sections.items() if name.startswith(f"{noun}.")
+        }
+        common = {
+            key: entry
+            for key, entry in next(iter(members.values())).items()
+            if all(own.get(key) == entry for own in members.values())
+        }
+        blocks += [f"## {noun.title()}s", "All take these:" if common else "", table(common)]
+        for name, own in members.items():
+            blocks += [
+                f"### `{name}`",
+                table({key: entry for key, entry in own.items() if key not in (*common, "name")}),
+            ]
+    return {
+        PAGE: "\n\n".join(filter(None, blocks)) + "\n",
+        SCHEMA: json.dumps(schema, separators=(",", ":")) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for path, text in render().items():
+        path.write_text(text)

@@ -1,0 +1,43 @@
+"""What was released keeps working: saved runs, and the names that programs use."""
+
+import json
+import shutil
+
+import jax
+import pytest
+
+import funcnet
+from funcnet.manifest import FORMAT_VERSION
+from funcnet.tasks import TASKS
+from tests import public_surface
+from tests.saved_runs.make import HERE, as_json, inputs_of
+
+SAVED = sorted(path.parent for path in HERE.glob("v*/*/manifest.json"))
+each_saved = pytest.mark.parametrize("folder", SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+def test_each_task_has_a_run_in_the_current_format():
+    assert {HERE / f"v{FORMAT_VERSION}" / task for task in TASKS} <= set(SAVED), "run tests.saved_runs.make"
+
+
+@each_saved
+def test_a_saved_run_predicts_what_it_did(folder):
+    expected = json.loads(folder.with_suffix(".json").read_text())["predictions"]
+    found = as_json(funcnet.load(folder).predict(inputs_of(folder.name, folder.parent / "data"))[:3])
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    assert jax.tree.leaves(found) == pytest.approx(jax.tree.leaves(expected), rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.slow
+@each_saved
+def test_a_saved_run_scores_what_it_did_and_trains_on(folder, tmp_path):
+    run = shutil.copytree(folder.parent, tmp_path / "copy") / folder.name
+    loss = json.loads(folder.with_suffix(".json").read_text())["loss"]
+    assert funcnet.load(run).evaluate()["loss"] == pytest.approx(loss, 1e-4)
+    assert funcnet.train(out=run, resume=True, overrides=["training.steps=32"]).outcome["step"] == 32
+
+
+def test_no_public_name_argument_flag_or_key_is_lost():
+    kept, now = set(public_surface.KEPT.read_text().splitlines()), set(public_surface.facts())
+    assert not sorted(kept - now), "programs that use these would break"
+    assert not sorted(now - kept), "to promise these too, run: python -m tests.public_surface"

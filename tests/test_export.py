@@ -1,0 +1,219 @@
+"""Exported models, run by ONNX Runtime and from StableHLO, at sizes other than any that were traced."""
+
+import csv
+import dataclasses
+import json
+import re
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import funcnet
+from funcnet import FuncnetError, layers
+from funcnet.cli import main
+from funcnet.interop.onnx import rules
+from funcnet.interop.onnx.converting import to_onnx
+from funcnet.layers import Masked, unmask
+from funcnet.shapes import as_specs
+from funcnet.tasks import TASKS
+from tests.layers import test_every_layer as every
+from tests.saved_runs.make import HERE
+from tests.support import assert_close, normal
+
+SAVED = HERE / "v1"
+
+
+def by_onnx(content, **inputs):
+    import onnx
+    import onnxruntime
+
+    onnx.checker.check_model(content, full_check=True)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return dict(
+        zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True)
+    )
+
+
+def exported(task, tmp_path):
+    """The run, the ONNX model as a function, and what is described beside it."""
+    run = funcnet.load(SAVED / task)
+    about = json.loads(run.export(tmp_path / "m.onnx").read_text())
+    return run, lambda **inputs: by_onnx((tmp_path / "m.onnx").read_bytes(), **inputs), about["preprocessing"]
+
+
+def padded(rows, filler=0):
+    return np.array([[*row, *[filler] * (max(map(len, rows)) - len(row))] for row in rows], "i")
+
+
+def places(tokens, among):
+    return [among.index(token) if token in among else 0 for token in tokens]
+
+
+def chances(answers):
+    return np.array(
+        [[value for key, value in answer.items() if key.startswith("probability")] for answer in answers]
+    )
+
+
+SENTENCES = [["Ann"], ["a", "hen", "sees", "Ann", "a", "fox", "sees", "a", "fox"], ["fox", "Ann"]]
+LENGTHS = np.array([1, 9, 2], "i")
+
+
+def test_a_table_encoded_as_described_gives_the_runs_answers(tmp_path):
+    run, model, fitted = exported("table", tmp_path)
+    rows = list(csv.DictReader((SAVED / "data/table.csv").read_text().splitlines()))
+    size, word, day = fitted["features"]
+    dates = np.array([row["day"] or "NaT" for row in rows], "datetime64[D]")
+    parts = {
+        "value": dates.astype("datetime64[us]").astype(int),
+        "month": dates.astype("datetime64[M]").astype(int) % 12,
+        "day": (dates - dates.astype("datetime64[M]")).astype(int),
+        "weekday": (dates - np.datetime64("2024-01-01")).astype(int) % 7,
+    }
+    columns = [(size["numbers"][0], np.array([float(row["size"] or "nan") for row in rows]))]
+    columns += [
+        (number, np.where(np.isnat(dates), np.nan, parts[number["part"]])) for number in day["numbers"]
+    ]
+    z = np.array([(x - number["mean"]) / number["deviation"] for number, x in columns]).T
+    among = [
+        np.interp(np.nan_to_num(x, nan=n["median"]), n["edges"], range(len(n["edges"]))) for n, x in columns
+    ]
+    ids = np.array([[2 + word["categories"].index(row["word"])] for row in rows], "i")
+    found = model(values=(z / np.sqrt(1 + (z / 5) ** 2)).astype("f"), places=np.array(among, "f").T, ids=ids)
+    assert_close(found["probabilities"], chances(run.predict(SAVED / "data/table.csv")), 1e-4)
+
+
+def test_arrays_and_images_give_the_runs_answers(tmp_path):
+    run, model, fitted = exported("arrays", tmp_path)
+    for x, lengths in ((normal(0, 3, 9, 2), LENGTHS), (normal(1, 1, 1, 2), LENGTHS[:1])):
+        found = model(
+            x=((x - fitted["scale"]["mean"]) / fitted["scale"]["deviation"]).astype("f"), lengths=lengths
+        )
+        assert_close(
+            found["predictions"],
+            np.array([a["prediction"] for a in run.predict({"x": x, "lengths": lengths})]),
+            1e-4,
+        )
+    run, model, _ = exported("image_classification", tmp_path)
+    pixels = np.load(SAVED / "data/images.npz")["x"][:7]
+    assert_close(
+        model(pixels=pixels[..., None].astype("f"))["probabilities"], chances(run.predict(pixels)), 1e-4
+    )
+
+
+def test_a_forecast_encoded_as_described_gives_the_runs_answers(tmp_path):
+    run, model, fitted = exported("forecast", tmp_path)
+    sales = np.loadtxt(SAVED / "data/series.csv", delimiter=",", skiprows=1, usecols=1)
+    [scale], weekdays = fitted["scales"].values(), np.eye(7, dtype="f")[np.arange(53, 62) % 7]
+    history = ((sales[None, -7:, None] - scale["mean"]) / scale["deviation"]).astype("f")
+    found = (
+        model(history=history, known=weekdays[None])["forecasts"][0, :, 0] * scale["deviation"]
+        + scale["mean"]
+    )
+    assert_close(
+        found, np.array([list(row.values())[-3:] for row in run.predict(SAVED / "data/series.csv")]), 1e-4
+    )
+
+
+def test_texts_encoded_as_described_give_the_runs_answers(tmp_path):
+    run, model, fitted = exported("text_classification", tmp_path)
+    ids = [[*places(map(str.lower, row), fitted["words"]["tokens"]), 1] for row in SENTENCES]
+    found = model(ids=padded(ids), lengths=LENGTHS + 1)
+    assert_close(found["probabilities"], chances(run.predict(list(map(" ".join, SENTENCES)))), 1e-4)
+
+    run, model, fitted = exported("tagging", tmp_path)
+    letters = np.full((3, 9, fitted["word_length"] + 2), -1, "i")
+    for n, row in enumerate(SENTENCES):
+        for t, word in enumerate(row):
+            letters[n, t, : len(word) + 2] = [1, *places(word, fitted["alphabet"]["tokens"]), 1]
+    words = padded([places(map(str.lower, row), fitted["words"]["tokens"]) for row in SENTENCES])
+    tags = np.array(fitted["tags"])[model(words=words, lengths=LENGTHS, characters=letters)["tags"]]
+    assert [row[:n].tolist() for row, n in zip(tags, LENGTHS, strict=True)] == [
+        a["tags"] for a in run.predict(SENTENCES)
+    ]
+    assert len(set(tags[1])) == 2
+
+    run, model, fitted = exported("language_model", tmp_path)
+    ids = np.array([places("\na fox sees Ann\n", fitted["tokens"])], "i")
+    logits = jax.nn.log_softmax(model(ids=ids[:, :-1])["logits"][0])
+    assert -logits[range(15), ids[0, 1:]].mean() == pytest.approx(
+        run.predict(["a fox sees Ann"])[0]["loss"], 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "task", [pytest.param(t, marks=[pytest.mark.slow] * (t != "seq2seq")) for t in TASKS]
+)
+def test_stablehlo_gives_what_onnx_does(task, tmp_path):
+    run, model, _ = exported(task, tmp_path)
+    about = json.loads(run.export(tmp_path / "m.stablehlo").read_text())
+    loaded = jax.export.deserialize(bytearray((tmp_path / "m.stablehlo").read_bytes()))
+    for rows, steps in ((1, 1), (3, 9)):
+        inputs = {}
+        for name, port in about["inputs"].items():
+            shape = [n if isinstance(n, int) else rows if n == "batch" else steps for n in port["shape"]]
+            inputs[name] = (
+                LENGTHS[:rows]
+                if name.endswith("lengths")
+                else np.abs(normal(rows, *shape)).astype(port["dtype"])
+            )
+        assert_close(loaded.call(**inputs), model(**inputs), 1e-4)
+
+
+@pytest.mark.slow
+@every.each_layer
+def test_every_layer_converts_with_its_batch_and_time_free(layer, x, can):
+    params, state = every.made(layer, x)
+
+    def function(params, inputs):
+        x, rows, steps = inputs["x"], *inputs["x"].shape[:2]
+        beside = {
+            "encoder": x,
+            "characters": Masked(jnp.ones((rows, steps, 2), int), jnp.ones((rows, steps, 2), bool)),
+        }
+        x = Masked.from_lengths(x, inputs["lengths"]) if "pads" in can else x
+        return {"y": unmask(layer.apply(params, state, x, inputs=beside)[0])[0]}
+
+    inputs = {
+        "x": np.concatenate([x, x[:1]])[:, : 6 if "pads" in can else None],
+        "lengths": np.array([6, 3, 4], "i"),
+    }
+    inputs["x"] = inputs["x"].astype("i" if x.dtype.kind == "i" else "f")
+    shape = ", ".join(map(str, ("B", *(("T",) if "pads" in can else x.shape[1:2]), *x.shape[2:])))
+    specs = as_specs({"x": f"{shape}: {inputs['x'].dtype}", "lengths": "B: int32"}, ["T >= 3"])
+    assert_close(
+        by_onnx(to_onnx(function, params, specs, ""), **inputs), jax.jit(function)(params, inputs), 1e-4
+    )
+
+
+def test_an_id_out_of_range_is_nan_and_never_another_row():
+    content = to_onnx(
+        lambda table, x: {"y": funcnet.ops.embed(table, x["ids"])},
+        np.ones((4, 1), "f"),
+        as_specs({"ids": "B: int32"}),
+        "",
+    )
+    np.testing.assert_array_equal(
+        by_onnx(content, ids=np.array([4, -1, 3], "i"))["y"][:, 0], [np.nan, np.nan, 1]
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Spectrum(layers.Pointwise):
+    def transform(self, params, x, context):
+        return jnp.abs(jnp.fft.fft(x))
+
+
+def test_what_cannot_be_exported_is_refused_by_name_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    model = layers.Sequential([layers.Sequential([Spectrum()], name="front")])
+    with pytest.raises(FuncnetError, match="'front/spectrum' uses fft"):
+        to_onnx(lambda _, x: {"y": model.apply({}, {}, x["x"])[0]}, {}, as_specs({"x": "B, 4"}), "")
+    run = shutil.copytree(SAVED / "arrays", tmp_path / "run")
+    monkeypatch.setitem(rules.RULES, "tanh", rules.RULES["logistic"])
+    for name, message in (("m.pt", "must be .onnx or"), ("m.onnx", "other predictions than JAX")):
+        assert main(["export", str(run), str(tmp_path / name)]) == 2
+        assert re.search(message, capsys.readouterr().err)
+    assert list(tmp_path.iterdir()) == [run]
