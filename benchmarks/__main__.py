@@ -20,7 +20,7 @@ _LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}"
 
 
 class Track:
-    """A quick run keeps one process for each side. A full one starts anew for each case, to see its memory."""
+    """A quick run keeps one process for each side. A full one starts anew for each case, for its memory."""
 
     def __init__(self, device: str, quick: bool, rounds: int, folder: Path) -> None:
         self.device, self.quick, self.rounds, self.folder = device, quick, rounds, folder

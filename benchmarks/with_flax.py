@@ -138,11 +138,9 @@ def train(problem: Problem):
     [batch], model, optimizer = problem.batches, Model(problem), optax.adam(ADAM["learning_rate"])
     x, y = (batch["ids"][:, :-1], batch["ids"][:, 1:]) if "ids" in batch else (batch["x"], batch["y"])
     params = jax.jit(model.init)(jax.random.key(0), x)["params"]
-    params |= {
-        "cell": _cell(kind, problem.params[name]["0"])
-        for name, kind, _ in problem.layers
-        if kind in ("gru", "lstm")
-    }
+    for name, kind, _ in problem.layers:
+        if kind in ("gru", "lstm"):
+            params["cell"] = _cell(kind, problem.params[name]["0"])
 
     def loss_of(params, x, y):
         return optax.softmax_cross_entropy_with_integer_labels(model.apply({"params": params}, x), y).mean()

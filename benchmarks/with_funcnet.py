@@ -52,6 +52,16 @@ def train(problem: Problem):
         total, count, norm, _ = np.asarray(report).tolist()
         return total / count, norm
 
+    def run_several(calls, batches=batches):
+        nonlocal state
+        every = iter(batches * calls)
+        while group := list(itertools.islice(every, task.steps_per_call)):
+            state, reports = stepper.several(state, group, task.steps_per_call)
+            total, count, norm, _ = np.asarray(reports)[0].tolist()
+        return total / count, norm
+
+    if task.steps_per_call > 1 and stepper.is_quick(state, batches[0]):
+        run = run_several
     check = run(1, batches[:1])
     run(1)
     return run, check

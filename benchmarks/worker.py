@@ -1,8 +1,8 @@
 """One side in its own process: `python -m benchmarks.worker SIDE DEVICE ALLOCATOR`.
 
-A side's module has a function for each kind of problem. It returns `run(calls)`, which does that many calls and
-waits for them, and check values on which all sides must agree. A line of input names a problem's file, and each
-empty one asks for a round of it.
+A side's module has a function for each kind of problem. It returns `run(calls)`, which does that many
+calls and waits for them, and check values on which all sides must agree. A line of input names a problem's
+file, and each empty one asks for a round of it.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""Write the JSON Schema of configs, and the config reference from it: `python docs/make_config_reference.py`."""
+"""Write the configs' JSON Schema, and their reference from it: `python docs/make_config_reference.py`."""
 
 import json
 from pathlib import Path
@@ -48,7 +48,7 @@ def render() -> dict[Path, str]:
     }
     blocks = [
         "# Config reference",
-        "Every key. `python docs/make_config_reference.py` writes this page; [Configs](config.md) explains the format.",
+        "Every key. `python docs/make_config_reference.py` writes this page.",
         "## Top level",
         table(schema["properties"]),
         "## `training`, in every task",

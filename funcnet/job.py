@@ -120,6 +120,7 @@ class Job:
                 schedule=jax.jit(config.optimizer.rate(self.steps)),
                 precision="bfloat16" if config.precision == "bfloat16" else "float32",
                 profile=folder / "profile" if profile and hosts.leads() else None,
+                steps_per_call=task.steps_per_call,
                 **options,
             )
         if averaged == 1 or not hosts.leads() or result.reason in ("cancelled", "not_finite"):

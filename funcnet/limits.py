@@ -1,4 +1,4 @@
-"""Bounds on input, far above real use, so that a damaged or hostile file is refused before it fills memory."""
+"""Bounds on input, far above real use, that stop a damaged or hostile file before it fills memory."""
 
 CONFIG_BYTES = 1 << 20
 CONFIG_VALUES = 50_000  # after aliases are expanded

@@ -9,14 +9,18 @@ import jax.numpy as jnp
 Precision = Literal["float32", "bfloat16", "float64"]
 MatmulPrecision = Literal["default", "high", "highest"]
 
-HALF_PRODUCTS = "BF16_BF16_F32"  # operands rounded to bfloat16, and sums in float32
+_HALF_PRODUCTS = "BF16_BF16_F32"  # operands rounded to bfloat16, and sums in float32
 
 
 def products_in(precision: Precision) -> contextlib.AbstractContextManager[Any]:
     """In bfloat16 only the operands of products are rounded, so weights, states and losses stay float32."""
     return (
-        jax.default_matmul_precision(HALF_PRODUCTS) if precision == "bfloat16" else contextlib.nullcontext()
+        jax.default_matmul_precision(_HALF_PRODUCTS) if precision == "bfloat16" else contextlib.nullcontext()
     )
+
+
+def multiplies_in_half() -> bool:
+    return bool(jax.config.values["jax_default_matmul_precision"] == _HALF_PRODUCTS)
 
 
 def computing_in(precision: Precision, matmul: MatmulPrecision) -> contextlib.ExitStack:

@@ -11,8 +11,8 @@ from funcnet.files import require_own_files
 from funcnet.manifest import CONFIG_FILE, read_manifest
 
 _WRITTEN = (
-    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*", "tensorboard", "profile",
-    "profile/**/*",
+    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
+    "tensorboard", "profile", "profile/**/*",
 )  # fmt: skip
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
@@ -45,7 +45,7 @@ class Earlier:
         return earlier
 
     def changes(self, config: Config, settled: bool = True) -> list[str]:
-        """Those that are allowed. Before `config` is `settled` from the data, a null may yet get its old value."""
+        """The allowed ones. Until `config` is `settled` from the data, a null may yet get its old value."""
         free_keys = (*_FREE_ON_RESUME, *(f"data.{key}" for key in config.task_class.of_one_file))
         allowed: list[str] = []
         refused: list[str] = []

@@ -1,5 +1,6 @@
-"""Reading JAX's traced programs: which layer an operation belongs to, and what it calls."""
+"""Reading JAX's traced programs: which layer an operation belongs to, what it calls and costs."""
 
+import math
 import re
 from typing import Any
 
@@ -43,3 +44,19 @@ def programs_in(equation: Any) -> list[Any]:
 def called_by(equation: Any) -> Any | None:
     """The program that an equation only calls, with its own inputs and outputs."""
     return programs_in(equation)[0] if equation.primitive.name in _CALLS else None
+
+
+def flops_of(equation: Any) -> Any:
+    """Two for each multiply-add of a product or a convolution. A loop of unknown length counts once."""
+    name, params = equation.primitive.name, equation.params
+    if name == "dot_general":
+        summed = (equation.invars[0].aval.shape[axis] for axis in params["dimension_numbers"][0][0])
+        return 2 * math.prod(equation.outvars[0].aval.shape) * math.prod(summed)
+    if name == "conv_general_dilated":
+        kernel = equation.invars[1].aval.shape
+        summed = (kernel[axis] for axis in params["dimension_numbers"].rhs_spec[1:])
+        return 2 * math.prod(equation.outvars[0].aval.shape) * math.prod(summed)
+    inner = [sum(map(flops_of, program.eqns)) for program in programs_in(equation)]
+    if name == "cond" and all(isinstance(flops, int) for flops in inner):
+        return max(inner)
+    return sum(inner) * (params["length"] if name == "scan" else 1)

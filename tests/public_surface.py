@@ -1,4 +1,4 @@
-"""All that users' programs may rely on. `python -m tests.public_surface` adds what is new to the kept list."""
+"""All that users' programs may rely on. `python -m tests.public_surface` adds what is new to the list."""
 
 import argparse
 import inspect

@@ -1,4 +1,4 @@
-"""The sides compute the same thing. Nothing is timed here, and each run of the benchmark checks its own rows."""
+"""The sides compute the same thing. Nothing is timed here, and the benchmark checks its own rows too."""
 
 import pytest
 

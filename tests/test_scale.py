@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import funcnet
-from funcnet import FuncnetError, host, layers, ops
+from funcnet import FuncnetError, host, layers, ops, optim, training
 from funcnet.cli import main
 from funcnet.layers import Context, Masked
+from funcnet.ops import gpu_paths
 from funcnet.precision import products_in
 from funcnet.sweep import parse_grid
 from tests.support import TINY, assert_close, normal, records_in
@@ -38,7 +39,9 @@ def test_other_precisions_train_to_the_same_loss_and_are_recorded(trained, book)
     assert 0 < abs(half.outcome["best"]["loss"] / trained.outcome["best"]["loss"] - 1) < 0.01
     assert "precision: bfloat16\nmatmul_precision: default" in Path("half/config.yaml").read_text()
     [trace] = Path("half/profile").rglob("*.xplane.pb")
-    assert b"gru" in trace.read_bytes() and json.load(gzip.open(trace.with_name("perfetto_trace.json.gz")))
+    assert b"gru" in trace.read_bytes() and json.loads(
+        gzip.decompress(trace.with_name("perfetto_trace.json.gz").read_bytes())
+    )
     funcnet.train(overrides=[*BOOK, "precision=float64"], out="double")
     double = funcnet.load("double")
     assert {w.dtype.name for w in jax.tree.leaves((half.params, double.params))} == {"float32", "float64"}
@@ -109,3 +112,36 @@ def test_swept_values_may_be_lists():
         "model": ["[a, {b: [1, 2]}]", "[c]"],
         "x": ["'a,b'", "c"],
     }
+
+
+def test_several_steps_in_a_call_change_nothing_and_stop_at_the_same_step():
+    x = normal(0, 23, 5, 2)
+    x[21] = np.inf
+
+    def loss(params, state, batch, context):
+        return (layers.Dropout(0.5).apply({}, {}, batch, context=context)[0] @ params - 1) ** 2, state
+
+    how = {"log_every": 10, "validate": lambda params, _: {"loss": params.sum()}, "validate_every": 7}
+    one, several = (
+        training.fit(loss, np.ones(2, "f"), optim.by_name("adam"), x, steps_per_call=n, **how) for n in (1, 4)
+    )
+    assert one.message == several.message and "at step 22" in one.message
+    assert [r | {"seconds": 0} for r in several.records] == [
+        pytest.approx(r | {"seconds": 0}) for r in one.records
+    ]
+    assert_close(several.last_params, one.last_params)
+
+
+@pytest.mark.parametrize("kernel", ["xla", pytest.param("cudnn", marks=pytest.mark.gpu)])
+def test_the_gpu_paths_give_the_plain_ones_gradients(kernel, monkeypatch):
+    """Without a card, XLA's attention stands in for cuDNN's behind the same call."""
+    model = layers.Sequential([layers.Attention(heads=2, key_heads=1, causal=True), layers.GRU(3)])
+    x = normal(0, 2, 10, 16)
+    monkeypatch.setattr(gpu_paths, "_KERNEL", kernel)
+    monkeypatch.setattr(gpu_paths, "multiplies_in_half", lambda: True)
+    function, params = gradient_of(model, x, remat=False)
+    plain = function(params, x)
+    monkeypatch.setenv("FUNCNET_GPU_PATHS", "cudnn_attention,unroll")
+    function, _ = gradient_of(model, x, remat=False)
+    assert "bf16" in function.lower(params, x).as_text()
+    assert_close(function(params, x), plain, 0.05)

@@ -180,7 +180,7 @@ def _check_size(config: Config, document: Document) -> None:
         stacked = getattr(layer, "layers", 1)
         count += stacked if isinstance(stacked, int) else 1
         if count > limits.LAYERS or (isinstance(stacked, int) and stacked > limits.STACKED):
-            problem = f"may have {limits.LAYERS:,} layers with all their parts, and {limits.STACKED:,} in one stack."
+            problem = f"may have {limits.LAYERS:,} layers in all, and {limits.STACKED:,} in one stack."
             raise document.error(("model",), problem)
     if (getattr(config.training, "members", 1) or 1) > limits.STACKED:
         raise document.error(("training", "members"), f"may be at most {limits.STACKED:,}.")

@@ -101,8 +101,8 @@ def clean(text: str) -> str:
 def require_unpacked_size(file: InputFile, size: int) -> None:
     if size > limits.unpacked_room(file.size()):
         raise FuncnetError(
-            f"{file.name} unpacks to more than {limits.UNPACKED_BYTES >> 20} MB and {limits.UNPACKED_RATIO} times "
-            "its size. If you trust it, unpack it or save it uncompressed."
+            f"{file.name} unpacks to more than {limits.UNPACKED_BYTES >> 20} MB and "
+            f"{limits.UNPACKED_RATIO} times its size. If you trust it, unpack it or save it uncompressed."
         )
 
 

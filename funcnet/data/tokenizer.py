@@ -84,9 +84,10 @@ class Tokenizer:
         else:
             cut = f"cut into the matches of {_WORD_OR_MARK.pattern}"
             cut += ", each mark with the spaces beside it" * self.spacing
+        cleaned = ", lower-cased" * self.lowercase + ", given single spaces" * (self.unit != "char")
         return (
-            f"The text is composed (NFC){', lower-cased' * self.lowercase}{', given single spaces' * (self.unit != 'char')} "
-            f"and {cut}. A token's id is its place in {name}.tokens, or 0 if it has none. The id {END_ID} follows the last."
+            f"The text is composed (NFC){cleaned} and {cut}. A token's id is its place in {name}.tokens, "
+            f"or 0 if it has none. The id {END_ID} follows the last."
         )
 
     @cached_property

@@ -15,6 +15,7 @@ from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values
+from funcnet.ops.gpu_paths import cudnn_attention, cudnn_takes
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
 
@@ -110,7 +111,10 @@ class Attention(AttentionSettings):
                     choose(choose(mask, positions) < room, queries, jnp.nan),
                     {**read, "seen": seen},
                 )
-        if context.remat and not carry and queries.shape[1] > _LONG:
+        plain = allowed is not None or self.dropout or not (context.fast and context.train)
+        if not plain and cudnn_takes(queries):
+            summed, side = cudnn_attention(queries, read["keys"], read["values"], causal), {}
+        elif context.remat and not carry and queries.shape[1] > _LONG:
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
             side = {"weights": ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)}

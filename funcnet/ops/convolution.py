@@ -10,7 +10,7 @@ from jax import Array, lax
 from funcnet.ops.arithmetic import add_bias
 from funcnet.ops.checks import check
 from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
-from funcnet.precision import HALF_PRODUCTS
+from funcnet.precision import multiplies_in_half
 
 _STATIC = ("stride", "padding", "flip", "dilation", "groups")
 
@@ -71,7 +71,7 @@ def _convolve(
     along = slides(x.shape[1:-1], kernel.shape[:-2], stride, padding, dilation)
     letters = "HW"[:axes]
     # Convolutions know no dot algorithms, so their operands are rounded here.
-    halved = jax.config.values["jax_default_matmul_precision"] == HALF_PRODUCTS
+    halved = multiplies_in_half()
     dtype = jnp.bfloat16 if halved else x.dtype
     y = lax.conv_general_dilated(
         x.astype(dtype),

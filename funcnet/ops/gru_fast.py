@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from funcnet.ops.gpu_paths import scan_unroll
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
 from funcnet.ops.projection import at_step, by_table_row, project
@@ -50,7 +51,9 @@ def _forward(
         new = choose(real, n + z * (h - n), h)
         return new, (new, (h, r, z, n, h_n))  # keeping h too is cheaper than shifting the states later
 
-    last, (states, gates) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
+    last, (states, gates) = lax.scan(
+        step, first, (projected if ids is None else ids, mask), reverse=reverse, unroll=scan_unroll()
+    )
     table = None if ids is None else projected
     return (states, last), (table, ids, weights, mask, gates)
 
@@ -69,7 +72,9 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
         d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
         return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
 
-    d_first, d_gates = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
+    d_first, d_gates = lax.scan(
+        step, d_last, (d_states, gates, mask), reverse=not reverse, unroll=scan_unroll()
+    )
     d_hidden, d_n = d_gates
     d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
     if table is not None:

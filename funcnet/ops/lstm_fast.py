@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from funcnet.ops.gpu_paths import scan_unroll
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
 from funcnet.ops.projection import at_step, by_table_row, project
@@ -39,7 +40,9 @@ def _forward(
         new = choose(real, o * jnp.tanh(new_memory), h)
         return (new, choose(real, new_memory, memory)), (new, (h, memory, gates))
 
-    last, (states, kept) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
+    last, (states, kept) = lax.scan(
+        step, first, (projected if ids is None else ids, mask), reverse=reverse, unroll=scan_unroll()
+    )
     return (states, last), (None if ids is None else projected, ids, weights, mask, kept)
 
 
@@ -64,7 +67,9 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Pair]) -> tupl
         return (choose(real, d_gates @ transposed, d_h), choose(real, d_new * f, d_memory), gates), None
 
     steps = (jnp.arange(gates.shape[0]), cotangents[0], memories, mask)
-    (*d_first, d_gates), _ = lax.scan(step, (*cotangents[1], gates), steps, reverse=not reverse)
+    (*d_first, d_gates), _ = lax.scan(
+        step, (*cotangents[1], gates), steps, reverse=not reverse, unroll=scan_unroll()
+    )
     d_weights = earlier.reshape(-1, weights.shape[0]).T @ d_gates.reshape(-1, weights.shape[1])
     d_projected = d_gates if table is None else by_table_row(d_gates, ids, table.shape[0]).astype(table.dtype)
     return d_projected, None, d_weights, tuple(d_first), None

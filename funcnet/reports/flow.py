@@ -1,13 +1,12 @@
 """A traced function as a flat list of operations, each with its layer, its sources and its cost."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from jax.extend.core import Literal
 
-from funcnet.tracing import called_by, marked_kind, programs_in, scopes_of
+from funcnet.tracing import called_by, flops_of, marked_kind, programs_in, scopes_of
 
 Path = tuple[str, ...]
 
@@ -70,22 +69,6 @@ def _has_structure(equation: Any) -> bool:
     if equation.primitive.name in ("scan", "while") or marked_kind(equation):
         return True
     return any(_has_structure(inner) for program in programs_in(equation) for inner in program.eqns)
-
-
-def flops_of(equation: Any) -> Any:
-    """Two for each multiply-add of a product or a convolution. A loop of unknown length counts once."""
-    name, params = equation.primitive.name, equation.params
-    if name == "dot_general":
-        summed = (equation.invars[0].aval.shape[axis] for axis in params["dimension_numbers"][0][0])
-        return 2 * math.prod(equation.outvars[0].aval.shape) * math.prod(summed)
-    if name == "conv_general_dilated":
-        kernel = equation.invars[1].aval.shape
-        summed = (kernel[axis] for axis in params["dimension_numbers"].rhs_spec[1:])
-        return 2 * math.prod(equation.outvars[0].aval.shape) * math.prod(summed)
-    inner = [sum(map(flops_of, program.eqns)) for program in programs_in(equation)]
-    if name == "cond" and all(isinstance(flops, int) for flops in inner):
-        return max(inner)
-    return sum(inner) * (params["length"] if name == "scan" else 1)
 
 
 def shape_text(shapes: Sequence[Sequence[Any]]) -> str:

@@ -110,6 +110,7 @@ class Task(abc.ABC):
     inherited: ClassVar[tuple[str, ...]] = ()  # keys that a run takes over from the one it starts from
     metrics: ClassVar[dict[str, bool]]  # those that `training.monitor` may name, and whether higher is better
     unit: ClassVar[str]
+    steps_per_call: ClassVar[int] = 1  # for `training.fit`; more needs batches of one shape
     model: Layer  # the body and the head
     data: Any
 

@@ -150,7 +150,8 @@ class ForecastTask(Supervised):
             lambda params, state, x: {"forecasts": self._answer(params, state, x, fast=False)},
             {name: Port((BATCH, *shape), "float32", INPUTS[name]) for name, shape in shapes.items()},
             {
-                "forecasts": "For each step ahead and each target, the forecast and then the quantiles. Multiply by the series' deviation, and add its mean."
+                "forecasts": "For each step ahead and each target, the forecast and then the quantiles. "
+                "Multiply by the series' deviation, and add its mean."
             },
         )
 

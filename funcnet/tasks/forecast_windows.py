@@ -19,9 +19,12 @@ TRAIN, VALID, TEST = range(3)  # places in SPLITS
 _ENOUGH_VALUES = 12
 
 INPUTS = {
-    "history": "The latest values of layout.targets, each (x - mean) / deviation by the series' entry in scales. A missing one is the one before it, or 0.",
+    "history": "The latest values of layout.targets, each (x - mean) / deviation by the series' entry in "
+    "scales. A missing one is the one before it, or 0.",
     "past": "Likewise of layout.past, with categories one-hot, by past_scale.",
-    "known": "For the same steps and those ahead. First each of cycles: week is the weekday one-hot from Monday, and day and year are sin(2πkt) for k = 1 to 4 and then the cosines, with t in days, or years of 365.2425 days, since 1970. Then layout.future, as for past, by future_scale.",
+    "known": "For the same steps and those ahead. First each of cycles: week is the weekday one-hot from "
+    "Monday, and day and year are sin(2πkt) for k = 1 to 4 and then the cosines, with t in days, "
+    "or years of 365.2425 days, since 1970. Then layout.future, as for past, by future_scale.",
 }
 
 

@@ -31,7 +31,7 @@ class Port:
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
-    """`outputs` says what each result of `function` is, and `usual` has the free sizes as they were trained."""
+    """`outputs` describes each result of `function`, and `usual` has the free sizes as trained."""
 
     function: Callable[[Params, State, dict[str, Array]], dict[str, Array]]
     inputs: dict[str, Port]

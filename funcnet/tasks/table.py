@@ -172,7 +172,10 @@ class TableTask(Labelled):
             "values": Port(
                 numbers,
                 "float32",
-                "A column for each of the numbers of each of the features, in order: z / sqrt(1 + (z / 5)^2) of z = (x - mean) / deviation, and NaN if x is missing. Of a date, x is the part that is named: value (microseconds since 1970), month, day or weekday (from 0 for January, the 1st and Monday) or hour (with its fraction).",
+                "A column for each of the numbers of each of the features, in order: z / sqrt(1 + (z / "
+                "5)^2) of z = (x - mean) / deviation, and NaN if x is missing. Of a date, x is the part "
+                "that is named: value (microseconds since 1970), month, day or weekday (from 0 for January,"
+                " the 1st and Monday) or hour (with its fraction).",
             ),
             "places": Port(
                 numbers,
@@ -182,7 +185,8 @@ class TableTask(Labelled):
             "ids": Port(
                 categories,
                 "int32",
-                "A column for each of the features whose kind is category: 2 + the cell's place among its categories, 0 for any other text and 1 if it is missing.",
+                "A column for each of the features whose kind is category: 2 + the cell's place among its "
+                "categories, 0 for any other text and 1 if it is missing.",
             ),
         }
         return self._interface(inputs, dict)

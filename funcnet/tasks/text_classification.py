@@ -96,6 +96,7 @@ class TextClassification(Labelled):
     overridable = ("columns", "missing", "rename_labels", "rewrite", "text", "target")
     inherited = ("data.tokens", "data.lowercase", "data.max_length", "training.members")
     unit = "texts"
+    steps_per_call = 1
 
     @classmethod
     def read(cls, files: Files, data: TextLabelData, fitted: FittedTexts | None) -> "Texts":

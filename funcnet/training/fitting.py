@@ -15,7 +15,7 @@ from funcnet import devices, hosts
 from funcnet.console import log, show_notices
 from funcnet.errors import FuncnetError
 from funcnet.layers.base import State
-from funcnet.settings import require, require_seed
+from funcnet.settings import require, require_seed, require_whole
 from funcnet.training.display import Display
 from funcnet.training.loop import Callback, Loop, Result, Validate
 from funcnet.training.options import LoopOptions
@@ -59,6 +59,7 @@ def fit(
     precision: Literal["float32", "bfloat16"] = "float32",
     remat: bool = LoopOptions.remat,
     profile: str | os.PathLike[str] | None = None,
+    steps_per_call: int = 1,
 ) -> Result:
     """Train `params` until `steps` are done, the batches end or something stops it.
 
@@ -83,12 +84,16 @@ def fit(
         schedule: The optimizer's learning rate by step, to put in the records.
         precision: With `bfloat16`, the operands of the step's matrix products are rounded to it.
         profile: A folder for a trace of a few steps.
+        steps_per_call: If steps are short, up to this many run in one call, which saves launching each.
+            All batches must then have one shape. It has no effect with `accumulate`, or on several hosts.
     """
     options = LoopOptions(
         steps, accumulate, log_every, validate_every, checkpoint_every, keep_checkpoints,
         monitor, patience, min_improvement, remat,
     )  # fmt: skip
     require_seed(seed)
+    require_whole("steps_per_call", steps_per_call, 1)
+    steps_per_call = 1 if accumulate > 1 or hosts.are_several() else steps_per_call
     require(
         precision in ("float32", "bfloat16"),
         "precision",
@@ -110,7 +115,16 @@ def fit(
         display = stack.enter_context(Display(progress and hosts.leads(), steps, unit))
         tracer = stack.enter_context(contextlib.closing(Tracer(None if profile is None else Path(profile))))
         loop = Loop(
-            options, store, display, validate, bool(maximize), callbacks, schedule, tracer, folder is not None
+            options,
+            store,
+            display,
+            validate,
+            bool(maximize),
+            callbacks,
+            schedule,
+            tracer,
+            folder is not None,
+            steps_per_call,
         )
         first = TrainState.first(params, state or {}, optimizer, seed)
         if store is not None and resume:

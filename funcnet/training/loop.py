@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import signal
 import time
@@ -62,6 +63,7 @@ class Loop:
     schedule: optax.Schedule | None
     tracer: Tracer
     saves: bool  # in any of the processes; only the leader has the store
+    steps_per_call: int
     progress: Progress = dataclasses.field(default_factory=Progress)
     best: Any = None
     records: list[Record] = dataclasses.field(default_factory=list)
@@ -80,14 +82,31 @@ class Loop:
             if self._unvalidated() and began_at % options.validate_every == 0:  # an error cut it short
                 self._pause(first, validating=True, saving=False)
             self._agree(0)
+            room = None
             while self._interruption() is None and (group := next(groups, None)):
-                state, report = stepper(state, [stepper.place(batch) for batch in group])
-                self.in_flight.append((report, len(group)))
+                room = room or (
+                    self.steps_per_call
+                    if self.steps_per_call > 1 and stepper.is_quick(state, group[0])
+                    else 1
+                )
+                if room == 1:
+                    state, report = stepper(state, [stepper.place(batch) for batch in group])
+                    self.in_flight.append((report, len(group)))
+                else:
+                    batches = [
+                        *group,
+                        *(
+                            more[0]
+                            for more in itertools.islice(groups, min(room, self._steps_to_pause()) - 1)
+                        ),
+                    ]
+                    state, report = stepper.several(state, batches, room)
+                    self.in_flight.extend((own, 1) for own in np.asarray(report)[: len(batches)])
                 self.tracer.after_step(report)
                 step = progress.step + len(self.in_flight)
                 validating = self.validate is not None and step % options.validate_every == 0
                 saving = self.saves and step % options.checkpoint_every == 0
-                self._catch_up(0 if validating or saving else STEPS_AHEAD)
+                self._catch_up(0 if validating or saving or room > 1 else STEPS_AHEAD)
                 if validating or saving:
                     self._pause(stepper.to_host(state), validating, saving)
                 self._agree(step)
@@ -112,6 +131,10 @@ class Loop:
             raise
         self._agree(0)
         return self._result(last, began_at)
+
+    def _steps_to_pause(self) -> int:
+        intervals = (self.options.log_every, self.options.validate_every, self.options.checkpoint_every)
+        return min(every - self.progress.step % every for every in intervals)
 
     def _agree(self, step: int) -> None:
         """Several processes must stop at the same step, whichever of them is asked to."""

@@ -10,7 +10,7 @@ _WARM_UP_STEPS, _TRACED_STEPS = 3, 5
 
 
 class Tracer:
-    """Told of each step that is launched, it starts and stops at the right ones. Without a folder it idles."""
+    """Told of each call that is launched, it starts and stops by itself. Without a folder it idles."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._steps, self._on = folder, 0, False

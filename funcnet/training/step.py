@@ -21,6 +21,7 @@ from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
 from funcnet.precision import Precision, products_in
+from funcnet.tracing import flops_of
 from funcnet.training.split import AXIS, BY_ROW, WHOLE, Split, count_rows
 
 LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
@@ -63,6 +64,7 @@ class Sums(NamedTuple):
 
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
 _MOVING = Moving(WHOLE, BY_ROW, WHOLE)
+_QUICK_FLOPS = 5e8  # on each device: some milliseconds of a core
 
 
 class Stepper:
@@ -80,11 +82,15 @@ class Stepper:
         self.loss_fn = loss_fn
         self.optimizer = optax.with_extra_args_support(optimizer)
         self.split = split
+        self._gradient = jax.jit(self._differentiate, inline=True)  # traced once, for `several` too
         # Two programs, so that each further shape of batch compiles only the first.
         inputs, outputs = (WHOLE, _MOVING, BY_ROW, WHOLE), (_MOVING, WHOLE)
-        self.differentiate = jax.jit(split.on_each(self._differentiate, inputs, outputs), donate_argnums=3)
+        self.differentiate = jax.jit(split.on_each(self._gradient, inputs, outputs), donate_argnums=3)
         self.update = jax.jit(
             split.on_each(self._update, (_LAYOUT, _MOVING, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0
+        )
+        self._several = jax.jit(
+            split.on_each(self._steps, (_LAYOUT, BY_ROW, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0
         )
         self._carry_rows: int | None = None
         self._programs: dict[Any, Any] = {}
@@ -116,6 +122,33 @@ class Stepper:
                 state.params, moving, batch, sums
             )
         return self.update(state, moving, sums)
+
+    def is_quick(self, state: TrainState, batch: Any) -> bool:
+        """Whether a step on such a batch is so little work that launching it would be much of its time."""
+        arguments = (state.params, Moving(state.stats, state.carry, state.key), self.place(batch), None)
+        with products_in(self.precision):
+            flops = sum(map(flops_of, self.differentiate.trace(*arguments).jaxpr.eqns))
+        return bool(flops < _QUICK_FLOPS)
+
+    def several(self, state: TrainState, batches: list[Any], room: int) -> tuple[TrainState, Array]:
+        """A step on each of up to `room` batches of one shape, in one call, and a report for each."""
+        stacked = jax.tree.map(
+            lambda *parts: np.stack(parts, 1), *batches, *batches[:1] * (room - len(batches))
+        )
+        with products_in(self.precision):
+            return self._several(state, self.place(stacked), np.int32(len(batches)))
+
+    def _steps(self, state: TrainState, placed: Any, count: Array) -> tuple[TrainState, Array]:
+        batches, real = placed
+
+        def step(index: Array, carried: Any) -> Any:
+            state, reports = carried
+            batch = jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, index, 1, False), batches)
+            moving = Moving(state.stats, state.carry, state.key)
+            state, report = self._update(state, *self._gradient(state.params, moving, (batch, real), None))
+            return state, reports.at[index].set(report.astype(reports.dtype))
+
+        return lax.fori_loop(0, count, step, (state, jnp.zeros((jax.tree.leaves(batches)[0].shape[1], 4))))
 
     def _program_for(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments[2])

@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 import xml.etree.ElementTree as ET
@@ -39,7 +40,7 @@ def test_each_layer_has_its_shape_parameters_and_flops():
     assert (found.parameters, found.flops) == (201, 2640)
     assert "FLOPs (batch 1, time 10)" in str(found)
     path = ["input", "embedding", "gru", "dropout", "dense", "output"]
-    assert edges(found.dot()) == {*zip(path, path[1:], strict=False), ("embedding", "dense")}
+    assert edges(found.dot()) == {*itertools.pairwise(path), ("embedding", "dense")}
     drawn = found.dot(ops=True)
     assert (drawn.count("scan × time"), drawn.count("#ffdf9e"), drawn.count("subgraph")) == (1, 7, 4)
     assert {("table", "embed"), ("hidden_weights", "scan")} <= edges(drawn)

@@ -23,7 +23,7 @@ def described(name: str, dtype: Any, shape: Sequence[Any]) -> Any:
 
 
 class Graph:
-    """Values are known by their names. A loop's body is a graph of its own, which may read its `outer` one's."""
+    """Values are known by their names. A loop's body is a graph that may read its `outer` one's."""
 
     def __init__(self, outer: "Graph | None" = None) -> None:
         self.nodes: list[Any] = []
