@@ -34,7 +34,7 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
         for kind in set(KINDS) - set(kinds):
             del KINDS[kind]
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
-        target = (page.parent / path if path else page).read_text()
+        target = (page.parent / path if path else page).read_text(errors="replace")
         headings = [
             re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)
         ]

@@ -12,7 +12,7 @@ from funcnet import __version__
 from funcnet.arrays_file import by_path
 from funcnet.errors import FuncnetError
 from funcnet.interop.onnx.graph import Graph, described
-from funcnet.interop.onnx.indexing import simpler_form
+from funcnet.interop.onnx.decomposing import simpler_form
 from funcnet.interop.onnx.rules import RULES, Step, UnsupportedError
 from funcnet.tracing import called_by, scopes_of
 
