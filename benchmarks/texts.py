@@ -1,6 +1,6 @@
-"""The text tasks' untuned defaults on data that they were not chosen on: `python -m benchmarks.texts [CASE ...]`.
+"""The text tasks' untuned defaults on other data: `python -m benchmarks.texts [CASE ...]`.
 
-The texts are the translated messages of the programs on a Debian system. A tenth of each set is the test part.
+The texts are the translated messages of the programs on a Debian system. A tenth of each is the test part.
 """
 
 import gettext
@@ -27,13 +27,17 @@ def messages(language: str, *programs: str) -> list[tuple[str, str, str]]:
     found = {}
     for program in programs:
         for english, other in gettext.translation(program, "/usr/share/locale", [language])._catalog.items():
-            if isinstance(english, str) and all(re.fullmatch(r"[^\n\t\x04]{3,80}", t.strip()) for t in (english, other)):
+            if isinstance(english, str) and all(
+                re.fullmatch(r"[^\n\t\x04]{3,80}", t.strip()) for t in (english, other)
+            ):
                 found[other.strip()] = (program, english.strip(), other.strip())
     return sorted({row[1]: row for row in found.values()}.values())
 
 
 def by_svm(train, test):
-    model = make_pipeline(TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True), LinearSVC())
+    model = make_pipeline(
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True), LinearSVC()
+    )
     return model.fit(*zip(*train, strict=True)).score(*zip(*test, strict=True))
 
 
@@ -42,7 +46,11 @@ def by_commonest_tag(train, test):
     for word, tag in (pair for row in train for pair in zip(*row, strict=True)):
         seen[word][tag] += 1
         seen[None][tag] += 1
-    right = [(seen.get(word) or seen[None]).most_common(1)[0][0] == tag for row in test for word, tag in zip(*row, strict=True)]
+    right = [
+        (seen.get(word) or seen[None]).most_common(1)[0][0] == tag
+        for row in test
+        for word, tag in zip(*row, strict=True)
+    ]
     return sum(right) / len(right)
 
 
@@ -54,7 +62,12 @@ def by_nearest_source(train, test):
 
 
 def programs(language: str):
-    return "text_classification", [(text, program) for program, _, text in messages(language, *PROGRAMS)], "accuracy", by_svm
+    return (
+        "text_classification",
+        [(text, program) for program, _, text in messages(language, *PROGRAMS)],
+        "accuracy",
+        by_svm,
+    )
 
 
 def translations(language: str, *programs: str):
@@ -63,7 +76,9 @@ def translations(language: str, *programs: str):
 
 def capitals():
     rows = [re.findall(r"\w+|\S", text) for _, _, text in messages("de", "coreutils", "gnupg2")]
-    tagged = [([w.lower() for w in row], ["capital" if w.istitle() else "other" for w in row]) for row in rows]
+    tagged = [
+        ([w.lower() for w in row], ["capital" if w.istitle() else "other" for w in row]) for row in rows
+    ]
     return "tagging", tagged, "accuracy", by_commonest_tag
 
 
@@ -84,7 +99,10 @@ def main(names: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             run = funcnet.train({"task": task, "data": {"train": train}}, out=folder, progress=False)
             ours, seconds = run.evaluate(test)[metric], time.perf_counter() - began
-        print(f"{name}: {len(train):,} examples, {metric} {ours:.3f} in {seconds:.0f} s; {baseline.__name__} {baseline(train, test):.3f}", flush=True)
+        theirs = f"{baseline.__name__} {baseline(train, test):.3f}"
+        print(
+            f"{name}: {len(train):,} examples, {metric} {ours:.3f} in {seconds:.0f} s; {theirs}", flush=True
+        )
 
 
 if __name__ == "__main__":

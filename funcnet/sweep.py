@@ -65,7 +65,7 @@ def run_sweep(
     if resume and out is None:
         raise FuncnetError("Name the sweep to resume, with --out.")
     folder = new_folder_name() if out is None else Path(out)
-    plan = {
+    plan: dict[str, Any] = {
         "config": source and str(Path(str(source)).absolute()),
         "overrides": list(overrides),
         "grid": grid,

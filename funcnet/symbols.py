@@ -24,6 +24,8 @@ def evaluate(size: Any, symbols: Mapping[str, Any], apply: Callable[..., Any] | 
             return apply(_SIGNS[type(node.op)], value(node.left), value(node.right))
         if isinstance(node, ast.UnaryOp):
             return apply("neg", value(node.operand))
-        return apply(node.func.id, *map(value, node.args)) if isinstance(node, ast.Call) else node.value
+        if isinstance(node, ast.Call):
+            return apply(ast.unparse(node.func), *map(value, node.args))
+        return node.value
 
     return size if isinstance(size, int) else value(ast.parse(str(size).replace("^", "**"), mode="eval").body)

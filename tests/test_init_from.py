@@ -177,8 +177,13 @@ def test_distilgpt2_gives_the_logits_and_the_greedy_text_of_transformers(torch):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except OSError:
         pytest.skip(f"cannot fetch {name}")
-    run, ids = funcnet.load(f"hf:{name}"), tokenizer(prompt := "The river at Zürich", return_tensors="pt").input_ids
+    run, ids = (
+        funcnet.load(f"hf:{name}"),
+        tokenizer(prompt := "The river at Zürich", return_tensors="pt").input_ids,
+    )
     logits = jax.jit(run.model.apply)(run.params, run.state, ids.numpy())[0]
     assert np.abs(logits - theirs(ids).logits.numpy()).max() < 1e-3
     greedy = theirs.generate(ids, max_new_tokens=50, do_sample=False, eos_token_id=None)[0]
-    assert len(greedy) == ids.shape[1] + 50 and run.generate(prompt, 50, temperature=0) == tokenizer.decode(greedy)
+    assert len(greedy) == ids.shape[1] + 50 and run.generate(prompt, 50, temperature=0) == tokenizer.decode(
+        greedy
+    )

@@ -111,11 +111,12 @@ class Attention(AttentionSettings):
                     choose(choose(mask, positions) < room, queries, jnp.nan),
                     {**read, "seen": seen},
                 )
+        side: dict[str, Array] = {}
         plain = allowed is not None or self.dropout or not (context.fast and context.train)
         if not plain and cudnn_takes(queries):
-            summed, side = cudnn_attention(queries, read["keys"], read["values"], causal), {}
+            summed = cudnn_attention(queries, read["keys"], read["values"], causal)
         elif context.remat and not carry and queries.shape[1] > _LONG:
-            summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
+            summed = self._attend_in_stretches(queries, read, allowed, context)
         else:
             side = {"weights": ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)}
             summed = weighted_values(drop(side["weights"], self.dropout, context), read["values"], allowed)

@@ -14,7 +14,7 @@ def forecast_charts(
     """A chart for each origin. The targets take turns."""
     targets, charts = windows.fitted.layout.targets, []
     offsets = np.arange(-min(windows.context, max(3 * windows.horizon, 24)), windows.horizon)
-    steps = (offsets + 1).tolist()
+    steps: list[float] = (offsets + 1.0).tolist()
     for n, (origin, series) in enumerate(zip(origins, windows.series_of(origins), strict=True)):
         target = n % len(targets)
         truth = windows.series.targets[origin + offsets, target]

@@ -11,8 +11,8 @@ from onnx import helper
 from funcnet import __version__
 from funcnet.arrays_file import by_path
 from funcnet.errors import FuncnetError
-from funcnet.interop.onnx.graph import Graph, described
 from funcnet.interop.onnx.decomposing import simpler_form
+from funcnet.interop.onnx.graph import Graph, described
 from funcnet.interop.onnx.rules import RULES, Step, UnsupportedError
 from funcnet.tracing import called_by, scopes_of
 
@@ -35,12 +35,11 @@ def to_onnx(
     for name, value in zip(outputs, _convert(graph, program, [*stored, *sorted(inputs)], ()), strict=True):
         graph.nodes.append(helper.make_node("Identity", [value], [name]))
     nodes, read = _needed(graph.nodes, set(outputs))
-    ends = (
+    first, last = (
         [described(name, spec.dtype, spec.shape) for name, spec in end.items()] for end in (inputs, outputs)
     )
-    whole = helper.make_graph(
-        nodes, "funcnet", *ends, [tensor for tensor in graph.constants if tensor.name in read]
-    )
+    constants = [tensor for tensor in graph.constants if tensor.name in read]
+    whole = helper.make_graph(nodes, "funcnet", first, last, constants)
     model = helper.make_model(
         whole,
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -76,11 +75,9 @@ def _convert(graph: Graph, program: Any, inputs: Sequence[str], path: tuple[str,
     names = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
     def name_of(variable: Any) -> str:
-        return (
-            graph.constant(variable.val, variable.aval.dtype)
-            if isinstance(variable, Literal)
-            else names[variable]
-        )
+        if isinstance(variable, Literal):
+            return graph.constant(variable.val, getattr(variable.aval, "dtype", None))
+        return names[variable]
 
     for equation in jaxpr.eqns:
         given, own = list(map(name_of, equation.invars)), (*path, *scopes_of(equation))
