@@ -46,6 +46,11 @@ def called_by(equation: Any) -> Any | None:
     return programs_in(equation)[0] if equation.primitive.name in _CALLS else None
 
 
+def uses(equation: Any, primitive: str) -> bool:
+    inner = (part for program in programs_in(equation) for part in program.eqns)
+    return equation.primitive.name == primitive or any(uses(part, primitive) for part in inner)
+
+
 def flops_of(equation: Any) -> Any:
     """Two for each multiply-add of a product or a convolution. A loop of unknown length counts once."""
     name, params = equation.primitive.name, equation.params

@@ -45,6 +45,11 @@ def assert_close(actual, expected, tolerance=1e-5):
     jax.tree.map(compare, actual, expected)
 
 
+def nearly(tree, **tolerances):
+    """Equal to a tree whose floats are close to these, and whose other leaves are the same."""
+    return jax.tree.map(lambda x: pytest.approx(x, **tolerances) if isinstance(x, float) else x, tree)
+
+
 def assert_identical(actual, expected):
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
 

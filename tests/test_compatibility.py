@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import jax
 import pytest
 
 import funcnet
@@ -11,6 +10,7 @@ from funcnet.manifest import FORMAT_VERSION
 from funcnet.tasks import TASKS
 from tests import public_surface
 from tests.saved_runs.make import HERE, as_json, inputs_of
+from tests.support import nearly
 
 SAVED = sorted(path.parent for path in HERE.glob("v*/*/manifest.json"))
 each_saved = pytest.mark.parametrize("folder", SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -24,8 +24,7 @@ def test_each_task_has_a_run_in_the_current_format():
 def test_a_saved_run_predicts_what_it_did(folder):
     expected = json.loads(folder.with_suffix(".json").read_text())["predictions"]
     found = as_json(funcnet.load(folder).predict(inputs_of(folder.name, folder.parent / "data"))[:3])
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    assert jax.tree.leaves(found) == pytest.approx(jax.tree.leaves(expected), rel=1e-4, abs=1e-5)
+    assert found == nearly(expected, rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -139,7 +139,7 @@ def test_texts_encoded_as_described_give_the_runs_answers(tmp_path):
     run, model, fitted = exported("language_model", tmp_path)
     ids = np.array([places("\na fox sees Ann\n", fitted["tokens"])], "i")
     logits = jax.nn.log_softmax(model(ids=ids[:, :-1])["logits"][0])
-    assert -logits[range(15), ids[0, 1:]].mean() == pytest.approx(
+    assert -logits[np.arange(15), ids[0, 1:]].mean() == pytest.approx(
         run.predict(["a fox sees Ann"])[0]["loss"], 1e-4
     )
 

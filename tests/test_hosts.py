@@ -6,10 +6,9 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 
 import funcnet
-from tests.support import normal, records_in
+from tests.support import nearly, normal, records_in
 
 CONFIG = """
 task: arrays
@@ -56,4 +55,4 @@ def test_two_processes_equal_one_and_a_death_ends_the_other_and_one_resumes(book
     steps = [f"training.steps={records_in('two')[-1]['step'] // 10 * 10 + 30}"]
     funcnet.train(out="two", resume=True, overrides=steps, progress=False)
     funcnet.train("book.txt", out="one", overrides=steps, progress=False)
-    assert records_in("two") == [pytest.approx(record, 1e-4) for record in records_in("one")]
+    assert records_in("two") == nearly(records_in("one"), rel=1e-4)

@@ -13,6 +13,7 @@ from funcnet.decoding.sampling import next_token_probabilities, token_at
 from funcnet.ops.masks import choose, widen
 
 Step = Callable[[Any, Array], tuple[Array, Any]]
+_BLOCK = 32  # tokens
 
 
 class Hypotheses(NamedTuple):
@@ -56,13 +57,17 @@ def beam_search(
     def advance(carried: Any) -> Any:
         length, state, last, tokens, totals, ended, going = carried
         logits, after = step(state, last.reshape(-1))
-        size = logits.shape[1]
-        candidates = totals[..., None] + jax.nn.log_softmax(widen(logits)).reshape(rows, beam, size)
+        logits = widen(logits)
+        # One more than the beam, as the end may be among a sequence's best tokens.
+        best, ids = _largest(logits, min(beam + 1, logits.shape[1]))
+        wanted = jnp.concatenate([logits[:, end, None], jnp.where(ids == end, -jnp.inf, best)], 1)
+        largest = best.max(1, keepdims=True)
+        wanted -= largest + jnp.log(jnp.exp(logits - largest).sum(1, keepdims=True))
+        candidates = totals[..., None] + wanted.reshape(rows, beam, -1)
         broken = going & jnp.isnan(choose(totals > -jnp.inf, candidates)).any((1, 2))
         candidates = choose(totals > -jnp.inf, candidates, -jnp.inf).astype(totals.dtype)
-        ending, divisor = candidates[..., end], (length + 1.0) ** length_penalty
-        open_ones = jnp.where(jnp.arange(size)[None, None] == end, -jnp.inf, candidates).reshape(rows, -1)
-        totals, picks = lax.top_k(open_ones, beam)
+        ending, divisor = candidates[..., 0], (length + 1.0) ** length_penalty
+        totals, picks = lax.top_k(candidates[..., 1:].reshape(rows, -1), beam)
         # Only an end that is among the step's best candidates counts, unless the limit leaves no other.
         bar = lax.top_k(jnp.concatenate([totals, ending], 1), beam)[0][:, -1:]
         counts = going[:, None] & ((ending >= bar) | (length >= limits)[:, None])
@@ -75,7 +80,7 @@ def beam_search(
         )
         # Not totals[:, 0]: XLA would merge that slice into top_k, and then sort every candidate.
         going &= (length < limits) & (totals.max(1) / divisor > ended.scores[:, -1])
-        parents, last = picks // size, picks % size
+        parents, last = picks // ids.shape[1], _take(ids.reshape(rows, -1), picks)
         tokens = _take(tokens, parents).at[..., length].set(last, mode="drop")
         sources = (parents + beam * jnp.arange(rows)[:, None]).reshape(-1)
         # What the step left alone is alike in all of a row's beams, and need not be moved.
@@ -139,6 +144,19 @@ def _start(state: Any, first: Array, max_length: int, copies: int, limits: Array
     limits = jnp.full(first.shape, max_length) if limits is None else jnp.minimum(limits, max_length)
     chex.assert_equal_shape([limits, first])
     return limits, jax.tree.map(lambda array: jnp.repeat(array, copies, 0), state)
+
+
+def _largest(logits: Array, count: int) -> tuple[Array, Array]:
+    """`lax.top_k`, which is slow on long rows, on only those blocks of them that have the largest maxima."""
+    rows, size = logits.shape
+    if size < 4 * count * _BLOCK:
+        return lax.top_k(logits, count)
+    whole = size - size % _BLOCK
+    blocks = jnp.sort(lax.top_k(logits[:, :whole].reshape(rows, -1, _BLOCK).max(2), count)[1], 1)
+    ids = (blocks[..., None] * _BLOCK + jnp.arange(_BLOCK)[None, None]).reshape(rows, -1)
+    ids = jnp.concatenate([ids, jnp.broadcast_to(jnp.arange(whole, size), (rows, size - whole))], 1)
+    best, places = lax.top_k(_take(logits, ids), count)
+    return best, _take(ids, places).astype(jnp.int32)
 
 
 def _take(array: Array, places: Array) -> Array:

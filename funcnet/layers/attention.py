@@ -15,6 +15,7 @@ from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values
+from funcnet.ops.attention_fast import cache_values, cache_weights, fast_attention
 from funcnet.ops.gpu_paths import cudnn_attention, cudnn_takes
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
@@ -75,53 +76,55 @@ class Attention(AttentionSettings):
 
     def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
         if self.memory is not None:
-            return self._keys_and_values(params, context.inputs[self.memory])
+            read = self._keys_and_values(params, context.inputs[self.memory])
+            return {name: array.swapaxes(1, 2) for name, array in read.items()}
         if not self.causal:
             raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
         weights = params["key"]["weights"]
         empty = jnp.zeros((batch_size, max_length_of(self, context), weights.shape[1]), weights.dtype)
-        cache = self._in_heads(empty, self.key_heads)
+        cache = self._in_heads(empty, self.key_heads).swapaxes(1, 2)
         return {"keys": cache, "values": cache.copy(), "seen": jnp.zeros(batch_size, jnp.int32)}
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
         queries = self._in_heads(ops.dense(choose(mask, inputs), **params["query"]), None)
-        causal = self.causal
         if self.memory is not None:
             source = context.inputs[self.memory]
             read, allowed = carry or self._keys_and_values(params, source), unmask(source)[1]
+            allowed = allowed[:, None] if carry and allowed is not None else allowed
         else:
             read, allowed = self._keys_and_values(params, x), mask
             positions, seen = positions_of(x, carry.get("seen"))
             if self.rotary:
-                queries, read["keys"] = (
-                    ops.rotary_positions(part, positions) for part in (queries, read["keys"])
-                )
+                queries = ops.rotary_positions(queries, positions)
+                read["keys"] = ops.rotary_positions(read["keys"], positions)
             if carry:
-                room, rows = carry["keys"].shape[1], jnp.arange(inputs.shape[0])[:, None]
-                if mask is None and isinstance(inputs.shape[1], int) and inputs.shape[1] > room:
-                    raise FuncnetError(f"has room for only {room} steps, by its max_length.")
-                slots = choose(mask, positions, room)
-                read = {
-                    name: carry[name].at[rows, slots].set(new.astype(carry[name].dtype), mode="drop")
-                    for name, new in read.items()
-                }
-                allowed, causal = jnp.arange(room)[None, None] <= positions[..., None], False
-                queries, carry = (
-                    choose(choose(mask, positions) < room, queries, jnp.nan),
-                    {**read, "seen": seen},
-                )
-        side: dict[str, Array] = {}
-        plain = allowed is not None or self.dropout or not (context.fast and context.train)
-        if not plain and cudnn_takes(queries):
-            summed = cudnn_attention(queries, read["keys"], read["values"], causal)
-        elif context.remat and not carry and queries.shape[1] > _LONG:
-            summed = self._attend_in_stretches(queries, read, allowed, context)
+                room, read = carry["keys"].shape[2], _cached(carry, read, positions, mask)
+                allowed = jnp.arange(room)[None, None] <= positions[..., None]
+                queries = choose(choose(mask, positions) < room, queries, jnp.nan)
+                carry = {**read, "seen": seen}
+        if carry:
+            side = {"weights": cache_weights(queries, read["keys"], allowed)}
+            summed = cache_values(drop(side["weights"], self.dropout, context), read["values"])
+        elif context.remat and queries.shape[1] > _LONG:
+            summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
-            side = {"weights": ops.attention_weights(queries, read["keys"], mask=allowed, causal=causal)}
-            summed = weighted_values(drop(side["weights"], self.dropout, context), read["values"], allowed)
+            summed, side = self._attend(queries, read, allowed, context)
         y = ops.dense(summed.reshape(inputs.shape), **params["output"])
         return remask(choose(mask, y), mask), {**state, "carry": carry, "side": side}
+
+    def _attend(
+        self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
+    ) -> tuple[Array, dict[str, Array]]:
+        keys, values = read["keys"], read["values"]
+        # On a tuned path, XLA drops these unless something reads them.
+        side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=self.causal))}
+        if not (context.fast and context.train):
+            return weighted_values(drop(weights, self.dropout, context), values, real), side
+        if real is None and not self.dropout and cudnn_takes(queries):
+            return cudnn_attention(queries, keys, values, self.causal), side
+        factors = drop(jnp.ones_like(weights), self.dropout, context) if self.dropout else None
+        return fast_attention(queries, keys, values, real, self.causal, factors), side
 
     def _attend_in_stretches(
         self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
@@ -150,3 +153,12 @@ class Attention(AttentionSettings):
             f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)
             for name in ("key", "value")
         }
+
+
+def _cached(carry: Any, new: dict[str, Array], positions: Array, mask: Array | None) -> dict[str, Array]:
+    """The carry's keys and values, `[batch, heads, room, size]`, with the `new` ones at their positions."""
+    steps, room = positions.shape[1], carry["keys"].shape[2]
+    if mask is None and isinstance(steps, int) and steps > room:
+        raise FuncnetError(f"has room for only {room} steps, by its max_length.")
+    slots = jnp.arange(new["keys"].shape[0])[:, None], slice(None), choose(mask, positions, room)
+    return {name: carry[name].at[slots].set(new[name].astype(carry[name].dtype), mode="drop") for name in new}

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from funcnet.ops.checks import check
 from funcnet.ops.masks import widen
+from funcnet.ops.product import product
 
 
 @partial(jax.jit, static_argnames=("grad_a", "grad_b"))
@@ -75,7 +76,7 @@ def dense(x: Array, weights: Array, bias: Array | None = None) -> Array:
     """Return `x @ weights + bias`: `[..., F]`, `[F, H]` and `[H]` give `[..., H]`."""
     # As a plain matrix, the weights' gradient needs no transposed copy of the output's.
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return add_bias(rows @ weights.astype(x.dtype), bias).reshape(*x.shape[:-1], weights.shape[1])
+    return add_bias(product(rows, weights.astype(x.dtype)), bias).reshape(*x.shape[:-1], weights.shape[1])
 
 
 def add_bias(x: Array, bias: Array | None) -> Array:

@@ -1,15 +1,19 @@
 """Convolution in one and two dimensions, with channels last."""
 
-from functools import partial
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from funcnet.ops.arithmetic import add_bias
 from funcnet.ops.checks import check
-from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
+from funcnet.ops.sliding import Padding, Sizes, Slide, per_axis, slides
 from funcnet.precision import multiplies_in_half
 
 _STATIC = ("stride", "padding", "flip", "dilation", "groups")
@@ -69,18 +73,41 @@ def _convolve(
     chex.assert_shape(x, (..., needed), custom_message=problem)
     chex.assert_is_divisible(kernel.shape[-1], groups)
     along = slides(x.shape[1:-1], kernel.shape[:-2], stride, padding, dilation)
-    letters = "HW"[:axes]
+    letters, gaps = "HW"[:axes], per_axis(dilation, axes, "dilation")
     # Convolutions know no dot algorithms, so their operands are rounded here.
     halved = multiplies_in_half()
-    dtype = jnp.bfloat16 if halved else x.dtype
-    y = lax.conv_general_dilated(
-        x.astype(dtype),
-        (jnp.flip(kernel, range(axes)) if flip else kernel).astype(dtype),
-        [slide.stride for slide in along],
-        "SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
-        rhs_dilation=per_axis(dilation, axes, "dilation"),
+    convolve: Callable[[Array, Array], Array] = partial(
+        lax.conv_general_dilated,
+        window_strides=[slide.stride for slide in along],
+        padding="SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
+        rhs_dilation=gaps,
         dimension_numbers=(f"N{letters}C", f"{letters}IO", f"N{letters}C"),
         feature_group_count=groups,
         precision=lax.Precision.DEFAULT if halved else None,
     )
+    small_patches = math.prod(kernel.shape[:-1]) <= 2 * kernel.shape[-1]
+    if jax.default_backend() == "cpu" and small_patches and groups == max(gaps) == 1 and not halved:
+        convolve = _with_gradient_by_patches(convolve, along)
+    dtype = jnp.bfloat16 if halved else x.dtype
+    y = convolve(x.astype(dtype), (jnp.flip(kernel, range(axes)) if flip else kernel).astype(dtype))
     return add_bias(y.astype(x.dtype), bias)
+
+
+def _with_gradient_by_patches(convolve: Callable[[Array, Array], Array], along: list[Slide]) -> Any:
+    """With few channels, XLA's CPU code for the kernel's gradient is several times slower than a product."""
+
+    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (x, kernel), (d_x, d_kernel), y = primals, tangents, convolve(*primals)
+        parts = [] if isinstance(d_x, SymbolicZero) else [convolve(d_x, kernel)]
+        if not isinstance(d_kernel, SymbolicZero):
+            cells = [jnp.moveaxis(x, -1, 0)]
+            for axis, slide in enumerate(along, 2):
+                cells = [view for cell in cells for view in slide.views(cell, axis)]
+            patches = jnp.concatenate(cells).reshape(math.prod(kernel.shape[:-1]), math.prod(y.shape[:-1]))
+            by_kernel = lax.dot_general(patches, d_kernel.reshape(len(patches), -1), (([0], [0]), ([], [])))
+            parts.append(by_kernel.reshape(y.shape))
+        return y, reduce(jnp.add, parts) if parts else jnp.zeros_like(y)
+
+    tuned = jax.custom_jvp(lambda x, kernel: convolve(x, kernel))
+    tuned.defjvp(tangent, symbolic_zeros=True)
+    return tuned

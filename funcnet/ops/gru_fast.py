@@ -15,7 +15,8 @@ from jax import Array, lax
 from funcnet.ops.gpu_paths import scan_unroll
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
-from funcnet.ops.projection import at_step, by_table_row, project
+from funcnet.ops.product import multiplier, product
+from funcnet.ops.projection import at_step, by_table_row, project, sigmoid
 
 
 def fast_gru(
@@ -25,10 +26,6 @@ def fast_gru(
     weights, bias = params["hidden_weights"].astype(h.dtype), params["hidden_bias"].astype(h.dtype)
     states, last = _states(reverse, projected, ids, weights, bias, h, None if mask is None else mask.T)
     return choose(mask, states.swapaxes(0, 1)), last
-
-
-def _sigmoid(x: Array) -> Array:
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # XLA's tanh is cheaper than its exp and a division
 
 
 def _forward(
@@ -41,12 +38,13 @@ def _forward(
     mask: Array | None,
 ) -> tuple[tuple[Array, Array], Any]:
     """All is time first. `projected` is `[T, B, 3H]`, or with `ids` a table of such rows."""
+    times_weights = multiplier(weights)
 
     def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Any]:
         x, real = inputs
         x_r, x_z, x_n = jnp.split(at_step(projected, ids, x), 3, 1)
-        h_r, h_z, h_n = jnp.split(h @ weights + bias[None], 3, 1)
-        r, z = _sigmoid(x_r + h_r), _sigmoid(x_z + h_z)
+        h_r, h_z, h_n = jnp.split(times_weights(h) + bias[None], 3, 1)
+        r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
         n = jnp.tanh(x_n + r * h_n)
         new = choose(real, n + z * (h - n), h)
         return new, (new, (h, r, z, n, h_n))  # keeping h too is cheaper than shifting the states later
@@ -62,7 +60,7 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
     table, ids, weights, mask, gates = saved
     d_states, d_last = cotangents
     size = weights.shape[0]
-    transposed = weights.T
+    times_transposed = multiplier(weights.T)
 
     def step(d_h: Array, inputs: Any) -> tuple[Array, Any]:
         d_state, (h, r, z, n, h_n), real = inputs
@@ -70,13 +68,13 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
         d_new = choose(real, d_h)
         d_n = d_new * (1 - z) * (1 - n * n)
         d_hidden = jnp.concatenate([d_n * h_n * r * (1 - r), d_new * (h - n) * z * (1 - z), d_n * r], 1)
-        return choose(real, d_h * z + d_hidden @ transposed, d_h), (d_hidden, d_n)
+        return choose(real, d_h * z + times_transposed(d_hidden), d_h), (d_hidden, d_n)
 
     d_first, d_gates = lax.scan(
         step, d_last, (d_states, gates, mask), reverse=not reverse, unroll=scan_unroll()
     )
     d_hidden, d_n = d_gates
-    d_weights = gates[0].reshape(-1, size).T @ d_hidden.reshape(-1, 3 * size)
+    d_weights = product(gates[0].reshape(-1, size).T, d_hidden.reshape(-1, 3 * size))
     if table is not None:
         d_hidden, d_n = (by_table_row(d, ids, table.shape[0]) for d in (d_hidden, d_n))
     d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from funcnet.ops.gpu_paths import scan_unroll
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
-from funcnet.ops.projection import at_step, by_table_row, project
+from funcnet.ops.product import multiplier, product
+from funcnet.ops.projection import at_step, by_table_row, project, sigmoid
 
 Pair = tuple[Array, Array]
 
@@ -29,16 +29,17 @@ def fast_lstm(
 def _forward(
     reverse: bool, projected: Array, ids: Array | None, weights: Array, first: Pair, mask: Array | None
 ) -> tuple[tuple[Array, Pair], Any]:
-    # σ(x) is tanh(x / 2) / 2 + 1 / 2, so one pass of tanh makes all four gates.
-    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], weights.dtype), weights.shape[0])[None]
+    times_weights = multiplier(weights)
 
     def step(state: Pair, inputs: tuple[Array, Array | None]) -> tuple[Pair, Any]:
         (h, memory), (x, real) = state, inputs
-        gates = jnp.tanh((at_step(projected, ids, x) + h @ weights) * scale) * scale + (1 - scale)
-        i, f, g, o = jnp.split(gates, 4, 1)
+        i, f, g, o = jnp.split(at_step(projected, ids, x) + times_weights(h), 4, 1)
+        i, f, g, o = sigmoid(i), sigmoid(f), jnp.tanh(g), sigmoid(o)
         new_memory = f * memory + i * g
-        new = choose(real, o * jnp.tanh(new_memory), h)
-        return (new, choose(real, new_memory, memory)), (new, (h, memory, gates))
+        squashed = jnp.tanh(new_memory)
+        new = choose(real, o * squashed, h)
+        # The gates are kept apart: XLA does not vectorise a slice of a scan's slice.
+        return (new, choose(real, new_memory, memory)), (new, (h, memory, i, f, g, o, squashed))
 
     last, (states, kept) = lax.scan(
         step, first, (projected if ids is None else ids, mask), reverse=reverse, unroll=scan_unroll()
@@ -47,13 +48,12 @@ def _forward(
 
 
 def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Pair]) -> tuple[Any, ...]:
-    table, ids, weights, mask, (earlier, memories, gates) = saved
-    transposed = weights.T
+    table, ids, weights, mask, (earlier, *kept) = saved
+    times_transposed = multiplier(weights.T)
 
-    def step(carried: tuple[Array, Array, Array], inputs: Any) -> tuple[Any, None]:
-        (d_h, d_memory, gates), (t, d_state, memory, real) = carried, inputs
-        i, f, g, o = jnp.split(gates[t], 4, 1)
-        d_h, squashed = d_h + d_state, jnp.tanh(f * memory + i * g)
+    def step(carried: Pair, inputs: Any) -> tuple[Pair, Array]:
+        (d_h, d_memory), (d_state, (memory, i, f, g, o, squashed), real) = carried, inputs
+        d_h = d_h + d_state
         d_new = d_memory + d_h * o * (1 - squashed * squashed)
         parts = [
             d_new * g * i * (1 - i),
@@ -62,17 +62,13 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Pair]) -> tupl
             d_h * squashed * o * (1 - o),
         ]
         d_gates = choose(real, jnp.concatenate(parts, 1))
-        # The gates' gradients take the gates' own place, which halves the memory.
-        gates = lax.dynamic_update_index_in_dim(gates, d_gates, t, 0)
-        return (choose(real, d_gates @ transposed, d_h), choose(real, d_new * f, d_memory), gates), None
+        return (choose(real, times_transposed(d_gates), d_h), choose(real, d_new * f, d_memory)), d_gates
 
-    steps = (jnp.arange(gates.shape[0]), cotangents[0], memories, mask)
-    (*d_first, d_gates), _ = lax.scan(
-        step, (*cotangents[1], gates), steps, reverse=not reverse, unroll=scan_unroll()
-    )
-    d_weights = earlier.reshape(-1, weights.shape[0]).T @ d_gates.reshape(-1, weights.shape[1])
+    steps = (cotangents[0], kept, mask)
+    d_first, d_gates = lax.scan(step, cotangents[1], steps, reverse=not reverse, unroll=scan_unroll())
+    d_weights = product(earlier.reshape(-1, weights.shape[0]).T, d_gates.reshape(-1, weights.shape[1]))
     d_projected = d_gates if table is None else by_table_row(d_gates, ids, table.shape[0]).astype(table.dtype)
-    return d_projected, None, d_weights, tuple(d_first), None
+    return d_projected, None, d_weights, d_first, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial, reduce
+from typing import Any
 
 import chex
 import jax
@@ -30,10 +31,41 @@ def max_pool(
     window that is only partly filled.
     """
     along = pooling_slides(x, window, stride, padding, ceil_mode)
+    if x.ndim == 4 and all(map(_tiles, along, x.shape[1:-1])):
+        (rows, height, width, channels), (down, across) = x.shape, (slide.span for slide in along)
+        return _largest_in_tiles(x.reshape(rows, height // down, down, width // across, across, channels))
     for axis, slide in reversed(list(enumerate(along, 1))):  # within rows first, for the order of ties
-        views = slide.views(x, axis, -jnp.inf)
-        x = reduce(lambda best, cell: jnp.where((cell > best) | jnp.isnan(cell), cell, best), views)
+        x = reduce(_larger, slide.views(x, axis, -jnp.inf))
     return x
+
+
+def _larger(best: Array, cell: Array) -> Array:
+    return jnp.where((cell > best) | jnp.isnan(cell), cell, best)
+
+
+def _tiles(slide: Slide, length: Any) -> bool:
+    fits = isinstance(length, int) and length % slide.span == 0
+    return fits and slide.stride == slide.span and slide.before == slide.after == 0
+
+
+def _cells(tiles: Array) -> list[Array]:
+    return [tiles[:, :, row, :, column] for row in range(tiles.shape[2]) for column in range(tiles.shape[4])]
+
+
+@jax.custom_jvp
+def _largest_in_tiles(tiles: Array) -> Array:
+    return reduce(_larger, _cells(tiles))
+
+
+@_largest_in_tiles.defjvp
+def _pick_tangents(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The gradient of this is one pass, where that of the slices is a padded copy for each cell."""
+    [tiles], largest = primals, _largest_in_tiles(*primals)
+    first = jnp.zeros(largest.shape, jnp.int32)
+    for place, cell in reversed(list(enumerate(_cells(tiles)))):
+        first = jnp.where((cell == largest) | jnp.isnan(cell), place, first)
+    places = jnp.arange(tiles.shape[2] * tiles.shape[4]).reshape(1, 1, tiles.shape[2], 1, tiles.shape[4], 1)
+    return largest, jnp.where(places == first[:, :, None, :, None], tangents[0], 0).sum((2, 4))
 
 
 @partial(jax.jit, static_argnames=(*_STATIC, "count_padding"))

@@ -1,4 +1,4 @@
-"""What the recurrent cells' tuned paths share: the input product, done before the scan."""
+"""What the recurrent cells' tuned paths share, first of all the input product before the scan."""
 
 import jax
 import jax.numpy as jnp
@@ -28,3 +28,7 @@ def at_step(projected: Array, ids: Array | None, x: Array) -> Array:
 
 def by_table_row(gradient: Array, ids: Array, rows: int) -> Array:
     return jax.ops.segment_sum(widen(gradient).reshape(-1, gradient.shape[-1]), ids.reshape(-1), rows)
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # XLA's tanh is cheaper than its exp and a division

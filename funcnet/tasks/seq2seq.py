@@ -52,6 +52,7 @@ from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
 
 _SPARE_TOKENS = 10  # that any output may have, however short its source
 _MOST_VALIDATED = 3000  # pairs, during training
+_SEARCHED_AT_ONCE = 7680  # source tokens, counted once for each beam
 _SIDES = ("source", "target")
 _BY_DECODING = ("bleu", "chrf", "exact_match")
 
@@ -304,7 +305,7 @@ class Seq2Seq(SentenceTask):
 
         copies = self.decoding.n_best if self.decoding.samples else self.decoding.beam
         found = answer_by_length(
-            self._searcher, weights, source.lengths[:, None], inputs, batch_size, 2560 // copies
+            self._searcher, weights, source.lengths[:, None], inputs, batch_size, _SEARCHED_AT_ONCE // copies
         )
         require_finite([best.scores for best in found])
         return found

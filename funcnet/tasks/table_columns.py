@@ -59,10 +59,16 @@ class Columns(Layer):
         return drop(joined.reshape(joined.shape[0], -1), self.dropout, context), state
 
     def _numbers(self, params: Params, values: Array, places: Array) -> list[Array]:
-        missing, steps = jnp.isnan(values), np.arange(max(self.bins), dtype=np.float32)[None, None]
-        values = jnp.where(missing, 0, values)
-        typical = np.clip(1 - (steps + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1).astype(np.float32)
-        basis = jnp.concatenate([_BEND * (jnp.clip(places - steps, 0, 1) - typical), missing], -1)
-        lines = _SPREAD * values * params["slope"][None] + jnp.einsum("bnk,nkd->bnd", basis, params["pieces"])
+        missing, count = jnp.isnan(values), max(self.bins)
+        values, pieces, steps = jnp.where(missing, 0, values), params["pieces"], np.arange(count + 1)
+        # Each bin below a number's place counts in full, so the line is looked up at the edges around it.
+        typical = np.clip(1 - (steps + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1)[:, None]
+        below = _BEND * ((steps[:, None] > steps[None]) - typical) * (steps < count)
+        edges = (below.astype(pieces.dtype) @ pieces).reshape(-1, self.size)
+        places = jnp.clip(places, 0, count)
+        lower = jnp.minimum(places[..., 0].astype(jnp.int32), count - 1)
+        low, high = (ops.embed(edges, lower + np.arange(n, len(edges), count + 1)[None]) for n in (0, 1))
+        bent = low + (places - lower[..., None]) * (high - low) + jnp.where(missing, pieces[None, :, -1], 0)
+        lines = _SPREAD * values * params["slope"][None] + bent
         waves = jnp.cos(values * params["wave_scale"][None] + params["wave_bias"][None])
         return [lines, jnp.where(missing, 0, _SPREAD * waves)]

@@ -21,7 +21,7 @@ from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
 from funcnet.precision import Precision, products_in
-from funcnet.tracing import flops_of
+from funcnet.tracing import flops_of, uses
 from funcnet.training.split import AXIS, BY_ROW, WHOLE, Split, count_rows
 
 LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
@@ -127,8 +127,10 @@ class Stepper:
         """Whether a step on such a batch is so little work that launching it would be much of its time."""
         arguments = (state.params, Moving(state.stats, state.carry, state.key), self.place(batch), None)
         with products_in(self.precision):
-            flops = sum(map(flops_of, self.differentiate.trace(*arguments).jaxpr.eqns))
-        return bool(flops < _QUICK_FLOPS)
+            equations = self.differentiate.trace(*arguments).jaxpr.eqns
+        # Inside a loop, XLA's CPU compiler takes a convolution's gradient some 20 times slower.
+        convolves = any(uses(equation, "conv_general_dilated") for equation in equations)
+        return not convolves and bool(sum(map(flops_of, equations)) < _QUICK_FLOPS)
 
     def several(self, state: TrainState, batches: list[Any], room: int) -> tuple[TrainState, Array]:
         """A step on each of up to `room` batches of one shape, in one call, and a report for each."""

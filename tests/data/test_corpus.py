@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from funcnet.data import corpus, text
 from funcnet.data.sources import find_files
+from funcnet.data.subword_vocabulary import vocabulary_from_json
 from funcnet.data.tokens import Vocabulary, split
 from funcnet.data.windows import Passage, Streams, scoring_windows
 
@@ -54,7 +55,7 @@ def test_words_join_to_the_text(content):
 
 def test_words_are_written_back_with_their_spacing():
     content = 'Well, it\'s (nearly) done: "go now" - e-mail $3.14 or 1,000.\nनमस्ते दुनिया!'
-    vocabulary = Vocabulary.from_json(
+    vocabulary = vocabulary_from_json(
         Vocabulary.fit("word", Counter(split(content, "word")).items()).to_json()
     )
     assert {"it's", "नमस्ते", "\n"} < set(vocabulary.tokens)

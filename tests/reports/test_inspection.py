@@ -43,7 +43,7 @@ def test_each_layer_has_its_shape_parameters_and_flops():
     assert edges(found.dot()) == {*itertools.pairwise(path), ("embedding", "dense")}
     drawn = found.dot(ops=True)
     assert (drawn.count("scan × time"), drawn.count("#ffdf9e"), drawn.count("subgraph")) == (1, 7, 4)
-    assert {("table", "embed"), ("hidden_weights", "scan")} <= edges(drawn)
+    assert {("table", "embed"), ("0/hidden_weights", "scan")} <= edges(drawn)
 
 
 def test_flops_are_pytorchs(torch):

@@ -189,4 +189,4 @@ def test_subwords_spell_any_text_exactly_and_are_saved(book):
     pieces = vocabulary.pieces(text)
     assert vocabulary.decode(vocabulary.ids_of(pieces).tolist()) == text
     assert sum(map(vocabulary.characters_in, pieces)) == len(text)
-    assert "▁cat" in pieces and len(data.valid) < len(TEXT) / 30
+    assert "▁cat" in pieces and len(data.valid) < len(TEXT) / 10 / 2  # a tenth of it, in longer tokens

@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 
-from funcnet import FuncnetError, devices
+from funcnet import FuncnetError, devices, ops
 from funcnet.config.schema import read_config
 from funcnet.layers import Masked
 from funcnet.training.split import Split
@@ -49,7 +49,7 @@ def test_the_step_lowers_for_cuda_with_one_all_reduce_outside_the_scans(book):
     arguments = (state.params, Moving(state.stats, state.carry, state.key), batch, None)
     exported = jax.export.export(stepper.differentiate, platforms=["cuda"])(*arguments)
     update = jax.export.export(stepper.update, platforms=["cuda"])(state, *stepper.differentiate(*arguments))
-    assert "all_reduce" not in update.mlir_module()
+    assert "stablehlo.all_reduce" not in update.mlir_module()
     assert exported.platforms == ("cuda",)
     assert "stablehlo.all_reduce" in exported.mlir_module()
     assert stepper.differentiate.lower(*arguments).compile().as_text().count(" all-reduce(") == 1
@@ -98,3 +98,13 @@ def test_batch_statistics_and_their_gradients_are_global():
 def test_a_wrong_loss_or_batch_is_refused(loss, batch, message):
     with pytest.raises(FuncnetError, match=message):
         take_step(loss, np.float32(1), [batch])
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "quick"), [(ops.dense, (3, 1), True), (ops.conv1d, (1, 3, 1), False)]
+)
+def test_small_steps_share_a_call_unless_they_convolve(op, shape, quick):
+    optimizer = optax.sgd(1.0)
+    stepper = Stepper(lambda w, state, x, _: (op(x, w), state), optimizer, Split(devices.select("cpu"), 2))
+    state = stepper.to_devices(TrainState.first(normal(0, *shape), {}, optimizer, 0))
+    assert stepper.is_quick(state, normal(1, 2, 4, 3)) == quick

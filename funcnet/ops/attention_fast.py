@@ -1,0 +1,91 @@
+"""Attention's tuned paths, for training and for decoding. `attention` is their oracle.
+
+In training the `[steps, sources]` scores are most of the work, so they are never transposed or normalised.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from funcnet.ops.activations import softmax
+from funcnet.ops.masks import choose, widen
+
+_HALVED_FROM = 64  # steps; with fewer, the second launch costs more than it saves
+
+
+def cache_weights(queries: Array, keys: Array, allowed: Array | None) -> Array:
+    """`attention_weights` for `keys` `[B, G, S, D]`, the layout that a product reads without a copy."""
+    (rows, steps, heads, size), (_, groups, sources, _) = queries.shape, keys.shape
+    grouped = queries.swapaxes(1, 2).reshape(rows, groups, heads // groups * steps, size) * size**-0.5
+    scores = (grouped @ keys.astype(queries.dtype).mT).reshape(rows, heads, steps, sources)
+    return softmax(scores, mask=None if allowed is None else allowed[:, None])
+
+
+def cache_values(weights: Array, values: Array) -> Array:
+    """`weighted_values` for `values` `[B, G, S, E]`."""
+    (rows, heads, steps, sources), (_, groups, _, size) = weights.shape, values.shape
+    summed = weights.reshape(rows, groups, heads // groups * steps, sources) @ values.astype(weights.dtype)
+    return summed.reshape(rows, heads, steps, size).swapaxes(1, 2)
+
+
+def fast_attention(
+    queries: Array, keys: Array, values: Array, real: Array | None, causal: bool, factors: Array | None
+) -> Array:
+    """`attention` with the mask `real`, `[B, S]`, and each weight times dropout's `factors`, `[B, H, T, S]`."""
+    (_, steps, heads, size), sources = queries.shape, keys.shape[1]
+    q = widen(queries).swapaxes(1, 2) * size**-0.5
+    k, v = (
+        jnp.repeat(choose(real, x).astype(q.dtype).swapaxes(1, 2), heads // x.shape[2], 1)
+        for x in (keys, values)
+    )
+    allowed = jnp.tri(steps, sources, sources - steps if causal else sources, bool)[None, None]
+    allowed = allowed if real is None else allowed & real[:, None, None]
+    # The first half of the queries reads none of the later keys, which saves a quarter of the scores.
+    halved = causal and isinstance(steps, int) and steps == sources >= _HALVED_FROM
+    blocks = [(slice(None), slice(None))]
+    if halved:
+        blocks = [(slice(steps // 2), slice(steps // 2)), (slice(steps // 2, None), slice(None))]
+    parts = [
+        _attend(
+            q[:, :, asking],
+            k[:, :, read],
+            v[:, :, read],
+            allowed[..., asking, read],
+            None if factors is None else factors[..., asking, read].astype(q.dtype),
+        )
+        for asking, read in blocks
+    ]
+    return jnp.concatenate(parts, 2).swapaxes(1, 2).astype(queries.dtype)
+
+
+def _forward(q: Array, k: Array, v: Array, allowed: Array, factors: Array | None) -> tuple[Array, Any]:
+    scores = jnp.where(allowed, q @ k.mT, jnp.finfo(q.dtype).min)
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    share = jnp.where(allowed.any(-1, keepdims=True), 1 / powers.sum(-1, keepdims=True), 0)
+    dropped = None if factors is None else powers * factors
+    summed = (powers if dropped is None else dropped) @ v * share
+    return summed, (q, k, v, powers, dropped, share, summed)
+
+
+def _backward(saved: Any, d_summed: Array) -> tuple[Array | None, ...]:
+    q, k, v, powers, dropped, share, summed = saved
+    d_summed = d_summed * share
+    d_weights, mean = d_summed @ v.mT, (d_summed * summed).sum(-1, keepdims=True)
+    d_scores = powers * (d_weights - mean) if dropped is None else dropped * d_weights - powers * mean
+    d_values = _over_queries(powers if dropped is None else dropped, d_summed)
+    return d_scores @ k, _over_queries(d_scores, q), d_values, None, None
+
+
+def _over_queries(large: Array, small: Array) -> Array:
+    """`large.mT @ small`. The barriers stop XLA from transposing the large one after all."""
+    return lax.optimization_barrier(lax.optimization_barrier(small.mT) @ large).mT
+
+
+@jax.custom_vjp
+def _attend(*operands: Any) -> Array:
+    return _forward(*operands)[0]
+
+
+_attend.defvjp(_forward, _backward)

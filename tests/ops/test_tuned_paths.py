@@ -1,0 +1,72 @@
+"""Each tuned path against the plain one, in values and gradients. The recurrent cells' have their own files."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from funcnet import layers, ops
+from funcnet.decoding.search import _largest
+from funcnet.layers import Context, Masked
+from funcnet.ops.product import multiplier
+from tests.support import assert_close, assert_identical, normal
+
+
+@partial(jax.jit, static_argnums=0)
+def with_gradients(function, *arguments):
+    result, pull_back = jax.vjp(function, *arguments)
+    return result, pull_back(normal(9, *result.shape))
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "masked"),
+    [
+        ({"causal": True}, 67, False),
+        ({"causal": True, "key_heads": 2, "dropout": 0.3}, 65, True),
+        ({"memory": "other", "dropout": 0.3}, 3, True),
+    ],
+)
+def test_attention(settings, steps, masked):
+    layer, x = layers.Attention(heads=4, **settings), normal(0, 3, steps, 8)
+    mask = (normal(1, 3, steps) > -0.5) & (np.arange(3) > 0)[:, None]
+    inputs = {"other": Masked.from_lengths(normal(2, 3, 5, 6), [5, 0, 2])}
+    params, state = layer.init(jax.random.key(0), x, inputs=inputs)
+
+    def attend(fast, params, x):
+        context = Context(key=jax.random.key(1), train=True, fast=fast, inputs=inputs)
+        x = Masked(jnp.where(mask[..., None], x, jnp.nan), mask) if masked else x
+        return layers.unmask(layer.apply(params, state, x, context=context)[0])[0]
+
+    assert_close(*(with_gradients(partial(attend, fast), params, x) for fast in (True, False)), 1e-4)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [((1, 1), "valid"), ((2, 3), "same")])
+def test_a_convolution_of_few_channels(stride, padding):
+    x, kernel = normal(0, 2, 7, 9, 2), normal(1, 3, 2, 2, 7)
+    layout = ("NHWC", "HWIO", "NHWC")
+    plain = partial(
+        lax.conv_general_dilated, window_strides=stride, padding=padding.upper(), dimension_numbers=layout
+    )
+    tuned = partial(ops.conv2d, stride=stride, padding=padding)
+    assert_close(with_gradients(tuned, x, kernel), with_gradients(plain, x, kernel), 1e-4)
+
+
+def test_pooling_in_tiles_breaks_ties_as_other_pooling_does():
+    x = normal(0, 2, 7, 7, 3).round()  # the last row and column fill no window, which takes the plain path
+    pool = partial(ops.max_pool, window=(2, 3))
+    assert_identical(with_gradients(lambda x: pool(x[:, :6, :6]), x), with_gradients(pool, x))
+
+
+def test_a_step_by_large_weights():
+    state, weights = normal(0, 3, 513), normal(1, 513, 1027) / 20
+    tuned = with_gradients(lambda state, weights: multiplier(weights)(state), state, weights)
+    assert_close(tuned, with_gradients(jnp.matmul, state, weights), 1e-4)
+
+
+def test_the_best_tokens_of_a_large_vocabulary_with_ties():
+    logits = normal(0, 40, 1003).round(1)
+    logits[0, -3:], logits[1, 40:50], logits[2, 2:] = 9, 9, -np.inf
+    assert_identical(tuple(_largest(jnp.asarray(logits), 6)), tuple(lax.top_k(logits, 6)))
