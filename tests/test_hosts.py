@@ -38,6 +38,7 @@ def start(*arguments):
     return [subprocess.Popen([*command, "--process-id", f"{n}"], **how) for n in range(2)]
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_and_a_death_ends_the_other_and_one_resumes(book):
     book.write_text(CONFIG)
     np.savez("data.npz", x=normal(0, 40, 6, 2), y=normal(1, 40, 6) > 0, lengths=np.arange(40) % 6 + 1)

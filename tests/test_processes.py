@@ -26,6 +26,7 @@ def python(code):
     return result
 
 
+@pytest.mark.slow
 def test_a_run_stopped_in_every_way_ends_bit_identical(book):
     assert finish(*LONG, "--out", "whole").returncode == 0
     stops = [(signal.SIGINT, 100, 130), (signal.SIGTERM, 400, 143), (signal.SIGKILL, 800, -9)]
@@ -56,6 +57,7 @@ class TimesTwo(layers.Pointwise):
 """
 
 
+@pytest.mark.slow
 def test_a_plugin_is_imported_only_on_request_and_a_terminal_gets_a_bar(book):
     Path("mine.py").write_text(PLUGIN)
     screen, terminal = pty.openpty()

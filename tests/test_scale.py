@@ -89,6 +89,7 @@ def test_a_step_that_cannot_fit_names_the_keys_to_turn_and_leaves_no_folder(book
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_its_runs_survives_one_that_diverges_and_resumes(book, capsys):
     sweep = ["--sweep", "optimizer.learning_rate=1e38,3e-3", "--sweep", "seed=0,1", "--out", "s"]
     assert (

@@ -109,22 +109,22 @@ class Attention(AttentionSettings):
         elif context.remat and queries.shape[1] > _LONG:
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
-            summed, side = self._attend(queries, read, allowed, context)
+            summed, side = self._attend(queries, read, allowed, self.causal, context)
         y = ops.dense(summed.reshape(inputs.shape), **params["output"])
         return remask(choose(mask, y), mask), {**state, "carry": carry, "side": side}
 
     def _attend(
-        self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
+        self, queries: Array, read: dict[str, Array], real: Array | None, causal: bool, context: Context
     ) -> tuple[Array, dict[str, Array]]:
         keys, values = read["keys"], read["values"]
         # On a tuned path, XLA drops these unless something reads them.
-        side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=self.causal))}
+        side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=causal))}
         if not (context.fast and context.train):
             return weighted_values(drop(weights, self.dropout, context), values, real), side
         if real is None and not self.dropout and cudnn_takes(queries):
-            return cudnn_attention(queries, keys, values, self.causal), side
+            return cudnn_attention(queries, keys, values, causal), side
         factors = drop(jnp.ones_like(weights), self.dropout, context) if self.dropout else None
-        return fast_attention(queries, keys, values, real, self.causal, factors), side
+        return fast_attention(queries, keys, values, real, causal, factors), side
 
     def _attend_in_stretches(
         self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
@@ -138,8 +138,7 @@ class Attention(AttentionSettings):
             own = dataclasses.replace(
                 context, key=None if context.key is None else jax.random.fold_in(context.key, count)
             )
-            weights = drop(ops.attention_weights(stretch[0], read["keys"], mask=allowed), self.dropout, own)
-            return count + 1, weighted_values(weights, read["values"], real)
+            return count + 1, self._attend(stretch[0], read, allowed, False, own)[0]
 
         steps = jnp.broadcast_to(jnp.arange(queries.shape[1]), (rows, queries.shape[1]))
         return in_stretches(attend, jnp.int32(0), (queries, steps))[1]

@@ -33,15 +33,17 @@ def cache_values(weights: Array, values: Array) -> Array:
 def fast_attention(
     queries: Array, keys: Array, values: Array, real: Array | None, causal: bool, factors: Array | None
 ) -> Array:
-    """`attention` with the mask `real`, `[B, S]`, and each weight times dropout's `factors`, `[B, H, T, S]`."""
+    """`attention` with the mask `real`, and each weight times dropout's `factors`, `[B, H, T, S]`."""
     (_, steps, heads, size), sources = queries.shape, keys.shape[1]
     q = widen(queries).swapaxes(1, 2) * size**-0.5
+    real = real[:, None] if real is not None and real.ndim == 2 else real
+    ever_read = None if real is None else real.any(1)
     k, v = (
-        jnp.repeat(choose(real, x).astype(q.dtype).swapaxes(1, 2), heads // x.shape[2], 1)
+        jnp.repeat(choose(ever_read, x).astype(q.dtype).swapaxes(1, 2), heads // x.shape[2], 1)
         for x in (keys, values)
     )
     allowed = jnp.tri(steps, sources, sources - steps if causal else sources, bool)[None, None]
-    allowed = allowed if real is None else allowed & real[:, None, None]
+    allowed = allowed if real is None else allowed & real[:, None]
     # The first half of the queries reads none of the later keys, which saves a quarter of the scores.
     halved = causal and isinstance(steps, int) and steps == sources >= _HALVED_FROM
     blocks = [(slice(None), slice(None))]

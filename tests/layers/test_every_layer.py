@@ -106,6 +106,7 @@ def test_every_exported_layer_is_registered_and_has_a_row():
 
 
 @each_layer
+@pytest.mark.slow
 def test_derivatives_agree_under_every_transformation_in_float64(x64, layer, x, can):
     x = cast(x, "float64")
     params, state = made(layer, x)

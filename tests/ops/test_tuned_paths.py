@@ -1,4 +1,4 @@
-"""Each tuned path against the plain one, in values and gradients. The recurrent cells' have their own files."""
+"""Each tuned path against the plain one, in values and gradients. The cells have their own files."""
 
 from functools import partial
 
