@@ -16,7 +16,7 @@ from benchmarks.cases import CASES
 from benchmarks.problem import Problem, matrix, pose
 from benchmarks.race import Entrant, race
 
-_LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}"
+_LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}{:>10}"
 
 
 class Track:
@@ -25,6 +25,9 @@ class Track:
     def __init__(self, device: str, quick: bool, rounds: int, folder: Path) -> None:
         self.device, self.quick, self.rounds, self.folder = device, quick, rounds, folder
         self._started: dict[tuple[str, str], Entrant] = {}
+        sides = self.run(Problem("ceiling", device), ("pytorch",))
+        self.ceiling = 2e-9 * len(matrix(device)) ** 3 / min(min(side.seconds) for side in sides)  # GFLOP/s
+        self.hardware = sides[0].facts["hardware"]
 
     def _ways(self, side: str) -> list[str]:
         """The allocators with which a side runs here, if it does."""
@@ -59,6 +62,7 @@ class Track:
             "allocator": entrant.allocator,
             "median_ms": median,
             "quartiles_ms": [low, high],
+            "floor_ms": entrant.facts["flops"] and entrant.facts["flops"] / self.ceiling / 1e6,
             **facts,
         }
 
@@ -85,7 +89,7 @@ def print_rows(rows: list[dict]) -> None:
         time = "{:.4g} ({:.4g}-{:.4g})".format(facts["median_ms"], *facts["quartiles_ms"])
         costs = [
             "" if facts[key] is None else f"{facts[key]:.{digits}f}"
-            for key, digits in (("compile_s", 1), ("peak_mb", 0))
+            for key, digits in (("compile_s", 1), ("peak_mb", 0), ("floor_ms", 0))
         ]
         print(
             _LAYOUT.format(case, f"{facts['side']} ({facts['allocator']})", time, speedup, *costs), flush=True
@@ -122,13 +126,13 @@ def main() -> None:
         track = Track(
             arguments.device, arguments.quick, arguments.rounds or (1 if arguments.quick else 7), Path(folder)
         )
-        sides = track.run(Problem("ceiling", track.device), ("pytorch",))
-        ceiling = 2e-9 * len(matrix(track.device)) ** 3 / min(min(side.seconds) for side in sides)
-        setting, rows = {"ceiling_gflops": ceiling, "hardware": sides[0].facts["hardware"]}, []
-        print(f"Matrix-product ceiling on {setting['hardware']}: {ceiling:,.0f} GFLOP/s", file=sys.stderr)
+        setting, rows = {"ceiling_gflops": track.ceiling, "hardware": track.hardware}, []
+        print(f"Matrix-product ceiling on {track.hardware}: {track.ceiling:,.0f} GFLOP/s", file=sys.stderr)
         if not arguments.json:
             print(
-                _LAYOUT.format("case", "side", "ms (quartiles)", "funcnet's speedup", "compile s", "peak MB")
+                _LAYOUT.format(
+                    "case", "side", "ms (quartiles)", "funcnet's speedup", "compile s", "peak MB", "floor ms"
+                )
             )
         for case in cases:
             rows += (found := track.measure(case))

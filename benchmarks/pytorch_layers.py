@@ -140,10 +140,8 @@ class Model(nn.Module):
         self.register_buffer("starts", sizes.cumsum(0) - sizes)
 
         def run(x, _):
-            values, basis = (
-                x["values"][..., None],
-                0.2 * ((x["places"][..., None] - self.edges).clamp(0, 1) - self.typical),
-            )
+            values = x["values"][..., None]
+            basis = 0.2 * ((x["places"][..., None] - self.edges).clamp(0, 1) - self.typical)
             lines = 0.5 * values * slope + torch.einsum("bnk,nkd->bnd", basis, pieces[:, :-1])
             return torch.cat(
                 [lines, 0.5 * torch.cos(values * scale + bias), F.embedding(x["ids"] + self.starts, table)], 1

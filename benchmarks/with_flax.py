@@ -120,10 +120,8 @@ def _cell(kind: str, params: dict) -> dict:
 
 
 def _repeated(step, state, *inputs, problem: Problem):
-    step, (state, inputs) = (
-        jax.jit(step, donate_argnums=0),
-        jax.device_put((state, inputs), jax.devices(problem.device)[0]),
-    )
+    step = jax.jit(step, donate_argnums=0)
+    state, inputs = jax.device_put((state, inputs), jax.devices(problem.device)[0])
 
     def run(calls):
         nonlocal state

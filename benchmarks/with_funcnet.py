@@ -29,10 +29,8 @@ def _devices(problem: Problem) -> list[jax.Device]:
 
 def train(problem: Problem):
     config, task, dataset = task_of(problem.config)
-    batches, optimizer = (
-        list(itertools.islice(dataset.batches(0), len(problem.batches))),
-        config.optimizer.build(1),
-    )
+    batches = list(itertools.islice(dataset.batches(0), len(problem.batches)))
+    optimizer = config.optimizer.build(1)
     stepper = Stepper(task.loss, optimizer, Split(_devices(problem), count_rows(batches[0])))
     carried = (
         task.model.with_carry(problem.params, {}, count_rows(batches[0]))
@@ -64,6 +62,7 @@ def train(problem: Problem):
         run = run_several
     check = run(1, batches[:1])
     run(1)
+    run.flops = lambda: len(stepper.split.devices) * sum(stepper.flops(state, batch) for batch in batches)
     return run, check
 
 

@@ -55,10 +55,8 @@ def _loss(model: Model, batch: dict) -> torch.Tensor:
 
 
 def train(problem: Problem, prepare=lambda loss: loss, record: Callable[[Work], Work] | None = None):
-    model, batches = (
-        Model(problem.layers, problem.params).to(_device(problem)),
-        _tensors(problem, problem.batches),
-    )
+    model = Model(problem.layers, problem.params).to(_device(problem))
+    batches = _tensors(problem, problem.batches)
     optimizer = torch.optim.Adam(
         model.parameters(), ADAM["learning_rate"], fused=True, capturable=record is not None
     )
@@ -102,22 +100,16 @@ def beam(problem: Problem):
     encoder, decoder = (
         Model(layers, problem.params[name]).to(_device(problem)) for name, _, layers in problem.layers
     )
-    sources, limit = (
-        sorted(_tensors(problem, problem.batches), key=len),
-        problem.config["decoding"]["max_length"],
-    )
+    sources = sorted(_tensors(problem, problem.batches), key=len)
+    limit = problem.config["decoding"]["max_length"]
 
     def search(group):
-        source, rows = (
-            torch.nn.utils.rnn.pad_sequence(group, True, -1),
-            torch.arange(len(group), device=group[0].device)[:, None],
-        )
+        source = torch.nn.utils.rnn.pad_sequence(group, True, -1)
+        rows = torch.arange(len(group), device=group[0].device)[:, None]
         extra = {"readable": (source >= 0)[:, None, None]}
         extra |= {"memory": encoder(source.clamp(0), extra), "cache": {}, "fixed": {}}
-        tokens, totals = (
-            source.new_full((len(group), BEAM, 1), END),
-            extra["memory"].new_full((len(group), BEAM), -torch.inf),
-        )
+        tokens = source.new_full((len(group), BEAM, 1), END)
+        totals = extra["memory"].new_full((len(group), BEAM), -torch.inf)
         best, totals[:, 0] = totals[:, 0].clone(), 0
         for length in range(limit + 1):
             logits = decoder(tokens[..., -1].view(-1, 1), extra | {"position": length}).view(

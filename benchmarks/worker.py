@@ -14,14 +14,13 @@ import sys
 import time
 from pathlib import Path
 
-ROUND_SECONDS = 0.4
+ROUND_SECONDS, LONG_SECONDS = 0.4, 2.0
 
 
 def peak_bytes(side: str, device: str) -> int:
     """The process's resident memory, or on a GPU what its arrays took there."""
-    if (
-        device == "cpu" and Path("/proc/self/status").exists()
-    ):  # getrusage counts the parent's from before exec
+    # getrusage would count the parent's memory from before exec.
+    if device == "cpu" and Path("/proc/self/status").exists():
         return 2**10 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     if device == "cpu":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -50,12 +49,14 @@ def main(side: str, device: str, allocator: str) -> None:
             problem = pickle.loads(Path(line.strip()).read_bytes())
             (run, check), first_call = timed(getattr(module, problem.kind), problem)
             hardware = module.hardware(problem) if side == "funcnet" else None
-            answer, calls = {"check": check, "compile_s": first_call, "hardware": hardware}, None
+            flops, calls = getattr(run, "flops", lambda: None)(), None
+            answer = {"check": check, "compile_s": first_call, "hardware": hardware, "flops": flops}
         else:
-            if calls is None:  # the first calls also warm up
-                seconds = timed(run, 1)[1]
+            seconds = timed(run, calls or 1)[1] / (calls or 1)
+            if calls is None and seconds < LONG_SECONDS:  # that call only warmed up
                 calls = max(1, round(ROUND_SECONDS / (seconds if seconds > 0.1 else timed(run, 5)[1] / 5)))
-            answer = {"seconds": timed(run, calls)[1] / calls, "peak_mb": peak_bytes(side, device) / 2**20}
+                seconds = timed(run, calls)[1] / calls
+            answer = {"seconds": seconds, "peak_mb": peak_bytes(side, device) / 2**20}
         print(json.dumps(answer), flush=True)
 
 

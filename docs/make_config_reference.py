@@ -8,10 +8,8 @@ from funcnet.config.schema import read_config
 from funcnet.config.writing import to_values
 from funcnet.tasks import TASKS
 
-PAGE, SCHEMA = (
-    Path(__file__).with_name("config-reference.md"),
-    Path(__file__).parents[1] / "configs/schema.json",
-)
+PAGE = Path(__file__).with_name("config-reference.md")
+SCHEMA = Path(__file__).parents[1] / "configs/schema.json"
 WORDS = {"string": "text", "boolean": "true, false", "object": "mapping", "array": "list"}
 
 

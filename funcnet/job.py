@@ -46,11 +46,9 @@ class Job:
         self.params, self.state = self._initial()
         if start is not None and not start.resumed:
             first, said = start_from(start, task, {"params": self.params, "stats": self.state["stats"]})
-            self.params, self.state, self.notes = (
-                first["params"],
-                {**self.state, "stats": first["stats"]},
-                [said],
-            )
+            self.params = first["params"]
+            self.state = {**self.state, "stats": first["stats"]}
+            self.notes = [said]
 
     def _initial(self) -> tuple[Any, Any]:
         config, seed = self.config, np.uint32(self.config.seed)

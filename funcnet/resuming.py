@@ -36,10 +36,8 @@ class Earlier:
         hashes = read_manifest(folder)["data_sha256"]
         require_own_files(folder, *_WRITTEN)
         earlier = cls(folder, read_config(folder / CONFIG_FILE), hashes)
-        name, renamed = (
-            earlier.config.optimizer.name,
-            [o for o in overrides if o.startswith("optimizer.name=")],
-        )
+        name = earlier.config.optimizer.name
+        renamed = [o for o in overrides if o.startswith("optimizer.name=")]
         if renamed and renamed[-1] != f"optimizer.name={name}":
             raise FuncnetError(f"Cannot resume {folder}: its optimizer.name is {name}, and must stay.")
         return earlier

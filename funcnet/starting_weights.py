@@ -97,13 +97,11 @@ def _put_vectors(vectors: WordVectors, arrays: dict[str, np.ndarray], axes: dict
             f"{vectors.files.name} has vectors of size {vectors.size}, but the model has no embedding of "
             "words of that size. Set its size."
         )
-    found, notes = (
-        vectors.of(
-            {word for words in fitting.values() for word in words}
-            | {word.strip() for words in fitting.values() for word in words}
-        ),
-        [],
+    found = vectors.of(
+        {word for words in fitting.values() for word in words}
+        | {word.strip() for words in fitting.values() for word in words}
     )
+    notes = []
     for path, words in fitting.items():
         rows = [row for row, word in enumerate(words) if word.strip() in found]
         if rows:

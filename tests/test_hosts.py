@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import funcnet
 from tests.support import nearly, normal, records_in

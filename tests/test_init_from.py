@@ -120,10 +120,8 @@ def gpt2(tmp_path_factory):
     torch, transformers = (
         pytest.importorskip(name, reason="needs the peers extra") for name in ("torch", "transformers")
     )
-    folder, tokenizer = (
-        tmp_path_factory.mktemp("gpt2"),
-        pytest.importorskip("tokenizers").ByteLevelBPETokenizer(),
-    )
+    folder = tmp_path_factory.mktemp("gpt2")
+    tokenizer = pytest.importorskip("tokenizers").ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([TEXT], 280, show_progress=False, special_tokens=["<|endoftext|>"])
     tokenizer.save_model(str(folder))
     torch.manual_seed(0)
@@ -177,10 +175,8 @@ def test_distilgpt2_gives_the_logits_and_the_greedy_text_of_transformers(torch):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except OSError:
         pytest.skip(f"cannot fetch {name}")
-    run, ids = (
-        funcnet.load(f"hf:{name}"),
-        tokenizer(prompt := "The river at Zürich", return_tensors="pt").input_ids,
-    )
+    run = funcnet.load(f"hf:{name}")
+    ids = tokenizer(prompt := "The river at Zürich", return_tensors="pt").input_ids
     logits = jax.jit(run.model.apply)(run.params, run.state, ids.numpy())[0]
     assert np.abs(logits - theirs(ids).logits.numpy()).max() < 1e-3
     greedy = theirs.generate(ids, max_new_tokens=50, do_sample=False, eos_token_id=None)[0]

@@ -167,10 +167,8 @@ def _cifar(file: InputFile) -> tuple[np.ndarray, np.ndarray]:
         )
     labels = fitting[-1] if (folder / "fine_label_names.txt").exists() else fitting[0]
     records = np.memmap(file.path, np.uint8, "r").reshape(-1, labels + _CIFAR_PIXELS)
-    pixels, ids = (
-        records[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1),
-        np.array(records[:, labels - 1]),
-    )
+    pixels = records[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    ids = np.array(records[:, labels - 1])
     listed = folder / ("batches.meta.txt", "fine_label_names.txt")[labels - 1]
     names = "".join(read_text(InputFile(str(listed)))).split() if listed.exists() else None
     if (wrong := ids >= (len(names) if names else 10**labels)).any():

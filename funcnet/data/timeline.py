@@ -40,11 +40,9 @@ class Timeline:
     ) -> "Timeline":
         """`series` has its names in order, and each occurs. `place` says where a row is, for messages."""
         order = np.lexsort((times, series.codes))
-        codes, ticks, month_ends = (
-            series.codes[order],
-            clock.ticks(times[order]),
-            clock.keeps_to_month_ends(times),
-        )
+        codes = series.codes[order]
+        ticks = clock.ticks(times[order])
+        month_ends = clock.keeps_to_month_ends(times)
         firsts = np.searchsorted(codes, np.arange(len(series.names)))
         steps = (ticks - ticks[firsts][codes]) // clock.step
 

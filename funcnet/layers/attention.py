@@ -20,7 +20,7 @@ from funcnet.ops.gpu_paths import cudnn_attention, cudnn_takes
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.settings import option, require, require_counts, require_share
 
-_LONG = 128  # steps
+_LONG, _STRETCH = 128, 24  # steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -141,7 +141,7 @@ class Attention(AttentionSettings):
             return count + 1, self._attend(stretch[0], read, allowed, False, own)[0]
 
         steps = jnp.broadcast_to(jnp.arange(queries.shape[1]), (rows, queries.shape[1]))
-        return in_stretches(attend, jnp.int32(0), (queries, steps))[1]
+        return in_stretches(attend, jnp.int32(0), (queries, steps), usual=_STRETCH)[1]
 
     def _in_heads(self, x: Array, heads: int | None) -> Array:
         return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))

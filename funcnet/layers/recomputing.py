@@ -10,14 +10,19 @@ from jax import Array, lax
 
 
 def in_stretches(
-    function: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: Any, reverse: bool = False
+    function: Callable[[Any, Any], tuple[Any, Array]],
+    carry: Any,
+    xs: Any,
+    reverse: bool = False,
+    usual: int | None = None,
 ) -> tuple[Any, Array]:
     """Scan `carry, y = function(carry, xs)` over about √time stretches of `xs`, all `[batch, time, ...]`.
 
-    The last stretch is filled up with zeros, so a mask among `xs` is False there.
+    With `usual`, a stretch has about that many steps. The last one is filled up with zeros, so a mask among
+    `xs` is False there.
     """
     rows, steps = jax.tree.leaves(xs)[0].shape[:2]
-    least = math.isqrt(steps)
+    least = usual or math.isqrt(steps)
     length = min(range(least, 2 * least + 1), key=lambda length: -steps % length)
 
     def cut(array: Array) -> Array:

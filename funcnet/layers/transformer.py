@@ -71,10 +71,8 @@ class Transformer(AttentionSettings, Container):
             key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")
         }
         own: dict[str, Any] = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
-        hidden, dense = (
-            (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu")),
-            partial(Dense, bias=self.bias),
-        )
+        hidden = (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu"))
+        dense = partial(Dense, bias=self.bias)
         branches: dict[str, list[Layer]] = {"self": [_BlockAttention(**shared, **own, name="attention")]}
         if self.memory is not None:
             branches["cross"] = [Attention(**shared, memory=self.memory)]

@@ -74,10 +74,8 @@ def _chain(
 ) -> tuple[Array, Array, Array, Array]:
     """Emissions, moves, ends and first totals, with one more tag, K, that stands before the start."""
     emissions = widen(choose(mask, emissions))
-    moves, last = (
-        jnp.concatenate([params["transitions"], params["first"][None]]),
-        jnp.pad(params["last"], (0, 1)),
-    )
+    moves = jnp.concatenate([params["transitions"], params["first"][None]])
+    last = jnp.pad(params["last"], (0, 1))
     emissions, moves, last = (
         jnp.maximum(part.astype(emissions.dtype), _NEVER) for part in (emissions, moves, last)
     )

@@ -99,10 +99,8 @@ def col2im(
     columns: Array, shape: tuple[int, ...], window: Sizes, *, stride: Sizes = 1, padding: Padding = "valid"
 ) -> Array:
     """The transpose of `im2col`: each entry is added to the cell of a tensor of `shape` that it came from."""
-    gather, image = (
-        partial(im2col, window=window, stride=stride, padding=padding),
-        jnp.zeros(shape, columns.dtype),
-    )
+    gather = partial(im2col, window=window, stride=stride, padding=padding)
+    image = jnp.zeros(shape, columns.dtype)
     chex.assert_shape(columns, jax.eval_shape(gather, image).shape)
     return jax.vjp(gather, image)[1](columns)[0]
 

@@ -48,10 +48,8 @@ class Slide:
         length = x.shape[axis]
         pads = [(0, 0, 0)] * x.ndim
         pads[axis] = (self.before, self.after + self.overhang(length), 0)
-        padded, reach = (
-            lax.pad(x, jnp.asarray(filler, x.dtype), pads),
-            (self.count(length) - 1) * self.stride + 1,
-        )
+        padded = lax.pad(x, jnp.asarray(filler, x.dtype), pads)
+        reach = (self.count(length) - 1) * self.stride + 1
         return [lax.slice_in_dim(padded, cell, cell + reach, self.stride, axis) for cell in range(self.span)]
 
     def align(self, x: Array, mask: Array | None) -> tuple[Array, Array | None]:

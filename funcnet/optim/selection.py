@@ -35,10 +35,8 @@ def freeze(
 
     Their gradients count for nothing, in a clipping norm either. A path that matches none is an error.
     """
-    patterns, inner = (
-        [paths] if isinstance(paths, str) else list(paths),
-        optax.with_extra_args_support(optimizer),
-    )
+    patterns = [paths] if isinstance(paths, str) else list(paths)
+    inner = optax.with_extra_args_support(optimizer)
 
     def blank(tree: Any) -> Any:
         def leaf(path: Any, array: Any) -> Any:

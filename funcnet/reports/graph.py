@@ -85,10 +85,8 @@ def _drawn(
         node_attr={**font, "shape": "box", "style": "rounded,filled", "color": "#56606e"},
         edge_attr={"color": "#56606e", "arrowsize": "0.7"},
     )
-    names, boxes = (
-        {node: f"n{n}" for n, node in enumerate(dict.fromkeys(stand_ins.values()))},
-        itertools.count(),
-    )
+    names = {node: f"n{n}" for n, node in enumerate(dict.fromkeys(stand_ins.values()))}
+    boxes = itertools.count()
 
     def fill(box: graphviz.Digraph, members: list[Node], depth: int) -> None:
         inner: dict[str, list[Node]] = {}

@@ -195,10 +195,8 @@ class ArrayTask(Labelled):
             table = {"example": rows}
             if steps is not None:
                 at = np.nonzero(steps)
-                table, columns = (
-                    {"example": rows[at[0]], "step": at[1]},
-                    {k: v[at] for k, v in columns.items()},
-                )
+                table = {"example": rows[at[0]], "step": at[1]}
+                columns = {k: v[at] for k, v in columns.items()}
             for name, values in columns.items():
                 table |= (
                     {name: values} if values.ndim == 1 else {f"{name}_{n}": v for n, v in enumerate(values.T)}

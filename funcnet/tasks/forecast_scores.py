@@ -17,13 +17,11 @@ def score_forecasts(
     quantiles, seasons = np.array(data.quantiles), {"repeat_last": 1, "seasonal_naive": data.season}
     naive = {name: naive_steps(data.horizon, season) for name, season in seasons.items()}
     sums = {name: np.zeros((4, windows.targets.shape[1])) for name in ("model", *naive)}
-    counts, losses, below, inside, pinball = (
-        np.zeros(windows.targets.shape[1]),
-        0.0,
-        np.zeros(len(quantiles)),
-        0,
-        0.0,
-    )
+    counts = np.zeros(windows.targets.shape[1])
+    losses = 0.0
+    below = np.zeros(len(quantiles))
+    inside = 0
+    pinball = 0.0
     start = 0
     for answer in answers:
         at, start = origins[start : start + len(answer)], start + len(answer)

@@ -179,10 +179,8 @@ class Windows:
         return np.maximum(origins[:, None] + offsets, self.timeline.starts[self.series_of(origins), None])
 
     def inputs(self, origins: np.ndarray) -> dict[str, Any]:
-        steps, series = (
-            self.steps_around(origins, np.arange(-self.context, self.horizon)),
-            self.series_of(origins),
-        )
+        steps = self.steps_around(origins, np.arange(-self.context, self.horizon))
+        series = self.series_of(origins)
         known = self.calendar[steps + self.horizon * series[:, None]]
         if self.future.shape[1]:
             known = np.concatenate([known, self.future[steps]], 2)

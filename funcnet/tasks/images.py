@@ -90,11 +90,9 @@ class ImageTask(Labelled):
 
     @classmethod
     def fit(cls, setup: Setup, raw: Images, rows: np.ndarray) -> tuple[Setup, FittedImages]:
-        objective, count, (*size, channels) = (
-            Classes.fit(raw.targets[rows], setup.data.positive),
-            len(rows),
-            raw.pixels.shape[1:],
-        )
+        objective = Classes.fit(raw.targets[rows], setup.data.positive)
+        count = len(rows)
+        *size, channels = raw.pixels.shape[1:]
         scale = Scale.fit(
             raw.pixels[part] for part in pieces(raw.pixels, rows[:: 1 + count // _SCALED_IMAGES])
         )

@@ -270,10 +270,8 @@ class LanguageModel(Task):
         usual, [first] = self.training.sequence_length, self.vocabulary.before("")
         about = f"The id {first}, which stands before a text, and then the text's. {self.vocabulary.in_words}"
         most = learned_positions(self.model, usual)
-        inputs, outputs = (
-            {"ids": Port((BATCH, "time"), "int32", about)},
-            {"logits": "Of the token after each."},
-        )
+        inputs = {"ids": Port((BATCH, "time"), "int32", about)}
+        outputs = {"logits": "Of the token after each."}
         return Interface(function, inputs, outputs, {"time": usual}, {"time": most} if most else {})
 
     def preprocessing(self) -> dict[str, Any]:

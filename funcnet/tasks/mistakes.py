@@ -19,11 +19,9 @@ def mistakes(
     shown: list[Exhibit] = []
     cells: dict[str, np.ndarray]
     if isinstance(objective, Classes):
-        true, chosen, names = (
-            examples.targets.codes,
-            objective.choose(answers, threshold),
-            np.array(examples.targets.names, object),
-        )
+        true = examples.targets.codes
+        chosen = objective.choose(answers, threshold)
+        names = np.array(examples.targets.names, object)
         sure = np.exp(np.take_along_axis(answers, chosen[..., None], -1)[..., 0])
         errors = np.where((true >= 0) & (true != chosen), sure, 0)
         cells = {"true": names[true], "predicted": names[chosen], "probability": sure.round(3)}

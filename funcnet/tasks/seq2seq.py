@@ -21,17 +21,10 @@ from funcnet.data.pairs import Pairs, read_pairs
 from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
 from funcnet.data.splits import SPLITS, split_rows
-from funcnet.data.tokenizer import END, END_ID, Tokenizer, fitting_unit, warn_of_unknown
+from funcnet.data.tokenizer import END, END_ID, Tokenizer, warn_of_unknown
 from funcnet.decoding import Hypotheses
-from funcnet.errors import FuncnetError
 from funcnet.layers import Context, Masked, Params, State
-from funcnet.reports.exhibits import (
-    SHOWN,
-    Exhibit,
-    Matrix,
-    Table,
-    shortened,
-)
+from funcnet.reports.exhibits import SHOWN, Exhibit, Matrix, Table, shortened
 from funcnet.tasks.answering import Answerer
 from funcnet.tasks.base import Axes, Dataset, Setup, Weights
 from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
@@ -47,37 +40,14 @@ from funcnet.tasks.sentences import (
 )
 from funcnet.tasks.seq2seq_model import EncoderDecoder, default_halves
 from funcnet.tasks.seq2seq_options import Halves, PairData, PairTraining, Search
-from funcnet.tasks.starting import embedding_axes, embedding_size, fit_tokenizer, head_axes
+from funcnet.tasks.seq2seq_pairs import SIDES, Encoded, Sides, encode_pairs, fit_side, short_enough
+from funcnet.tasks.starting import embedding_axes, embedding_size, head_axes
 from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
 
 _SPARE_TOKENS = 10  # that any output may have, however short its source
 _MOST_VALIDATED = 3000  # pairs, during training
 _SEARCHED_AT_ONCE = 7680  # source tokens, counted once for each beam
-_SIDES = ("source", "target")
 _BY_DECODING = ("bleu", "chrf", "exact_match")
-
-
-@dataclasses.dataclass(frozen=True)
-class Sides:
-    source: Tokenizer
-    target: Tokenizer
-    growth: float  # output tokens allowed for each source token
-
-
-@dataclasses.dataclass(frozen=True)
-class Encoded:
-    """Each side's ids finish with the end."""
-
-    pairs: Pairs
-    source: Ragged
-    target: Ragged
-
-    def __getitem__(self, rows: np.ndarray) -> "Encoded":
-        return Encoded(self.pairs[rows], self.source[rows], self.target[rows])
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.stack([self.source.lengths, self.target.lengths], 1)
 
 
 class Seq2Seq(SentenceTask):
@@ -143,8 +113,8 @@ class Seq2Seq(SentenceTask):
     @classmethod
     def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         data, splits = setup.data, cls.read_splits(setup.data, setup.seed, SPLITS)
-        source, target = (_fit_side(setup, side, splits["train"]) for side in (0, 1))
-        train = _short_enough(_encode(source, target, splits["train"], None), data.max_length)
+        source, target = (fit_side(setup, side, splits["train"]) for side in (0, 1))
+        train = short_enough(encode_pairs(source, target, splits["train"], None), data.max_length)
         tokens = int(train.target.lengths.sum())
         training = setup.training.fitted_to(
             train.lengths,
@@ -188,7 +158,7 @@ class Seq2Seq(SentenceTask):
         return axes | embedding_axes(self.model.decoder, target, ("decoder",))
 
     def encode(self, examples: Pairs, where: str) -> Encoded:
-        encoded = _encode(self.fitted.source, self.fitted.target, examples, where)
+        encoded = encode_pairs(self.fitted.source, self.fitted.target, examples, where)
         self._require_fit(encoded, where)
         return encoded
 
@@ -214,14 +184,14 @@ class Seq2Seq(SentenceTask):
 
     def interface(self) -> Interface:
         def function(params: Params, state: State, given: dict[str, Array]) -> dict[str, Array]:
-            pair = tuple(Masked.from_lengths(given[side], given[f"{side}_lengths"]) for side in _SIDES)
+            pair = tuple(Masked.from_lengths(given[side], given[f"{side}_lengths"]) for side in SIDES)
             return {"logits": self.model.apply(params, state, pair)[0].values}
 
         inputs = {}
-        for side in _SIDES:
+        for side in SIDES:
             inputs[side] = Port((BATCH, f"{side}_time"), "int32", getattr(self.fitted, side).in_words(side))
             inputs[f"{side}_lengths"] = Port((BATCH,), "int32", LENGTHS)
-        most = {f"{side}_time": most for side, most in zip(_SIDES, self._positions, strict=True) if most}
+        most = {f"{side}_time": most for side, most in zip(SIDES, self._positions, strict=True) if most}
         usual = {name: min(16, most.get(name, 16)) for name in ("source_time", "target_time")}
         about = (
             "For each step of target, from the source and the steps before it. The search is not exported."
@@ -387,33 +357,6 @@ class Seq2Seq(SentenceTask):
         for answer in self.predict(weights, inputs, batch_size):
             line = json.dumps(answer, ensure_ascii=False) if as_json else answer["text"].replace("\n", " ")
             out.write(f"{line}\n".encode())
-
-
-def _fit_side(setup: Setup, side: int, pairs: Pairs) -> Tokenizer:
-    data, texts = setup.data, (pairs.sources, pairs.targets)[side]
-    unit, lowercase, most = (data.by_side(key)[side] for key in ("tokens", "lowercase", "max_vocabulary"))
-    blank = Tokenizer(unit or fitting_unit(texts), lowercase, spacing=True)
-    return fit_tokenizer(setup, _SIDES[side], blank, texts, most, data.min_count)
-
-
-def _encode(source: Tokenizer, target: Tokenizer, pairs: Pairs, where: str | None) -> Encoded:
-    unknown: Counter[str] = Counter()
-    encoded = Encoded(
-        pairs, source.encode(pairs.sources, unknown, True), target.encode(pairs.targets, unknown, True)
-    )
-    warn_of_unknown(unknown, where or "the training data")
-    return encoded
-
-
-def _short_enough(train: Encoded, most: int) -> Encoded:
-    kept = np.flatnonzero(train.lengths.max(1) <= most + 1)
-    if not kept.size:
-        raise FuncnetError(
-            f"Every pair of {train.pairs.name} has more than {most} tokens. Raise data.max_length."
-        )
-    if left_out := len(train.pairs) - len(kept):
-        log.warning("Left out %d training pair(s) of more than %d tokens (data.max_length).", left_out, most)
-    return train[kept]
 
 
 def _warn_of_cut(count: int) -> None:

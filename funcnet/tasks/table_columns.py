@@ -40,10 +40,8 @@ class Columns(Layer):
         if self.bins:
             params["slope"] = normal("slope", count)
             params["pieces"] = jnp.zeros((count, max(self.bins) + 1, self.size))  # the last is for no value
-            params["wave_scale"], params["wave_bias"] = (
-                _FREQUENCY * normal("scale", count),
-                np.pi * normal("bias", count),
-            )
+            params["wave_scale"] = _FREQUENCY * normal("scale", count)
+            params["wave_bias"] = np.pi * normal("bias", count)
         if self.categories:
             # A row that training never reads must add nothing.
             own = np.concatenate([np.arange(FIRST_CATEGORY + n) >= FIRST_CATEGORY for n in self.categories])

@@ -15,21 +15,18 @@ from jax import Array
 from funcnet import layers, ops
 from funcnet.console import log
 from funcnet.data.buckets import Batch
-from funcnet.data.conll import ColumnOptions, Tagged, read_tagged, read_tokens, split_words
-from funcnet.data.entities import forbidden_moves, mark_entities
+from funcnet.data.conll import Tagged, read_tagged, read_tokens, split_words
+from funcnet.data.entities import mark_entities
 from funcnet.data.labels import some_of
 from funcnet.data.lines import as_text
 from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
-from funcnet.data.splits import SPLITS, Splits, split_rows
+from funcnet.data.splits import SPLITS, split_rows
 from funcnet.data.tokenizer import Tokenizer
 from funcnet.errors import FuncnetError, SettingError
-from funcnet.layers import Context, Layer, LayerError, Masked, Params, Sequential, State
+from funcnet.layers import Context, LayerError, Masked, Params, Sequential, State
 from funcnet.layers.container import names_of, walk
-from funcnet.reports.exhibits import (
-    Exhibit,
-)
-from funcnet.settings import option, require_counts, require_whole
+from funcnet.reports.exhibits import Exhibit
 from funcnet.tasks.answering import Answerer
 from funcnet.tasks.base import Axes, Dataset, Setup, Weights
 from funcnet.tasks.interface import BATCH, LENGTHS, Interface, Port
@@ -43,34 +40,10 @@ from funcnet.tasks.sentences import (
     require_finite,
     warn_if_orderless,
 )
-from funcnet.tasks.starting import embedding_axes, embedding_size, fit_tokenizer, head_axes
-from funcnet.tasks.tagging_inputs import SPELLING, Words, count_words
+from funcnet.tasks.starting import embedding_axes, embedding_size, head_axes
+from funcnet.tasks.tagging_inputs import SPELLING, Words
+from funcnet.tasks.tagging_setup import FittedTags, TaggingData, default_tagger, fit_tags
 from funcnet.tasks.text_metrics import score_tags
-
-_MOST_TAGS = 2000
-
-
-@dataclasses.dataclass(frozen=True)
-class TaggingData(ColumnOptions, Splits):
-    lowercase: bool = option(True, "of the words; their characters keep the case")
-    min_count: int = option(1, "rarer words are unknown")
-    max_vocabulary: int | None = option(None, "only the commonest words are kept; null is 30,000")
-    max_length: int = option(256, "a sentence of more tokens is read in pieces, and counted")
-    word_length: int = option(14, "of a word with more characters, the two ends are read")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_columns()
-        require_counts(self, "min_count", "max_length", "word_length")
-        require_whole("max_vocabulary", self.max_vocabulary, 3)
-
-
-@dataclasses.dataclass(frozen=True)
-class FittedTags:
-    words: Tokenizer
-    alphabet: Tokenizer
-    tags: list[str]
-    forbidden: list[tuple[int, int]]  # moves; one past the last tag is a sentence's edge
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,10 +104,10 @@ class Tagging(SentenceTask):
     @classmethod
     def prepare(cls, setup: Setup) -> tuple[Self, Dataset]:
         splits = cls.read_splits(setup.data, setup.seed, SPLITS)
-        fitted = _fit(setup, splits["train"])
+        fitted = fit_tags(setup, splits["train"])
         entities = mark_entities(fitted.tags)
         setup = dataclasses.replace(
-            setup, body=setup.body or _default_body(embedding_size(setup, 64), entities)
+            setup, body=setup.body or default_tagger(embedding_size(setup, 64), entities)
         )
         task = cls(setup, fitted)
         warn_if_orderless(task.model)
@@ -147,10 +120,8 @@ class Tagging(SentenceTask):
             epochs=min(600 / tokens ** (1 / 3), 40),
             least_steps=400,
         )
-        buckets, blank = (
-            task.training.buckets(lengths),
-            task.training.word_dropper(train.words.ids[train.words.sentences.values]),
-        )
+        buckets = task.training.buckets(lengths)
+        blank = task.training.word_dropper(train.words.ids[train.words.sentences.values])
 
         def batches(start: int) -> Iterator[Any]:
             for batch, rng in buckets.batches(setup.seed, start):
@@ -200,10 +171,8 @@ class Tagging(SentenceTask):
         if new := Counter(tag for tags in examples.tags for tag in tags if tag not in places):
             message = "%d tag(s) in %s were not trained on, and are scored as wrong: %s."
             log.warning(message, new.total(), where, some_of([tag for tag, _ in new.most_common()]))
-        words, tags = (
-            self._words(examples.tokens, where),
-            Ragged.of([places.get(tag, -1) for tag in row] for row in examples.tags),
-        )
+        words = self._words(examples.tokens, where)
+        tags = Ragged.of([places.get(tag, -1) for tag in row] for row in examples.tags)
         return Encoded(examples, words, dataclasses.replace(words.pieces, values=tags.values))
 
     def init(self, key: Array) -> tuple[Params, State]:
@@ -358,30 +327,3 @@ class Tagging(SentenceTask):
 def _with_tags(split: Encoded, batch: Batch) -> dict[str, Masked]:
     tags, real = split.tags.padded(batch.rows, batch.widths[0])
     return split.words.inputs(batch) | {"tags": Masked(tags, real & (tags >= 0))}  # type: ignore[arg-type]
-
-
-def _fit(setup: Setup, train: Tagged) -> FittedTags:
-    data, counts, tags = setup.data, count_words(train.tokens), sorted(count_words(train.tags))
-    if not 2 <= len(tags) <= _MOST_TAGS:
-        raise FuncnetError(
-            f"Tagging needs from 2 to {_MOST_TAGS:,} tags, but {train.name} has {len(tags):,}: "
-            f"{some_of(tags)}. data.tag_column and data.token_column say which columns to read."
-        )
-    blank = Tokenizer("word", data.lowercase)
-    folded = Counter(map(blank.normalized, counts.elements()))
-    words = fit_tokenizer(setup, "words", blank, folded, data.max_vocabulary, data.min_count)
-    alphabet = fit_tokenizer(
-        setup, "alphabet", Tokenizer("char"), Counter("".join(counts.elements())), None, 2
-    )
-    return FittedTags(words, alphabet, tags, forbidden_moves(tags, train.tags) if mark_entities(tags) else [])
-
-
-def _default_body(size: int, entities: bool) -> list[Layer]:
-    return [
-        layers.Embedding(size=size, init_scale=0.1),
-        layers.Characters(),
-        layers.Dropout(0.3),
-        layers.LSTM(100, bidirectional=True),
-        layers.Dropout(0.3),
-        *[layers.CRF()] * entities,
-    ]

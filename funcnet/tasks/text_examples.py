@@ -67,10 +67,8 @@ def read_texts(files: Files, data: Any, trained: Columns | None) -> Texts:
         pairs = [pair for file in files.items for pair in _labelled_lines(file, data)]
         if not pairs:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
-        texts, labels = (
-            [text for _, text in pairs],
-            labels_of(pa.array([label for label, _ in pairs], pa.large_string())),
-        )
+        texts = [text for _, text in pairs]
+        labels = labels_of(pa.array([label for label, _ in pairs], pa.large_string()))
     if len(labels) > 20 and 2 * len(labels.names) > len(labels) and trained is None:
         shown = some_of([name[:30] for name in labels.names], 3)
         raise FuncnetError(
@@ -196,10 +194,8 @@ def _labelled_lines(file: InputFile, data: Any) -> Iterator[tuple[str | None, st
 
 def _begin_with_labels(lines: Sequence[str], labels: Sequence[str], data: Any) -> str:
     """Their mark if so. A label may also be a text's first word, so with spaces a few lines prove nothing."""
-    filled, known = (
-        [line for line in lines if line.strip()],
-        {*map(category_key, labels), *(data.rename_labels or ())},
-    )
+    filled = [line for line in lines if line.strip()]
+    known = {*map(category_key, labels), *(data.rename_labels or ())}
     mark = _mark_of(filled)
     share = np.mean([category_key(_parted(line, mark)[0]) in known for line in filled] or [False])
     telling = mark == "\t" or len(filled) >= 20 or all(line.startswith(_FASTTEXT) for line in filled)

@@ -118,19 +118,25 @@ class Stepper:
         for index, batch in enumerate(placed):
             if index:
                 jax.block_until_ready(sums)  # see STEPS_AHEAD
-            moving, sums = self._program_for(state.params, moving, batch, sums)(
+            moving, sums = self.program_for(state.params, moving, batch, sums)(
                 state.params, moving, batch, sums
             )
         return self.update(state, moving, sums)
 
-    def is_quick(self, state: TrainState, batch: Any) -> bool:
-        """Whether a step on such a batch is so little work that launching it would be much of its time."""
+    def _equations(self, state: TrainState, batch: Any) -> list[Any]:
         arguments = (state.params, Moving(state.stats, state.carry, state.key), self.place(batch), None)
         with products_in(self.precision):
-            equations = self.differentiate.trace(*arguments).jaxpr.eqns
+            return self.differentiate.trace(*arguments).jaxpr.eqns
+
+    def flops(self, state: TrainState, batch: Any) -> int:
+        """Of each device's products in a step on such a batch."""
+        return sum(map(flops_of, self._equations(state, batch)))
+
+    def is_quick(self, state: TrainState, batch: Any) -> bool:
+        """Whether a step on such a batch is so little work that launching it would be much of its time."""
         # Inside a loop, XLA's CPU compiler takes a convolution's gradient some 20 times slower.
-        convolves = any(uses(equation, "conv_general_dilated") for equation in equations)
-        return not convolves and bool(sum(map(flops_of, equations)) < _QUICK_FLOPS)
+        convolves = any(uses(equation, "conv_general_dilated") for equation in self._equations(state, batch))
+        return not convolves and self.flops(state, batch) < _QUICK_FLOPS
 
     def several(self, state: TrainState, batches: list[Any], room: int) -> tuple[TrainState, Array]:
         """A step on each of up to `room` batches of one shape, in one call, and a report for each."""
@@ -152,7 +158,7 @@ class Stepper:
 
         return lax.fori_loop(0, count, step, (state, jnp.zeros((jax.tree.leaves(batches)[0].shape[1], 4))))
 
-    def _program_for(self, *arguments: Any) -> Any:
+    def program_for(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments[2])
         kind = (structure, arguments[3] is None, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if kind not in self._programs:

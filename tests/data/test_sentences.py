@@ -38,10 +38,8 @@ def test_tokens_decode_to_their_text(text, unit):
 
 
 def test_subwords_decode_exactly_count_what_is_unknown_and_fit_any_alphabet():
-    lines, unknown = (
-        [*TEXT.splitlines(), "½ Ｆull </s> (a)", "".join(map(chr, range(0x4E00, 0x5000)))],
-        Counter(),
-    )
+    lines = [*TEXT.splitlines(), "½ Ｆull </s> (a)", "".join(map(chr, range(0x4E00, 0x5000)))]
+    unknown = Counter()
     tokenizer = Tokenizer("subword").fit(lines, 50, 1)
     ids = tokenizer.encode([*lines[-3:], "the Ж"], unknown, end=True)
     assert [tokenizer.decode(ids.row(n)[:-1].tolist()) for n in range(4)] == [*lines[-3:], "the <unk>"]

@@ -73,11 +73,9 @@ def test_predict_gives_the_next_rows_in_the_units_of_the_data(run):
 
 def test_the_scores_are_those_of_what_predict_writes(run):
     window = SALES[SALES.day >= DAYS[-17]]
-    scores, rows, truth = (
-        run.evaluate(window),
-        pd.DataFrame(run.predict(AHEAD)),
-        SALES.sold[SALES.day >= DAYS[-3]].to_numpy(),
-    )
+    scores = run.evaluate(window)
+    rows = pd.DataFrame(run.predict(AHEAD))
+    truth = SALES.sold[SALES.day >= DAYS[-3]].to_numpy()
     assert scores["mae"] == pytest.approx(np.abs(rows.sold - truth).mean(), rel=1e-3)
     assert scores["coverage"] == ((rows["sold_q0.1"] <= truth) & (truth <= rows["sold_q0.9"])).mean()
 

@@ -38,10 +38,8 @@ def run(tmp_path_factory):
 
 def test_it_learns_and_scores_as_sacrebleu_does(run):
     sources, targets = zip(*PAIRS[:14], ("ab", "A A A A"), ("ab", "B A"), strict=True)
-    scores, outputs = (
-        run.evaluate(list(zip(sources, targets, strict=True))),
-        [a["text"] for a in run.predict(sources)],
-    )
+    scores = run.evaluate(list(zip(sources, targets, strict=True)))
+    outputs = [a["text"] for a in run.predict(sources)]
     assert outputs == [*targets[:14], "B A", "B A"]
     assert (scores["count"], scores["exact_match"], scores["exact_match_any"]) == (16, 15 / 16, 1)
     assert 50 < scores["bleu"] == sacrebleu.corpus_bleu(outputs, [targets]).score < 100
@@ -60,10 +58,8 @@ def test_answers_keep_their_order_and_their_blank_lines_whatever_their_companion
     (tmp_path / "in").write_text("ab\n\n \nfe\n")
     run.write_predictions(tmp_path / "in", out := io.BytesIO())
     assert out.getvalue() == b"B A\n\n\nE F\n"
-    [alone], (_, beside, *_) = (
-        run.predict(["ab"], batch_size=4),
-        run.predict(["abcdefabcdefz", "ab", "c", "d"]),
-    )
+    [alone] = run.predict(["ab"], batch_size=4)
+    _, beside, *_ = run.predict(["abcdefabcdefz", "ab", "c", "d"])
     assert (alone["text"], alone["score"]) == (beside["text"], pytest.approx(beside["score"], abs=1e-5))
     assert "1 token(s) in the input are not in the vocabulary" in caplog.text
 
@@ -102,10 +98,8 @@ def test_the_cached_search_scores_what_recomputing_scores():
     params = jax.tree.map(lambda w: normal(w.size, *w.shape) / 2, params)
     how = Search(beam=3, length_penalty=0.0)
     found = jax.jit(lambda: model.search(params, state, source, np.array([4, 2]), None, 4, how))()
-    tokens, lengths = (
-        np.pad(found.tokens.reshape(6, 4), ((0, 0), (0, 1)), constant_values=1),
-        found.lengths.ravel(),
-    )
+    tokens = np.pad(found.tokens.reshape(6, 4), ((0, 0), (0, 1)), constant_values=1)
+    lengths = found.lengths.ravel()
     target = Masked.from_lengths(tokens, lengths + 1)
     logits = jax.jit(model.apply)(
         params, state, (jax.tree.map(lambda a: np.repeat(a, 3, 0), source), target)
@@ -117,11 +111,9 @@ def test_the_cached_search_scores_what_recomputing_scores():
 
 
 def test_the_attention_decoder_follows_its_equations():
-    layer, x, memory = (
-        layers.AttentionDecoder(3, cell="gru", layers=2),
-        normal(0, 1, 3, 2),
-        normal(1, 1, 4, 5),
-    )
+    layer = layers.AttentionDecoder(3, cell="gru", layers=2)
+    x = normal(0, 1, 3, 2)
+    memory = normal(1, 1, 4, 5)
     params, state = jax.eval_shape(lambda: layer.init(jax.random.key(0), x, inputs={"encoder": memory}))
     p = jax.tree.map(lambda w: normal(w.size, *w.shape) / 2, params)
     read, keys = memory.mean(1), memory @ p["key"]["weights"] + p["key"]["bias"]
