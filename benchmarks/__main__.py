@@ -71,7 +71,9 @@ class Track:
         ours, *others = self.run(pose(CASES[case], self.device, self.folder), CASES[case].peers)
         rows = []
         for peer in dict.fromkeys(map(_peer_of, others)):
-            best = min((other for other in others if _peer_of(other) == peer), key=lambda other: other.median)
+            ways = [other for other in others if _peer_of(other) == peer]
+            best = min(ways, key=lambda other: other.median)
+            best.facts["peak_mb"] = min(way.facts["peak_mb"] for way in ways)
             low, median, high = np.percentile(np.array(best.seconds) / ours.seconds, [25, 50, 75]).tolist()
             sides = {"ours": self.summary(ours), "theirs": self.summary(best)}
             rows.append(

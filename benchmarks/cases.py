@@ -160,6 +160,7 @@ CASES = {
     },
     "gru_lm_words": recurrent("gru", 256, 32, 64, symbols=10_000),
     **{f"lstm_lm_{width}": recurrent("lstm", width) for width in (128, 256, 512)},
+    "lstm_lm_words": recurrent("lstm", 256, 32, 64, symbols=10_000),
     "gru_thin": recurrent("gru", 64, 16, 512),
     "tagger": tagger(4868),
     "example_net": convolutional(EXAMPLE_NET, 28, 1),
@@ -171,7 +172,7 @@ CASES = {
     "sampling": recurrent("gru", 256, **_SAMPLERS),
     "sampling_transformer": transformer(8, 256, **_SAMPLERS),
     "beam": translation(),
-    "softmax_layer": Case("softmax_layer", peers=("pytorch", "flax")),
-    "graves_step": Case("graves_step", peers=("pytorch", "flax")),
+    "softmax_layer": Case("softmax_layer", peers=("pytorch", "pytorch_compiled", "flax")),
+    "graves_step": Case("graves_step", peers=("pytorch", "pytorch_compiled", "flax")),
     "trainer": recurrent("gru", 256, kind="trainer", peers=("bare_step",)),
 }

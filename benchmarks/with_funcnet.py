@@ -120,15 +120,12 @@ def beam(problem: Problem):
     return run, [float(np.mean(run(1)))]
 
 
-def one_at_a_time(function, state, check):
-    """Each call is waited for, as PyTorch's are on a CPU."""
-
+def repeated(function, state, check):
     def run(calls):
         nonlocal state
         for _ in range(calls):
             state, result = function(state)
-            result.block_until_ready()
-        return check(state, result)
+        return check(state, result.block_until_ready())
 
     return run, run(1)
 
@@ -136,7 +133,7 @@ def one_at_a_time(function, state, check):
 def softmax_layer(problem: Problem):
     x, weights, bias, y = jax.device_put(softmax_inputs(), _devices(problem)[0])
     both = jax.jit(jax.value_and_grad(lambda *xs: ops.cross_entropy(ops.dense(*xs[:3]), xs[3]), (0, 1, 2)))
-    return one_at_a_time(lambda _: both(x, weights, bias, y)[::-1], None, lambda _, loss: [float(loss)])
+    return repeated(lambda _: both(x, weights, bias, y)[::-1], None, lambda _, loss: [float(loss)])
 
 
 def graves_step(problem: Problem):
@@ -150,7 +147,7 @@ def graves_step(problem: Problem):
         updates, caches = optimizer.update(gradient, state[1], state[0])
         return (weights := optax.apply_updates(state[0], updates), caches), weights[:1]
 
-    return one_at_a_time(
+    return repeated(
         lambda state: step(state, gradient),
         (weights, optimizer.init(weights)),
         lambda _, first: first.tolist(),
@@ -159,7 +156,7 @@ def graves_step(problem: Problem):
 
 def ceiling(problem: Problem):
     square, product = jax.device_put(matrix(problem.device), _devices(problem)[0]), jax.jit(lambda a: a @ a)
-    return one_at_a_time(lambda _: (None, product(square)), None, lambda *_: None)
+    return repeated(lambda _: (None, product(square).block_until_ready()), None, lambda *_: None)
 
 
 def hardware(problem: Problem) -> str:

@@ -151,23 +151,25 @@ def _repeated(work: Work, check=lambda result: [result.item()]):
     return run, run(1)
 
 
-def softmax_layer(problem: Problem):
+def softmax_layer(problem: Problem, prepare=lambda loss: loss):
     *inputs, y = _tensors(problem, softmax_inputs())
     x, weights, bias = (tensor.requires_grad_() for tensor in inputs)
 
+    loss_of = prepare(lambda: F.cross_entropy(torch.addmm(bias, x, weights), y))
+
     def work():
-        torch.autograd.grad(loss := F.cross_entropy(torch.addmm(bias, x, weights), y), inputs)
+        torch.autograd.grad(loss := loss_of(), inputs)
         return loss
 
     return _repeated(work)
 
 
-def graves_step(problem: Problem):
+def graves_step(problem: Problem, prepare=lambda step: step):
     weights, gradient = _tensors(problem, (normal(1_000_000) / 1000, normal(1_000_000, seed=1)))
     how = {"momentum": GRAVES["momentum"], "centered": True, "foreach": True}
     optimizer = torch.optim.RMSprop([weights], GRAVES["learning_rate"], GRAVES["decay"], GRAVES["eps"], **how)
-    weights.grad = gradient
-    return _repeated(lambda: optimizer.step() or weights[0])
+    weights.grad, step = gradient, prepare(optimizer.step)
+    return _repeated(lambda: step() or weights[0])
 
 
 def ceiling(problem: Problem):

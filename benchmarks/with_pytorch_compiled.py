@@ -7,3 +7,5 @@ import torch
 from benchmarks import with_pytorch
 
 train = partial(with_pytorch.train, prepare=torch.compile)
+softmax_layer = partial(with_pytorch.softmax_layer, prepare=torch.compile)
+graves_step = partial(with_pytorch.graves_step, prepare=torch.compile)

@@ -3,6 +3,7 @@
 import argparse
 import errno
 import importlib
+import io
 import json
 import os
 import re
@@ -186,7 +187,7 @@ def _sweep(arguments: argparse.Namespace, source: str | None, overrides: list[st
         log.info("The sweep was cancelled. To go on: funcnet train --out %s --resume", swept.folder)
         return 128 + swept.signal
     _show(f"{format_ranking(swept.ranking)}\n\nThe runs are in {swept.folder}")
-    return 0
+    return int(swept.ranking[0]["score"] is None or any(row["ended"] == "failed" for row in swept.ranking))
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -204,7 +205,12 @@ def _predict(arguments: argparse.Namespace) -> None:
     files, overrides = _files_and_overrides(arguments.words, most=1)
     out = sys.stdout.buffer if arguments.out in (None, "-", "/dev/stdout") else arguments.out
     source = files[0] if files else "-"
-    _load(arguments, overrides).write_predictions(source, out, batch_size=arguments.batch_size)
+    run = _load(arguments, overrides)
+    if out is sys.stdout.buffer and sys.stdout.isatty():
+        run.write_predictions(source, shown := io.BytesIO(), batch_size=arguments.batch_size)
+        sys.stdout.write(printable(shown.getvalue().decode(errors="replace").replace("\r\n", "\n")))
+    else:
+        run.write_predictions(source, out, batch_size=arguments.batch_size)
 
 
 def _generate(arguments: argparse.Namespace) -> None:

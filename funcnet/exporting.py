@@ -128,8 +128,10 @@ def _check_onnx(content: bytes, function: Function, arrays: Any, inputs: dict[st
     except Exception as error:  # it has no error class of its own
         raise FuncnetError(f"ONNX Runtime cannot run this model, so nothing was written: {error}") from error
     for (name, ours), theirs in zip(expected.items(), found, strict=True):
-        scale = np.abs(ours[np.isfinite(ours)]).max(initial=1)
-        if ours.shape != theirs.shape or not np.allclose(theirs, ours, 0, _TOLERANCE * scale, equal_nan=True):
+        scale = np.abs(ours).max(tuple(range(max(ours.ndim - 1, 1))), initial=1, where=np.isfinite(ours))
+        if ours.shape != theirs.shape or not np.allclose(
+            theirs / scale, ours / scale, 0, _TOLERANCE, equal_nan=True
+        ):
             raise FuncnetError(
                 f"ONNX Runtime gives other {name} than JAX, so nothing was written. Use .stablehlo."
             )

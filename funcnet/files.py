@@ -51,6 +51,8 @@ def require_own_files(folder: Path, *patterns: str) -> None:
             raise FuncnetError(
                 f"{path} is a link to outside its run. If you trust it, copy the run with: cp -rL"
             )
+        if path.is_symlink() and Path(os.path.realpath(path)).suffix != path.suffix:
+            raise FuncnetError(f"{path} is a link to another kind of file.")
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise FuncnetError(f"{path} is not a regular file.")
 

@@ -60,9 +60,13 @@ class Job:
         with jax.default_device(self.devices[0]):
             shapes = init.eval_shape(seed)[0]
             size = sum(math.prod(like.shape) * like.dtype.itemsize for like in jax.tree.leaves(shapes))
-            require_memory(
-                size * (_COPIES if self.devices[0].platform == "cpu" else 1), "Training this model"
-            )
+            try:
+                require_memory(
+                    size * (_COPIES if self.devices[0].platform == "cpu" else 1), "Training this model"
+                )
+            except MemoryError as error:
+                fewer = ", or lower data.max_vocabulary" * hasattr(config.data, "max_vocabulary")
+                raise FuncnetError(f"Out of memory. {error} Make the model smaller{fewer}.") from error
             try:
                 check_patterns(shapes, config.optimizer.frozen)
             except SettingError as error:

@@ -1,5 +1,6 @@
 """A run folder's `manifest.json`: its format, what made it and how it ended."""
 
+import hashlib
 import importlib.metadata
 import json
 import platform
@@ -13,6 +14,13 @@ from funcnet.files import require_own_files, write_atomically
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 CONFIG_FILE = "config.yaml"
+REPORT_FILE = "report.html"
+SWEEP_FILE = "sweep.json"
+WRITTEN_BY_TRAINING = (
+    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
+    "tensorboard", "profile", "profile/**/*",
+)  # fmt: skip
+_FITTED_FILES = ("preprocessing.json", "vocabulary.json")
 
 
 def versions() -> dict[str, str]:
@@ -30,9 +38,27 @@ def write_manifest(
         "versions": versions(),
         "device": device,
         "data_sha256": hashes,
+        "files_sha256": _fitted_hashes(folder),
         "outcome": outcome,
     }
     write_atomically(folder / MANIFEST_FILE, json.dumps(manifest, indent=2) + "\n")
+
+
+def _fitted_hashes(folder: Path) -> dict[str, str]:
+    """Of their text, so that line ends may change on the way to another machine."""
+    require_own_files(folder, *_FITTED_FILES)
+    texts = {name: (folder / name).read_bytes() for name in _FITTED_FILES if (folder / name).is_file()}
+    return {name: hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest() for name, text in texts.items()}
+
+
+def check_fitted_files(folder: Path, manifest: dict[str, Any]) -> None:
+    saved = manifest.get("files_sha256")
+    for name, found in _fitted_hashes(folder).items() if isinstance(saved, dict) else ():
+        if manifest["files_sha256"].get(name, found) != found:
+            raise FuncnetError(
+                f"{folder / name} has changed since training. If you changed it yourself, "
+                f"remove files_sha256 from {MANIFEST_FILE}."
+            )
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -15,15 +15,15 @@ from funcnet.config.document import Document
 from funcnet.console import log
 from funcnet.errors import FuncnetError
 from funcnet.files import require_own_files, write_atomically
-from funcnet.manifest import CONFIG_FILE, read_manifest
-from funcnet.reports.exhibits import Table
+from funcnet.manifest import CONFIG_FILE, REPORT_FILE, SWEEP_FILE, read_manifest
+from funcnet.reports.inspection import as_table
 from funcnet.reports.page import Findings, RunRecords, comparison_of, page_of
 from funcnet.tasks.base import Dataset, Task, Weights
 from funcnet.tasks.interface import inspect_task
 from funcnet.training.progress import Record
 from funcnet.training.store import METRICS_FILE, Store
 
-REPORT_FILE, FINDINGS_FILE = "report.html", "report.json"
+FINDINGS_FILE = "report.json"
 _REDRAW_SECONDS, _STUDY_SECONDS = 5, 60
 _IDLE_FOR_EACH_SECOND = 100  # so that reporting takes about a hundredth of a training's time
 
@@ -49,8 +49,10 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
 
 
 def _runs_in(folder: Path) -> list[Path]:
-    swept = (folder / "sweep.json").exists()
-    return [path.parent for path in sorted(folder.glob(f"[!.]*/{CONFIG_FILE}"))] if swept else [folder]
+    if not (folder / SWEEP_FILE).exists():
+        return [folder]
+    require_own_files(folder, "*")
+    return [path.parent for path in sorted(folder.glob(f"[!.]*/{CONFIG_FILE}"))]
 
 
 def _read(folder: Path, name: str) -> RunRecords:
@@ -58,6 +60,7 @@ def _read(folder: Path, name: str) -> RunRecords:
     require_own_files(folder, REPORT_FILE, FINDINGS_FILE, METRICS_FILE)
     outcome = manifest.get("outcome") or {}
     records = [r for r in Store(folder).read_records() if "split" in r and isinstance(r.get("step"), int)]
+    records = [record for record in records if 0 <= record["step"] < 2**31]
     return RunRecords(
         name=name,
         about=f"{manifest.get('task')}, on {manifest.get('device')}",
@@ -118,10 +121,7 @@ class LiveReport:
 
     def _study(self, weights: Weights, step: int) -> None:
         if self._findings.model is None:
-            header, *rows = inspect_task(self._task)._cells()
-            self._findings = dataclasses.replace(
-                self._findings, model=Table("", header, [[*row] for row in rows])
-            )
+            self._findings = dataclasses.replace(self._findings, model=as_table(inspect_task(self._task)))
         exhibits = self._task.exhibits(weights, self._dataset.valid)
         self._findings = dataclasses.replace(self._findings, exhibits=exhibits, step=step)
         write_atomically(

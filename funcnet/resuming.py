@@ -8,12 +8,9 @@ from funcnet.config.schema import Config, read_config
 from funcnet.config.writing import differences
 from funcnet.errors import FuncnetError
 from funcnet.files import require_own_files
-from funcnet.manifest import CONFIG_FILE, read_manifest
+from funcnet.manifest import CONFIG_FILE, WRITTEN_BY_TRAINING, read_manifest
+from funcnet.settings import is_among
 
-_WRITTEN = (
-    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
-    "tensorboard", "profile", "profile/**/*",
-)  # fmt: skip
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
     "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
@@ -34,7 +31,7 @@ class Earlier:
     @classmethod
     def open(cls, folder: Path, overrides: Sequence[str]) -> "Earlier":
         hashes = read_manifest(folder)["data_sha256"]
-        require_own_files(folder, *_WRITTEN)
+        require_own_files(folder, *WRITTEN_BY_TRAINING)
         earlier = cls(folder, read_config(folder / CONFIG_FILE), hashes)
         name = earlier.config.optimizer.name
         renamed = [o for o in overrides if o.startswith("optimizer.name=")]
@@ -50,7 +47,7 @@ class Earlier:
         for key, (old, new) in differences(self.config, config).items():
             if new is None and not settled:
                 continue
-            free = key != "optimizer.name" and any(f"{key}.".startswith(f"{name}.") for name in free_keys)
+            free = key != "optimizer.name" and is_among(key, free_keys)
             moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})
             (allowed if free and not moves_split else refused).append(f"{key} was {old}, and is now {new}")
         if refused:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import jax
 
 from funcnet import devices
-from funcnet.arrays_file import by_path, fill, load_arrays
+from funcnet.arrays_file import DamagedFileError, by_path, fill, load_arrays
 from funcnet.config.schema import Config, read_config
 from funcnet.console import log
 from funcnet.data.sources import Download, Files, as_files
@@ -19,18 +19,19 @@ from funcnet.errors import FuncnetError
 from funcnet.exporting import export
 from funcnet.files import atomic_writer, require_own_files
 from funcnet.layers.base import Layer, Params, State, new_state
-from funcnet.manifest import CONFIG_FILE, read_manifest
+from funcnet.manifest import CONFIG_FILE, REPORT_FILE, check_fitted_files, read_manifest
 from funcnet.precision import stored_in
 from funcnet.pretrained import is_pretrained, open_pretrained
 from funcnet.reports import Inspection
-from funcnet.settings import as_tuple, require, require_seed, require_whole
+from funcnet.settings import as_tuple, is_among, require, require_seed, require_whole
 from funcnet.tasks.base import Task, Weights
 from funcnet.tasks.interface import inspect_task
-from funcnet.training.store import METRICS_FILE, MODEL_FILE
+from funcnet.training.store import LOCK_FILE, METRICS_FILE, MODEL_FILE
 
 PathLike = str | os.PathLike[str]
 
 _OVERRIDABLE = ("device", "data.train", "data.valid", "data.test")
+_ALSO_OURS = (METRICS_FILE, REPORT_FILE, LOCK_FILE)
 
 
 class Run:
@@ -151,8 +152,8 @@ class Run:
         sources = [source for split in SPLITS for source in as_tuple(getattr(self.config.data, split))]
         if str(target) in {os.path.realpath(source) for source in sources if isinstance(source, str)}:
             raise FuncnetError(f"--out {out} would overwrite the run's own data.")
-        ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name == METRICS_FILE
-        if target.is_relative_to(self.folder.resolve()) and ours and target.exists():
+        ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name in _ALSO_OURS
+        if target.is_relative_to(self.folder.resolve()) and ours:
             raise FuncnetError(f"--out {out} would overwrite a file of the run.")
 
 
@@ -184,7 +185,7 @@ def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (
     free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
     free += ["decoding"] * bool(task.Decoding)
     for key in keys:
-        if not any(f"{key}.".startswith(f"{name}.") for name in free):
+        if not is_among(key, free):
             raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
     if overrides:
         config = read_config(folder / CONFIG_FILE, [f"device={device}", *overrides])
@@ -209,9 +210,14 @@ def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden:
     if not path.exists():
         raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
     task = config.task_class.load(config.setup, folder)
+    check_fitted_files(folder, manifest)
+    try:
+        arrays = load_arrays(path)[0]
+    except DamagedFileError as error:
+        raise DamagedFileError(f"{error} To make it again: funcnet train --out {folder} --resume") from error
     with config.computing():
         params, state = jax.eval_shape(lambda: stored_in(config.precision, task.init(jax.random.key(0))))
-        saved = fill({"params": params, "stats": state["stats"]}, load_arrays(path)[0], path)
+        saved = fill({"params": params, "stats": state["stats"]}, arrays, path)
         saved = jax.device_put(saved, chosen[0])
     weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
     return Run(folder, config, task, weights, manifest, overridden)

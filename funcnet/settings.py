@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from funcnet.errors import SettingError, suggest
@@ -74,3 +75,8 @@ def require_share(settings: Any, *keys: str) -> None:
 def require_seed(seed: int) -> None:
     # JAX keeps 32 bits of a seed, so a larger one would silently equal a smaller one.
     require_whole("seed", seed, 0, 2**32 - 1)
+
+
+def is_among(key: str, names: Iterable[str]) -> bool:
+    """Whether a dotted key is one of `names`, or lies inside one."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)

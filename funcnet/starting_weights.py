@@ -1,18 +1,24 @@
 """Putting earlier weights into a new model: what fits is kept, and the rest is named."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from funcnet.arrays_file import by_path
+from funcnet.console import log
 from funcnet.data.vectors import WordVectors
 from funcnet.errors import FuncnetError
+from funcnet.layers import Positions
+from funcnet.layers.container import walk
 from funcnet.tasks.base import Start, Task
 from funcnet.tasks.starting import Words
 
 Names = dict[int, Sequence[str]]
+
+# Settings that change what weights do, and not their shapes.
+_GIVING_MEANING = ("heads", "rotary", "causal", "activation", "function", "stride", "dilation", "padding")
 
 
 def start_from(start: Start, task: Task, fresh: Any) -> tuple[Any, str]:
@@ -21,15 +27,42 @@ def start_from(start: Start, task: Task, fresh: Any) -> tuple[Any, str]:
     axes = {
         f"params/{path}": names for path, names in task.named_axes().items() if f"params/{path}" in arrays
     }
+    if start.task is not None:
+        axes |= _position_axes(task, arrays)
+        _warn_of_other_settings(start, task)
     notes = _put_vectors(start.vectors, arrays, axes) if start.vectors else _put_weights(start, arrays, axes)
     return jax.tree.unflatten(
         jax.tree.structure(fresh), arrays.values()
     ), f"Starting from {start.name}: {notes}"
 
 
+def _position_axes(task: Task, arrays: Mapping[str, np.ndarray]) -> dict[str, Names]:
+    tables = (
+        "/".join(["params", *path, "table"])
+        for path, layer in walk(task.model)
+        if isinstance(layer, Positions)
+    )
+    return {path: {-2: list(map(str, range(arrays[path].shape[-2])))} for path in tables if path in arrays}
+
+
+def _warn_of_other_settings(start: Start, task: Task) -> None:
+    assert start.task is not None
+    earlier = dict(walk(start.task.model))
+    changes = {
+        f"{key} ({old} then, {new} now)": None
+        for path, layer in walk(task.model)
+        for key in _GIVING_MEANING
+        if type(earlier.get(path)) is type(layer)
+        and (old := getattr(earlier[path], key, None)) != (new := getattr(layer, key, None))
+    }
+    if changes:
+        log.warning("The weights of %s were learnt with another %s.", start.name, " and ".join(changes))
+
+
 def _put_weights(start: Start, arrays: dict[str, np.ndarray], axes: dict[str, Names]) -> str:
     assert start.task is not None
     earlier_axes = {f"params/{path}": names for path, names in start.task.named_axes().items()}
+    earlier_axes |= _position_axes(start.task, start.arrays)
     kept, anew, partly = 0, [], {}
     for path, array in arrays.items():
         copied = (

@@ -1,6 +1,7 @@
 """Training every combination of some settings into one folder, and ranking the runs."""
 
 import dataclasses
+import hashlib
 import itertools
 import json
 import math
@@ -12,16 +13,27 @@ from typing import Any
 
 from funcnet.config.schema import ConfigSource, read_config
 from funcnet.console import log
+from funcnet.data.sources import PYTHON_DOCS, find_files
+from funcnet.data.splits import SPLITS
 from funcnet.errors import FuncnetError
 from funcnet.files import require_own_files, write_atomically
-from funcnet.manifest import CONFIG_FILE, MANIFEST_FILE, read_manifest
+from funcnet.manifest import CONFIG_FILE, MANIFEST_FILE, SWEEP_FILE, read_manifest
 from funcnet.new_run import check_free, new_folder_name
 from funcnet.origins import Origins
 from funcnet.reports.scores import format_table
+from funcnet.settings import as_tuple, is_among
 from funcnet.trainer import run_training
 
-SWEEP_FILE = "sweep.json"
 _MOST_RUNS = 10_000
+_CHANGING_THE_SCORE = (
+    "task",
+    "data.target",
+    "data.valid",
+    "data.tokens",
+    "data.max_vocabulary",
+    "data.horizon",
+)
+_FAILED = {"metric": "-", "maximize": False, "score": None, "step": None, "ended": "failed"}
 
 Grid = dict[str, list[str]]
 
@@ -42,7 +54,7 @@ def parse_grid(sweeps: Sequence[str]) -> Grid:
         values = _split_outside_brackets(text)
         if not key or not all(values):
             raise FuncnetError(f"--sweep {sweep!r} must look like optimizer.learning_rate=1e-3,3e-4.")
-        if key in grid or len(set(values)) < len(values):
+        if key in grid or len(set(map(_meaning, values))) < len(values):
             raise FuncnetError(f"--sweep has {key}, or one of its values, twice.")
         grid[key] = values
     if (count := math.prod(map(len, grid.values()))) > _MOST_RUNS:
@@ -67,6 +79,7 @@ def run_sweep(
     folder = new_folder_name() if out is None else Path(out)
     plan: dict[str, Any] = {
         "config": source and str(Path(str(source)).absolute()),
+        "config_sha256": _sha256(source),
         "overrides": list(overrides),
         "grid": grid,
     }
@@ -78,9 +91,15 @@ def run_sweep(
     ]
     commands = [[*plan["overrides"], *(f"{key}={value}" for key, value in point.items())] for point in points]
     origins = Origins(None, folder)
-    for command in commands:  # a mistake in the last must not wait for the others to be trained
-        if not read_config(plan["config"], command, origins.defaults).data.valid:
+    configs = [read_config(plan["config"], command, origins.defaults) for command in commands]
+    for config in configs:  # a mistake in the last must not wait for the others to be trained
+        if not config.data.valid:
             raise FuncnetError("A sweep ranks its runs by their validation, but data.valid is off.")
+        for source in (source for split in SPLITS for source in as_tuple(getattr(config.data, split))):
+            if isinstance(source, str) and source not in ("-", PYTHON_DOCS):
+                find_files(source)
+    if doubtful := [key for key in plan["grid"] if is_among(key, _CHANGING_THE_SCORE)]:
+        log.warning("%s may change what a score means, so rank these runs with care.", " and ".join(doubtful))
     names = [_name_of(point, plan["runs"]) for point in points]
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / SWEEP_FILE, json.dumps(plan, indent=2))
@@ -90,7 +109,13 @@ def run_sweep(
         begun = (run / MANIFEST_FILE).exists()
         if not begun or (read_manifest(run).get("outcome") or {}).get("reason") in (None, "cancelled"):
             log.info("Run %d of %d: %s", number, len(points), " ".join(command[-len(point) :]))
-            if signal := run_training(plan["config"], run, command, begun).result.signal:
+            try:
+                signal = run_training(plan["config"], run, command, begun).result.signal
+            except FuncnetError as error:
+                log.warning("%s failed: %s", name, error)
+                rows.append({"run": name, **_FAILED, "settings": point})
+                continue
+            if signal:
                 break
         rows.append({"run": name, **_scores_of(run), "settings": point})
     ranking = _ranked(rows)
@@ -98,11 +123,16 @@ def run_sweep(
     return Swept(folder, ranking, signal)
 
 
+def _sha256(config: ConfigSource) -> str | None:
+    path = Path(str(config))
+    return hashlib.sha256(path.read_bytes()).hexdigest() if config and path.is_file() else None
+
+
 def _resumed(given: dict[str, Any], folder: Path) -> dict[str, Any]:
     require_own_files(folder, "*")
     try:
         saved = json.loads((folder / SWEEP_FILE).read_text())
-        saved = {key: saved[key] for key in ("config", "overrides", "grid", "runs")}
+        saved = {key: saved[key] for key in ("config", "config_sha256", "overrides", "grid", "runs")}
         if not all(re.fullmatch(r"\d+_[\w.+-]*", name) for name in saved["runs"]):
             raise ValueError
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -122,7 +152,21 @@ def _resumed(given: dict[str, Any], folder: Path) -> dict[str, Any]:
         raise FuncnetError(
             f"Cannot resume {folder}: it sweeps {', '.join(saved['grid'])}, and only their values can change."
         )
-    return saved | {"grid": given["grid"] or saved["grid"]}
+    if _sha256(saved["config"]) != saved["config_sha256"]:
+        raise FuncnetError(
+            f"Cannot resume {folder}: {saved['config']} has changed, so its runs would not compare."
+        )
+    for key, values in given["grid"].items():
+        known = list(map(_meaning, saved["grid"][key]))
+        saved["grid"][key] += [value for value in values if _meaning(value) not in known]
+    return saved
+
+
+def _meaning(value: str) -> str | float:
+    try:
+        return float(value)
+    except ValueError:
+        return value
 
 
 def _name_of(point: dict[str, str], runs: dict[str, dict[str, str]]) -> str:
@@ -137,6 +181,7 @@ def _name_of(point: dict[str, str], runs: dict[str, dict[str, str]]) -> str:
 def _scores_of(run: Path) -> dict[str, Any]:
     outcome, config = read_manifest(run)["outcome"], read_config(run / CONFIG_FILE)
     metric, best = config.training.monitor, outcome["best"] or {}
+    best = {} if outcome["reason"] == "not_finite" else best
     higher = config.task_class.metrics[metric]
     return {
         "metric": metric,
@@ -148,10 +193,8 @@ def _scores_of(run: Path) -> dict[str, Any]:
 
 
 def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    def place(row: dict[str, Any]) -> tuple[str, float]:
-        return row["metric"], math.inf if row["score"] is None else row["score"] * (
-            -1 if row["maximize"] else 1
-        )
+    def place(row: dict[str, Any]) -> tuple[bool, str, float]:
+        return row["score"] is None, row["metric"], (row["score"] or 0) * (-1 if row["maximize"] else 1)
 
     return sorted(rows, key=place)
 

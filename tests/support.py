@@ -32,6 +32,12 @@ def shared(path):
     return found
 
 
+def flax_nnx():
+    return pytest.importorskip(
+        "flax.nnx", reason="Flax's NNX does not load on this JAX", exc_type=ImportError
+    )
+
+
 def normal(seed, *shape, dtype=np.float32):
     return np.random.default_rng(seed).normal(size=shape).astype(dtype)
 

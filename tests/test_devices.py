@@ -60,6 +60,7 @@ def test_a_released_buffer_raises_when_used(device, give_up):
 
 
 @on_each_device
+@pytest.mark.slow
 def test_the_doctor_compares_float32_with_float64(device, capsys):
     assert main(["doctor", "--device", device]) == 0
     rows = {

@@ -14,7 +14,7 @@ import funcnet
 from funcnet.config.schema import read_config
 from funcnet.layers.base import KINDS
 from funcnet.tasks import TASKS
-from tests.support import ROOT
+from tests.support import ROOT, flax_nnx
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -26,6 +26,8 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
     try:
         for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
             if language == "python":
+                if "import linen, nnx" in code:
+                    flax_nnx()
                 exec(code, vars(module))
             else:
                 book.write_text(code)

@@ -171,7 +171,7 @@ def test_every_layer_converts_with_its_batch_and_time_free(layer, x, can):
     def function(params, inputs):
         x, rows, steps = inputs["x"], *inputs["x"].shape[:2]
         beside = {
-            "encoder": x,
+            "encoder": x[..., :2] if isinstance(layer, layers.AttentionDecoder) else x,
             "characters": Masked(jnp.ones((rows, steps, 2), int), jnp.ones((rows, steps, 2), bool)),
         }
         x = Masked.from_lengths(x, inputs["lengths"]) if "pads" in can else x
@@ -217,3 +217,18 @@ def test_what_cannot_be_exported_is_refused_by_name_and_writes_nothing(tmp_path,
         assert main(["export", str(run), str(tmp_path / name)]) == 2
         assert re.search(message, capsys.readouterr().err)
     assert list(tmp_path.iterdir()) == [run]
+
+
+def test_a_forecast_without_quantiles(tmp_path):
+    keys = ["task=forecast", f"data.train={SAVED / 'data/series.csv'}", "data.horizon=2", "training.steps=1"]
+    run = funcnet.train(overrides=[*keys, "training.report=false"], out=tmp_path / "run", progress=False)
+    assert run.export(tmp_path / "m.onnx").exists()  # it is checked against JAX before it is written
+
+
+def test_nan_is_not_passed_over():
+    def function(_, inputs):
+        return {"largest": inputs["x"].max(1), "place": inputs["x"].argmin(1)}
+
+    x = np.array([[1, 100, np.nan], [-np.inf, 3, 2]], "f")
+    found = by_onnx(to_onnx(function, {}, as_specs({"x": "B, 3: float32"}), ""), x=x)
+    np.testing.assert_equal(found, {"largest": [np.nan, 3], "place": [2, 0]})

@@ -194,3 +194,28 @@ def test_a_strangers_run_leads_to_no_file_address_or_module_of_its_choosing(task
         ]
     finally:
         _watched.clear()
+
+
+def test_changed_preprocessing_is_refused(run):
+    vocabulary = run / "vocabulary.json"
+    vocabulary.write_text(vocabulary.read_text().replace('"a"', '"A"'))
+    with pytest.raises(funcnet.FuncnetError, match="has changed since training"):
+        funcnet.load(run)
+
+
+def test_a_report_writes_through_no_link(run, tmp_path):
+    (sweep := tmp_path / "sweep").mkdir()
+    (sweep / "sweep.json").write_text("{}")
+    (sweep / "a").symlink_to(run.absolute())
+    (run / "report.html").unlink(missing_ok=True)
+    (run / "report.html").symlink_to("model.safetensors")
+    for folder in (sweep, run):
+        with pytest.raises(funcnet.FuncnetError, match="is a link to"):
+            funcnet.report(folder)
+
+
+def test_predictions_cannot_drive_a_terminal(book, monkeypatch, capsys):
+    book.write_text("\x1b[2J\x9bcat\n")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["predict", str(HERE / "v1/tagging"), str(book)]) == 0
+    assert "cat" in (shown := capsys.readouterr().out) and not {"\x1b", "\x9b"} & set(shown)

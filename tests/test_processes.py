@@ -76,6 +76,11 @@ def test_a_plugin_is_imported_only_on_request_and_a_terminal_gets_a_bar(book):
     assert len(finish(*generate, "--plugin", "mine.py").stdout) == 401
 
 
+def test_the_trainer_and_the_bridges_load_without_flax():
+    code = "import sys, funcnet.trainer, funcnet.interop; assert 'flax.nnx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_help_imports_no_jax():
     code = "import atexit, sys, funcnet.cli; atexit.register(lambda: print('jax' in sys.modules))"
     assert python(code + "; funcnet.cli.main(['train', '--help'])").stdout.endswith("False\n")

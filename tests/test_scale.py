@@ -32,6 +32,7 @@ def test_bfloat16_rounds_the_operands_of_products_and_nothing_else():
     assert abs(product - x @ w).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_other_precisions_train_to_the_same_loss_and_are_recorded(trained, book):
     half = funcnet.train(
         overrides=[*BOOK, "training.steps=300", "precision=bfloat16"], out="half", profile=True
@@ -146,3 +147,19 @@ def test_the_gpu_paths_give_the_plain_ones_gradients(kernel, monkeypatch):
     function, _ = gradient_of(model, x, remat=False)
     assert "bf16" in function.lower(params, x).as_text()
     assert_close(function(params, x), plain, 0.05)
+
+
+def test_a_sweep_checks_its_files_outlives_a_failure_and_keeps_its_config(book, capsys):
+    Path("c.yaml").write_text("seed: 1")
+    Path("short.txt").write_text("ab")
+    start = ["train", "c.yaml", *TINY, "--out", "s", "--sweep"]
+    assert main([*start, "data.train=book.txt,gone.txt"]) == 2 and not Path("s").exists()
+    assert main([*start, "data.train=short.txt"]) == 1
+    assert main([*start, "data.train=book.txt", "--resume"]) == 1
+    ranking = json.loads(Path("s/sweep.json").read_text())["ranking"]
+    assert [(row["score"] is None, row["ended"] == "failed") for row in ranking] == [
+        (False, False),
+        (True, True),
+    ]
+    Path("c.yaml").write_text("seed: 2")
+    assert main(["train", "--out", "s", "--resume"]) == 2 and "has changed" in capsys.readouterr().err

@@ -169,7 +169,11 @@ class _Reader:
                 problem += f", {getattr(error, 'context', '')} from line {start.line + 1}"
             mend = next((mend for sign, mend in _MENDS.items() if sign in problem), "")
             raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.{mend}") from error
-        except (RecursionError, AssertionError, ValueError, OverflowError) as error:
+        except RecursionError as error:
+            raise FuncnetError(
+                f"{self.name}: it is nested too deeply, past {limits.CONFIG_DEPTH} levels."
+            ) from error
+        except (AssertionError, ValueError, OverflowError) as error:
             raise FuncnetError(f"{self.name}: not valid YAML ({type(error).__name__}).") from error
         return None if node is None else self._value(node, key, 0)
 

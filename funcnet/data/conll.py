@@ -4,13 +4,15 @@ import dataclasses
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.lines import as_text
+from funcnet.data.entities import fits_scheme, mark_entities
+from funcnet.data.labels import some_of
+from funcnet.data.lines import as_text, unquoted
 from funcnet.data.sources import Files
 from funcnet.data.splits import digest, refuse_mixed_splits
 from funcnet.data.text import read_lines, require_encoding
@@ -21,6 +23,8 @@ _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "de
 _WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _COMMENT = re.compile(r"#(?: ?[\w.:-]+ ?= | [^\t]*$)")
 _METADATA = re.compile(r"# ?[\w.:-]+ ?= ")
+_TOKEN_NAMES = {"word", "words", "token", "tokens", "form", "text"}
+_TAG_NAMES = {"tag", "tags", "label", "labels", "pos", "upos", "ner", "ner_tag", "ner_tags", "entity"}
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
@@ -70,6 +74,7 @@ def read_tagged(files: Files, options: ColumnOptions) -> Tagged:
             for sentence in filter(None, columns.sentences):
                 tagged.tokens.append(columns.cells(sentence, token, "token"))
                 tagged.tags.append(columns.cells(sentence, tag, "tag"))
+            columns.warn_of_stray_tags(tag)
     if not tagged:
         raise FuncnetError(f"{files.name} is empty: it holds no sentence.")
     if all(tag == "_" for tags in tagged.tags for tag in tags):
@@ -92,6 +97,10 @@ def read_tokens(
         elif columns.rows:
             place = columns.token_place(options) if columns.width > 1 else 0
             sentences += [columns.cells(sentence, place, "token") for sentence in columns.sentences]
+            if 2 * sum(" " in cells[place] for _, cells in columns.rows) > len(columns.rows):
+                log.warning(
+                    "Most tokens of %s have spaces in them. See data.layout and data.token_column.", file.name
+                )
     return sentences
 
 
@@ -120,8 +129,8 @@ def _is_mark(character: str) -> bool:
 class _Columns:
     """A file's lines as rows of cells, by sentence. Further blank lines give empty sentences."""
 
-    def __init__(self, name: str, lines: Sequence[str]) -> None:
-        self.name = name
+    def __init__(self, name: str, lines: list[str]) -> None:
+        self.name, lines = name, unquoted(lines)
         filled = [line for line in lines if line.strip(" \t") and not _COMMENT.match(line)]
         self.tabbed = 2 * sum("\t" in line.rstrip(" \t") for line in filled) > len(filled)
         self.conllu = 2 * sum(_is_conllu(self._split(line)) for line in filled) > len(filled)
@@ -132,6 +141,9 @@ class _Columns:
                 self.sentences.append([])
             elif not self._is_idle(line, cells):
                 self.sentences[-1].append((number, cells))
+        if self.sentences[0] and _is_header(self.sentences[0][0][1]):
+            log.info("%s: the first line is taken for a header.", name)
+            del self.sentences[0][0]
         self.rows = [row for sentence in self.sentences for row in sentence]
         self.width = Counter(len(cells) for _, cells in self.rows).most_common(1)[0][0] if self.rows else 0
 
@@ -160,6 +172,8 @@ class _Columns:
             return 1 if options.token_column is None else options.token_column - 1
         if options.token_column is not None:
             return options.token_column - 1
+        if self.width > 2 and sum(cells[0].isdigit() for _, cells in self.rows) > 0.9 * len(self.rows):
+            return 1
         first = self.rows[0][1][0]
         numbered = self.width > 1 and first in ("0", "1") and len(self.rows) > 1
         return int(
@@ -179,10 +193,20 @@ class _Columns:
                 "or spaces between them, and a blank line after each sentence."
             )
         if self.width > 2 and not self.conllu and options.tag_column is None:
-            log.info(
-                "%s: the tags are taken from the last of %d columns (data.tag_column).", self.name, self.width
-            )
+            message = "%s: the tokens are taken from column %d, and the tags from %d (data.tag_column)."
+            log.info(message, self.name, self.token_place(options) + 1, self.width)
         return place
+
+    def warn_of_stray_tags(self, place: int) -> None:
+        tags = [cells[place] for _, cells in self.rows]
+        odd = {tag for tag in set(tags) if not fits_scheme(tag)}
+        strays = [number for (number, _), tag in zip(self.rows, tags, strict=True) if tag in odd]
+        if strays and len(strays) <= max(len(tags) / 50, 1) and mark_entities(set(tags) - odd):
+            log.warning(
+                "%s, line %d: %s does not fit the scheme of the other tags, such as B-PER and O. Until that "
+                "is mended, no tag counts as marking an entity: there is no F1, and no CRF by default.",
+                *(self.name, strays[0], some_of(sorted(odd))),
+            )
 
     def cells(self, sentence: list[Row], place: int, what: str) -> list[str]:
         for number, cells in sentence:
@@ -193,6 +217,11 @@ class _Columns:
             if place >= len(cells) or not cells[place]:
                 raise FuncnetError(f"{self.name}, line {number}: there is no {what} in column {place + 1}.")
         return [cells[place] for _, cells in sentence]
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = [cell.lower() for cell in cells]
+    return names[-1] in _TAG_NAMES and not _TOKEN_NAMES.isdisjoint(names[:-1])
 
 
 def _is_conllu(cells: list[str]) -> bool:

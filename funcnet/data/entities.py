@@ -16,8 +16,12 @@ def _parts(tag: str) -> tuple[str, str]:
     return (_SYNONYMS.get(match[1], match[1]), match[2] or "_") if match else (OUTSIDE, "")
 
 
+def fits_scheme(tag: str) -> bool:
+    return tag == OUTSIDE or bool(_TAG.fullmatch(tag))
+
+
 def mark_entities(tags: Collection[str]) -> bool:
-    return all(tag == OUTSIDE or _TAG.fullmatch(tag) for tag in tags) and any(tag[0] in "BI" for tag in tags)
+    return all(map(fits_scheme, tags)) and any(tag[0] in "BI" for tag in tags)
 
 
 def entities_in(tags: Sequence[str]) -> set[tuple[str, int, int]]:

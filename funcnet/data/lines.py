@@ -11,6 +11,8 @@ from funcnet.data.text import clean, read_lines
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.settings import option
 
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
 
 @dataclasses.dataclass(frozen=True)
 class Rewriting:
@@ -32,6 +34,21 @@ class Rewriting:
         return self.rewritten(read_lines(Files(file.name, [file]), encoding))
 
 
+def unquoted(lines: list[str]) -> list[str]:
+    """Lines with tabs, without the quotation marks that a spreadsheet adds.
+
+    It wraps every cell that has such a mark, and doubles those inside. Or it wraps every cell.
+    """
+    marked = [cell for line in lines if '"' in line for cell in line.split("\t") if '"' in cell]
+    if not marked or not all(map(_QUOTED.fullmatch, marked)):
+        return lines
+    rows = [line.split("\t") for line in lines]
+    filled = sum(bool(cell.strip()) for cells in rows for cell in cells)
+    if len(marked) < filled and not any('""' in cell[1:-1] for cell in marked):
+        return lines
+    return ["\t".join(c[1:-1].replace('""', '"') if '"' in c else c for c in cells) for cells in rows]
+
+
 def texts_of(inputs: Files | Iterable[Any], encoding: str | None) -> Iterator[str]:
     """The lines of files, or texts given in Python as a file would have given them."""
     if isinstance(inputs, Files) and inputs.given is None:
@@ -40,6 +57,13 @@ def texts_of(inputs: Files | Iterable[Any], encoding: str | None) -> Iterator[st
     if not isinstance(given, Iterable):
         raise FuncnetError(f"Expected a path or a list of texts, but got {given!r}.")
     return map(as_text, given)
+
+
+def are_columns(value: Any) -> bool:
+    """Whether this is `x, y` and not two pairs. With two in each, the pairs are those written as tuples."""
+    if not isinstance(value, list | tuple) or len(value) != 2 or isinstance(value[0], str):
+        return False
+    return len(value[0]) != 2 or (isinstance(value, tuple) and not isinstance(value[0], tuple))
 
 
 def as_text(value: Any) -> str:

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from funcnet.console import log
-from funcnet.data.lines import Rewriting, as_text
+from funcnet.data.lines import Rewriting, are_columns, as_text, unquoted
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import digest, refuse_mixed_splits
 from funcnet.errors import FuncnetError
 
 _HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output"), ("input", "target")}
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_LANGUAGE_PAIR = re.compile(r"en (?!en)[a-z]{2}|(?!en)[a-z]{2} en")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,7 @@ def read_pairs(files: Files, encoding: str | None, rewriting: Rewriting) -> Pair
         if len(texts) == 2 and not all(map(_has_columns, texts)):
             pairs = _side_by_side(files, *texts)
         else:
+            _refuse_ids(files, texts)
             pairs = [
                 pair for file, lines in zip(files.items, texts, strict=True) for pair in _columns(file, lines)
             ]
@@ -57,6 +58,15 @@ def read_pairs(files: Files, encoding: str | None, rewriting: Rewriting) -> Pair
 
 def _has_columns(lines: list[str]) -> bool:
     return 2 * sum("\t" in line for line in lines) > sum(bool(line.strip()) for line in lines)
+
+
+def _refuse_ids(files: Files, texts: list[list[str]]) -> None:
+    firsts = [[line.partition("\t")[0] for line in lines if line.strip()] for lines in texts]
+    if len(firsts) == 2 and firsts[0] == firsts[1] and all(re.search(r"\d", cell) for cell in firsts[0]):
+        raise FuncnetError(
+            f"Both files of {files.name} have the same first column, so it seems to hold ids. "
+            "To drop it, set: data.rewrite=[['^[^\\t]*\\t', '']]"
+        )
 
 
 def _side_by_side(files: Files, sources: list[str], targets: list[str]) -> list[tuple[str, str]]:
@@ -76,38 +86,40 @@ def _side_by_side(files: Files, sources: list[str], targets: list[str]) -> list[
 
 
 def _columns(file: InputFile, lines: list[str]) -> list[tuple[str, str]]:
-    rows = {number: line.split("\t") for number, line in enumerate(lines, 1) if line.strip()}
+    rows = {number: line.split("\t") for number, line in enumerate(unquoted(lines), 1) if line.strip()}
     for number, cells in rows.items():
         if len(cells) < 2 or any(cell.strip() for cell in cells[2:]):
             raise FuncnetError(
                 f"{file.name}, line {number}: expected a source and a target with one tab between them, but "
-                f"found {len(cells)} column(s). Two matching files are given as [source, target]."
+                f"found {len(cells)} column(s). Two matching files are given as [source, target], and "
+                "data.rewrite reshapes other lines."
             )
     pairs = [(cells[0], cells[1]) for cells in rows.values()]
-    if _quoted_by_a_spreadsheet(cell for pair in pairs for cell in pair):
-        pairs = [(_unquoted(source), _unquoted(target)) for source, target in pairs]
-    if pairs and tuple(cell.strip().lower() for cell in pairs[0]) in _HEADERS:
+    if pairs and _is_header(*(cell.strip().lower() for cell in pairs[0])):
         log.info("%s: the first line is taken for a header.", file.name)
         return pairs[1:]
     return pairs
 
 
-def _quoted_by_a_spreadsheet(cells: Iterable[str]) -> bool:
-    """Then every cell with a quotation mark is wrapped in them, and some are doubled, or all are wrapped."""
-    cells = list(cells)
-    marked = [cell for cell in cells if '"' in cell]
-    telling = len(marked) == len(cells) or any('""' in cell[1:-1] for cell in marked)
-    return telling and all(map(_QUOTED.fullmatch, marked))
+def _is_header(source: str, target: str) -> bool:
+    return (source, target) in _HEADERS or bool(_LANGUAGE_PAIR.fullmatch(f"{source} {target}"))
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+def sources_of(lines: Iterable[str], name: str) -> list[str]:
+    """The lines to answer. Of lines that are pairs, their first column."""
+    lines = list(lines)
+    if not _has_columns(lines):
+        return lines
+    log.warning("The lines of %s have a tab, so only what stands before it is read.", name)
+    return [line.partition("\t")[0] for line in unquoted(lines)]
 
 
 def _given_pairs(value: object) -> list[tuple[str, str]]:
     try:
         if isinstance(value, Mapping) or hasattr(value, "columns"):
             value = zip(value["source"], value["target"], strict=True)  # type: ignore[index]
+        elif are_columns(value):
+            value = zip(*value, strict=True)  # type: ignore[misc]
         return [(as_text(source), as_text(target)) for source, target in value]  # type: ignore[attr-defined]
     except (KeyError, TypeError, ValueError) as error:
         raise FuncnetError(

@@ -35,10 +35,11 @@ class WordVectors:
 
     def _entries(self) -> Iterator[tuple[int, str, str]]:
         """Each line's number, word and numbers. A few words in GloVe's files have spaces in them."""
-        size = self.size
+        size, begun = self.size, False
         for number, line in enumerate(read_lines(self.files), 1):
             line = line.replace("\t", " ").rstrip(" ")
-            if line and not (number == 1 and _is_header(line.split()) and int(line.split()[1]) == size):
+            first, begun = not begun, begun or bool(line)
+            if line and not (first and _is_header(line.split()) and int(line.split()[1]) == size):
                 word, _, rest = line.partition(" ")
                 if (spaces := rest.count(" ") + 1 - size) > 0 and not _is_number(
                     rest.partition(" ")[0] or "0"

@@ -56,8 +56,9 @@ def beam_search(
 
     def advance(carried: Any) -> Any:
         length, state, last, tokens, totals, ended, going = carried
-        logits, after = step(state, last.reshape(-1))
-        logits = widen(logits)
+        # Its own containers, so that what a step changes in place is still seen to be new.
+        logits, after = step(jax.tree.map(lambda array: array, state), last.reshape(-1))
+        logits = _checked(logits, end)
         # One more than the beam, as the end may be among a sequence's best tokens.
         best, ids = _largest(logits, min(beam + 1, logits.shape[1]))
         wanted = jnp.concatenate([logits[:, end, None], jnp.where(ids == end, -jnp.inf, best)], 1)
@@ -119,11 +120,12 @@ def sample_to_end(
     def advance(carried: Any) -> Any:
         length, state, last, (tokens, lengths, totals), going = carried
         logits, state = step(state, last)
+        logits = _checked(logits, end)
         weights = next_token_probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p)
         draws = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, length), (count,)))(keys)
         drawn = token_at(weights, draws.reshape(-1))
         last = jnp.where(going & (length < limits) & (drawn >= 0), drawn, end)
-        chosen = jnp.take_along_axis(jax.nn.log_softmax(widen(logits)), last[:, None], 1)[:, 0]
+        chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), last[:, None], 1)[:, 0]
         totals, going = totals + choose(going, chosen).astype(totals.dtype), last != end
         found = Hypotheses(tokens.at[:, length].set(last, mode="drop"), lengths + going, totals)
         return length + 1, state, last, found, going
@@ -144,6 +146,12 @@ def _start(state: Any, first: Array, max_length: int, copies: int, limits: Array
     limits = jnp.full(first.shape, max_length) if limits is None else jnp.minimum(limits, max_length)
     chex.assert_equal_shape([limits, first])
     return limits, jax.tree.map(lambda array: jnp.repeat(array, copies, 0), state)
+
+
+def _checked(logits: Array, end: int) -> Array:
+    if not 0 <= end < logits.shape[1]:
+        raise ValueError(f"end is {end}, but the step gives logits for {logits.shape[1]} tokens.")
+    return widen(logits)
 
 
 def _largest(logits: Array, count: int) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from funcnet.interop.flax_layers import from_linen, from_nnx
 from funcnet.interop.gpt2 import from_gpt2
-from funcnet.interop.nnx_module import to_nnx
+from funcnet.interop.nnx_export import to_nnx
 from funcnet.interop.torch_weights import from_torch
 
 __all__ = ["from_gpt2", "from_linen", "from_nnx", "from_torch", "to_nnx"]

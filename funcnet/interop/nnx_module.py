@@ -6,18 +6,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from funcnet.layers.base import Layer, Params, State, new_state, whole_state
-
-
-def to_nnx(model: Layer, params: Params, state: State, *, rngs: nnx.Rngs) -> "NNXModel":
-    """A model as an `nnx.Module` for `nnx.grad`, `nnx.Optimizer` and `nnx.jit`. Dropout draws from `rngs`.
-
-    Like any NNX module it starts in training mode, and `eval()` and `train()` switch that.
-    `module(x, inputs=...)` is `apply`; with `return_state=True` it also gives the state, for
-    `layers.side_loss`. `module.weights()` gives back the parameters and the state.
-    """
-    params, state = jax.tree.map(jax.numpy.array, (params, whole_state(state)))  # copies, safe to donate
-    return NNXModel(model, params, state, rngs)
+from funcnet.layers.base import Layer, Params, State, new_state
 
 
 def _values(variables: Any) -> Any:

@@ -12,6 +12,7 @@ import jax
 from funcnet.arrays_file import by_path
 from funcnet.errors import FuncnetError
 from funcnet.layers import Layer
+from funcnet.reports.exhibits import Table
 from funcnet.reports.flow import Node, flow_of, shape_text
 from funcnet.reports.scores import format_table
 from funcnet.shapes import as_specs
@@ -143,3 +144,8 @@ def _place_parameters(nodes: list[Node]) -> None:
             parts = tuple(node.name.split("/"))
             own = next((parts[:n] for n in range(len(parts) - 1, 0, -1) if parts[:n] in paths), None)
             node.path, node.name = own or readers.get(node, ()), "/".join(parts[len(own or ()) :])
+
+
+def as_table(inspection: Inspection) -> Table:
+    header, *rows = inspection._cells()
+    return Table("", header, [[*row] for row in rows])

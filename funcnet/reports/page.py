@@ -87,9 +87,13 @@ def _rounded(value: Any) -> Any:
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
+def _is_drawable(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
 def _curves(runs: Sequence[RunRecords]) -> Iterator[Chart]:
     def line(run: RunRecords, split: str, key: str, name: str) -> Line:
-        records = [r for r in run.records if r["split"] == split and isinstance(r.get(key), int | float)]
+        records = [r for r in run.records if r["split"] == split and _is_drawable(r.get(key))]
         return Line(name, [record["step"] for record in records], [record[key] for record in records])
 
     def each_run(title: str, split: str, key: str) -> Chart:

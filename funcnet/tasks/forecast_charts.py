@@ -24,6 +24,8 @@ def forecast_charts(
             Line(name, steps[-windows.horizon :], own)
             for name, own in zip(names, forecasts.T.tolist(), strict=True)
         ]
-        title = ", ".join(filter(None, [targets[target].name, windows.timeline.names[series]]))
+        title = ", ".join(
+            filter(None, [targets[target].name, windows.timeline.names[series], f"window {n + 1}"])
+        )
         charts.append(Chart(title, "steps ahead", [Line("truth", steps, truth.tolist()), *lines]))
     return [*charts]

@@ -1,6 +1,7 @@
 """The forecasting model around the user's body."""
 
 import dataclasses
+from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -99,7 +100,7 @@ class Forecaster(Sequential):
         outputs = sum(terms[1:], terms[0]).reshape(naive.shape[0], self.horizon, -1)
         point = (outputs[..., :1] + naive[..., None]) * spread + centre
         # Each quantile starts where a normal error of half the window's spread would put it.
-        start = jax.scipy.special.ndtri(np.array(self.quantiles, np.float32))[None, None] / 2
+        start = np.array(list(map(NormalDist().inv_cdf, self.quantiles)), np.float32)[None, None] / 2
         margins = jnp.sort(outputs[..., 1:] + start, -1) * jax.lax.stop_gradient(spread)
         both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
         forecasts = both.reshape(-1, self.targets, *both.shape[1:]).swapaxes(1, 2)

@@ -17,7 +17,7 @@ from funcnet import ops
 from funcnet.console import log
 from funcnet.data.buckets import Batch
 from funcnet.data.lines import texts_of
-from funcnet.data.pairs import Pairs, read_pairs
+from funcnet.data.pairs import Pairs, read_pairs, sources_of
 from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
 from funcnet.data.splits import SPLITS, split_rows
@@ -289,6 +289,7 @@ class Seq2Seq(SentenceTask):
         unknown: Counter[str] = Counter()
         done = long = cut = 0
         for texts in in_groups(texts_of(inputs, self.data.encoding)):
+            texts = sources_of(texts, inputs.name) if isinstance(inputs, Files) else texts
             source = self.fitted.source.encode(texts, unknown, end=True)
             require_fit(source.lengths, self._positions[0], "the input", done)
             real = np.flatnonzero(source.lengths > 1)

@@ -57,16 +57,20 @@ class Columns(Layer):
         return drop(joined.reshape(joined.shape[0], -1), self.dropout, context), state
 
     def _numbers(self, params: Params, values: Array, places: Array) -> list[Array]:
-        missing, count = jnp.isnan(values), max(self.bins)
-        values, pieces, steps = jnp.where(missing, 0, values), params["pieces"], np.arange(count + 1)
-        # Each bin below a number's place counts in full, so the line is looked up at the edges around it.
-        typical = np.clip(1 - (steps + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1)[:, None]
-        below = _BEND * ((steps[:, None] > steps[None]) - typical) * (steps < count)
-        edges = (below.astype(pieces.dtype) @ pieces).reshape(-1, self.size)
-        places = jnp.clip(places, 0, count)
-        lower = jnp.minimum(places[..., 0].astype(jnp.int32), count - 1)
-        low, high = (ops.embed(edges, lower + np.arange(n, len(edges), count + 1)[None]) for n in (0, 1))
-        bent = low + (places - lower[..., None]) * (high - low) + jnp.where(missing, pieces[None, :, -1], 0)
+        missing, pieces = jnp.isnan(values), params["pieces"]
+        values, bent = jnp.where(missing, 0, values), jnp.where(missing, pieces[None, :, -1], 0)
+        bent += self._between_edges(pieces, places) if any(self.bins) else 0
         lines = _SPREAD * values * params["slope"][None] + bent
         waves = jnp.cos(values * params["wave_scale"][None] + params["wave_bias"][None])
         return [lines, jnp.where(missing, 0, _SPREAD * waves)]
+
+    def _between_edges(self, pieces: Array, places: Array) -> Array:
+        """Each bin below a number's place counts in full, so the line is looked up at the edges around it."""
+        count = max(self.bins)
+        steps, places = np.arange(count + 1), jnp.clip(places, 0, count)
+        typical = np.clip(1 - (steps + 0.5) / np.maximum(self.bins, 1)[:, None], 0, 1)[:, None]
+        below = _BEND * ((steps[:, None] > steps[None]) - typical) * (steps < count)
+        edges = (below.astype(pieces.dtype) @ pieces).reshape(-1, self.size)
+        lower = jnp.minimum(places[..., 0].astype(jnp.int32), count - 1)
+        low, high = (ops.embed(edges, lower + np.arange(n, len(edges), count + 1)[None]) for n in (0, 1))
+        return low + (places - lower[..., None]) * (high - low)

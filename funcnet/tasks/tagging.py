@@ -60,7 +60,13 @@ class Tagging(SentenceTask):
     of_one_file = ("encoding", "layout")
     overridable = ("token_column", "tag_column")
     preprocessing_keys = ("word_length",)
-    inherited = ("data.lowercase", "data.word_length", "data.max_length")
+    inherited = (
+        "data.lowercase",
+        "data.word_length",
+        "data.max_length",
+        "data.token_column",
+        "data.tag_column",
+    )
     default_optimizer: ClassVar[dict[str, Any]] = {
         "name": "adamw",
         "learning_rate": 5e-3,

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from funcnet.console import log
 from funcnet.data.labels import Categories, category_key, some_of
-from funcnet.data.lines import as_text, texts_of
+from funcnet.data.lines import are_columns, as_text, texts_of, unquoted
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.storage import ZIP_MAGIC
@@ -111,16 +111,16 @@ def _is_table(files: Files, data: Any, columns: Columns) -> bool:
         (ZIP_MAGIC, b"PAR1")
     ):
         return True
-    first = next(
-        filter(str.strip, head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff").splitlines()), ""
-    )
-    cells = [tidy(cell.strip(' "')) for cell in re.split(r"[,;\t|]", first)]
+    lines = head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff").splitlines()
+    first = next(filter(str.strip, lines), "")
+    cells = [tidy(cell.strip(' "')) for cell in re.split("\t" if "\t" in first else r"[,;|]", first)]
+    prose = "\t" not in first and ", " in first and any(cell.count(" ") > 1 for cell in cells)  # not a header
     as_json = first.startswith("{") and f'"{columns.text[0]}"' in first
     wide = data.columns is not None and any(
         first.count(mark) >= max(len(data.columns) - 2, 1) for mark in "\t" + (data.separator_character or "")
     )
     headed = find_name(columns.text[0], cells) is not None and (len(cells) > 1 or columns.text[0] in cells)
-    return as_json or wide or headed
+    return as_json or wide or (headed and not prose)
 
 
 def _as_columns(files: Files, columns: Columns) -> Files:
@@ -129,7 +129,7 @@ def _as_columns(files: Files, columns: Columns) -> Files:
     if files.given is None or not isinstance(value, list | tuple) or not value or hasattr(value[0], "keys"):
         return files
     try:
-        texts, labels = value if len(value) == 2 and np.size(value[0]) != 2 else zip(*value, strict=True)
+        texts, labels = value if are_columns(value) else zip(*value, strict=True)
     except (TypeError, ValueError) as error:
         raise FuncnetError(
             "Expected a table, (text, label) pairs, or a list of texts and one of labels."
@@ -175,21 +175,39 @@ def _mark_of(lines: Sequence[str]) -> str:
     return "\t" if filled[True] > filled[False] else " "
 
 
-def _labelled_lines(file: InputFile, data: Any) -> Iterator[tuple[str | None, str]]:
-    lines = data.lines_of(file, data.encoding)
-    mark = _mark_of(lines)
+def _labelled_lines(file: InputFile, data: Any) -> list[tuple[str | None, str]]:
+    lines = unquoted(data.lines_of(file, data.encoding))
+    mark, pairs = _mark_of(lines), []
     for number, line in enumerate(lines, 1):
         label, text = _parted(line, mark)
-        if text.startswith(_FASTTEXT):
-            raise FuncnetError(
-                f"{file.name}, line {number}: it has several labels, and a text may have only one."
-            )
+        if text.startswith(_FASTTEXT) or f" {_FASTTEXT}" in text:
+            raise FuncnetError(f"{file.name}, line {number}: a text has one label, and that comes first.")
         if line.strip() and mark == "\t" and "\t" not in line:
             raise FuncnetError(
                 f"{file.name}, line {number}: expected a label, a tab and a text, as on most lines."
             )
         if line.strip():
-            yield label or None, text
+            pairs.append((label or None, text))
+    if pairs and (doubt := _doubt_about(pairs)):
+        raise FuncnetError(
+            f"{file.name} should have a label and a text on each line, but {doubt}. For a table, name its "
+            "columns with data.text and data.target, and with data.columns if it has no header."
+        )
+    return pairs
+
+
+def _doubt_about(pairs: list[tuple[str | None, str]]) -> str | None:
+    labels, texts = Counter(label or "" for label, _ in pairs), [text for _, text in pairs]
+    if not any(texts):
+        return "no line has a text"
+    if len(pairs) > 2 and all("\t" in text for text in texts):
+        return "every line has more than two columns"
+    if len(pairs) > 2 and all(re.search(r"\w[,;]\S", label) for label in labels):
+        return f"its labels, such as {pairs[0][0]!r}, seem to run on into the text"
+    first = pairs[0][0] or ""
+    if labels[first] == 1 and len(pairs) > 5 * len(labels) and re.fullmatch(r"[^\W\d]\w*", texts[0]):
+        return f"its first line seems to be a header: {first}, {texts[0]}"
+    return None
 
 
 def _begin_with_labels(lines: Sequence[str], labels: Sequence[str], data: Any) -> str:

@@ -20,7 +20,9 @@ def score_texts(outputs: Sequence[str], references: Sequence[str], sources: Sequ
     """BLEU, chrF and exact match. Where sources repeat, also the share of them that match any reference."""
     from sacrebleu.metrics import BLEU, CHRF
 
-    right = [output == reference for output, reference in zip(outputs, references, strict=True)]
+    right = [
+        output.split() == reference.split() for output, reference in zip(outputs, references, strict=True)
+    ]
     scores: dict[str, Any] = {"exact_match": sum(right) / len(right)}
     by_source: defaultdict[str, bool] = defaultdict(bool)
     for source, matches in zip(sources, right, strict=True):

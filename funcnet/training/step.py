@@ -165,9 +165,9 @@ class Stepper:
             with products_in(self.precision):
                 self._programs[kind] = self.differentiate.lower(*arguments).compile()
             cores = sum(device.platform == "cpu" for device in self.split.mesh.local_devices)
-            require_memory(
-                cores * getattr(self._programs[kind].memory_analysis(), "temp_size_in_bytes", 0), "A step"
-            )
+            analysis = self._programs[kind].memory_analysis()
+            parts = (getattr(analysis, f"{part}_size_in_bytes", 0) for part in ("argument", "temp", "output"))
+            require_memory(cores * sum(parts), "A step")
         return self._programs[kind]
 
     def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:

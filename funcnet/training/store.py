@@ -19,6 +19,7 @@ from funcnet.training.step import TrainState
 
 MODEL_FILE = "model.safetensors"
 METRICS_FILE = "metrics.jsonl"
+LOCK_FILE = ".lock"
 
 
 def to_json(record: Record) -> str:
@@ -38,7 +39,7 @@ def _finite(value: Any) -> Any:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Keep other trainers out of `folder`. The lock goes with the process, however that ends."""
     try:
-        held = filelock.FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True).acquire()
+        held = filelock.FileLock(folder.resolve() / LOCK_FILE, timeout=0, is_singleton=True).acquire()
     except filelock.Timeout as error:
         raise FuncnetError(f"Another process is training in {folder}.") from error
     except OSError as error:
@@ -121,7 +122,10 @@ class Store:
                 damaged[path] = error
         if damaged:
             problems = " ".join(map(str, damaged.values()))
-            raise FuncnetError(f"{problems} No whole checkpoint is left to resume from.")
+            raise FuncnetError(
+                f"{problems} No whole checkpoint is left to resume from. "
+                f"A new run can start from its model, with init_from={self.folder}."
+            )
         if (self.folder / MODEL_FILE).exists():
             raise FuncnetError(f"{self.folder} has a model but no checkpoint to go on from. Start a new run.")
         return None, damaged

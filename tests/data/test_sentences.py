@@ -13,10 +13,12 @@ from funcnet.data.buckets import Buckets, batches_to_answer
 from funcnet.data.conll import ColumnOptions, read_tagged, read_tokens
 from funcnet.data.entities import forbidden_moves
 from funcnet.data.lines import Rewriting
-from funcnet.data.pairs import read_pairs
+from funcnet.data.pairs import read_pairs, sources_of
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.tokenizer import END_ID, Tokenizer, fitting_unit
 from funcnet.data.vectors import WordVectors
+from funcnet.tasks.text_classification import TextLabelData
+from funcnet.tasks.text_examples import read_texts
 from funcnet.tasks.text_metrics import score_tags
 from tests.support import TEXT, shared
 
@@ -191,3 +193,43 @@ def test_any_text_gives_a_result_or_our_own_error(text):
             assert read()
         except FuncnetError as error:
             assert "f0" in str(error) or "files" in str(error)
+
+
+def test_ids_and_headers_are_not_taken_for_text(caplog):
+    with pytest.raises(FuncnetError, match="ids"):
+        pairs("1\ta\n2\tb\n", "1\tx\n2\ty\n")
+    assert pairs("en\tde\na\tx\n") == [("a", "x")]
+    assert sources_of(["a b\tx", "c\ty"], "f") == ["a b", "c"] and "only what stands before" in caplog.text
+    for content in ('id\tword\ttag\n7\t""""\tO\n7\tAda\tB-X\n', '"word"\t"tag"\n""""\t"O"\n"Ada"\t"B-X"\n'):
+        tagged = read_tagged(files(content), ColumnOptions())
+        assert (tagged.tokens, tagged.tags) == ([['"', "Ada"]], [["O", "B-X"]])
+    assert WordVectors(files("\n1 1\na 3\n")).first_words(2) == ["a"]
+
+
+def test_a_stray_tag_is_named_with_its_line(caplog):
+    read_tagged(files("a\tB-X\nb\to\nc\tO\n"), ColumnOptions())
+    assert "f0, line 2" in caplog.text and "no F1" in caplog.text
+
+
+def labelled(content):
+    found = read_texts(files(content), TextLabelData(), None)
+    return found.texts, found.targets.names
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("sentiment\treview\n" + "pos\tgood one\nneg\tbad one\n" * 9, "seems to be a header"),
+        ("pos\t17\tgood\n" * 3, "more than two columns"),
+        ("pos,good one\n" * 3, "run on into the text"),
+        ("good one __label__pos\n", "comes first"),
+        ("pos\nneg\n", "no line has a text"),
+    ],
+)
+def test_lines_that_are_not_a_label_and_a_text_are_refused(content, message):
+    with pytest.raises(FuncnetError, match=message):
+        labelled(content)
+
+
+def test_labelled_lines_as_a_spreadsheet_saves_them():
+    assert labelled('ham\t"Text, me ""later"""\nspam\tb\n') == labelled('ham\tText, me "later"\nspam\tb\n')

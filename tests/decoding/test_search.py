@@ -97,3 +97,22 @@ def test_samples_come_as_often_as_their_scores_say():
     assert max(map(len, drawn)) == 3
     for tokens, count in Counter(tokens for tokens in drawn if len(tokens) < 3).items():
         assert count / 4000 == pytest.approx(np.exp(log_probability(TABLES[0] / 3, tokens)), abs=0.025)
+
+
+def test_a_step_may_change_its_state_in_place_but_must_know_the_end():
+    table = jnp.asarray(np.random.default_rng(0).normal(size=(6, 4)) * 2, "float32")
+
+    def in_place(state, ids):
+        state["h"] = (state["h"] + ids) % 6
+        return table[state["h"]], state
+
+    def search(step, end=0):
+        return decoding.beam_search(
+            step, {"h": jnp.arange(6)}, jnp.ones(6, int), end=end, max_length=5, beam=3
+        )
+
+    np.testing.assert_array_equal(
+        search(in_place).tokens, search(lambda s, ids: in_place(dict(s), ids)).tokens
+    )
+    with pytest.raises(ValueError, match="end is 4"):
+        search(in_place, end=4)

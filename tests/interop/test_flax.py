@@ -2,13 +2,13 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen
 
 import funcnet
 from funcnet import interop, layers, ops
 from funcnet.layers import Dense, LayerError, Masked, Sequential
 from funcnet.training import fit
-from tests.support import assert_close, assert_identical, normal
+from tests.support import assert_close, assert_identical, flax_nnx, normal
 
 KEY, X = jax.random.key(0), normal(0, 32, 3) + 1
 Y = X @ np.float32([[1], [-2], [0.5]])
@@ -22,6 +22,7 @@ class LinenBlock(linen.Module):
 
 
 def nnx_block():
+    nnx = flax_nnx()
     rngs = nnx.Rngs(0)
     parts = (
         nnx.Linear(3, 8, rngs=rngs),
@@ -78,6 +79,7 @@ def test_an_nnx_module_keeps_its_weights_and_is_not_changed():
 
 
 def test_a_model_trains_as_an_nnx_module():
+    nnx = flax_nnx()
     model = Sequential([Dense(8), layers.BatchNorm(), layers.Dropout(0.1), Dense(1)])
     module = interop.to_nnx(model, *model.init(KEY, X), rngs=nnx.Rngs(0))
     optimizer = nnx.Optimizer(module, optax.adam(0.02), wrt=nnx.Param)

@@ -36,6 +36,7 @@ def test_values_and_derivatives_match_numpy_under_every_transformation(x64, name
 
 
 @each_op
+@pytest.mark.slow
 def test_float32_without_jit_and_bfloat16(name):
     row = OPS[name]
     expected = row.oracle(*row.inputs)

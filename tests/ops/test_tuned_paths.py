@@ -12,6 +12,7 @@ from funcnet import layers, ops
 from funcnet.decoding.search import _largest
 from funcnet.layers import Context, Masked
 from funcnet.ops.product import multiplier
+from funcnet.tasks.table_columns import Columns
 from tests.support import assert_close, assert_identical, normal
 
 
@@ -70,3 +71,16 @@ def test_the_best_tokens_of_a_large_vocabulary_with_ties():
     logits = normal(0, 40, 1003).round(1)
     logits[0, -3:], logits[1, 40:50], logits[2, 2:] = 9, 9, -np.inf
     assert_identical(tuple(_largest(jnp.asarray(logits), 6)), tuple(lax.top_k(logits, 6)))
+
+
+@pytest.mark.parametrize("bins", [(0,), (0, 0, 0), (0, 3, 1)])
+def test_a_tables_lines_are_the_sums_of_their_pieces(bins):
+    layer, most = Columns(bins, (), 2, 0), max(bins)
+    places = (np.linspace(0, 1, 7)[:, None] * np.array(bins)).astype("f")
+    values = np.where(np.arange(7)[:, None] == 2, np.nan, 0 * places)
+    params, state = layer.init(jax.random.key(0), x := {"values": values, "places": places})
+    params["pieces"] = pieces = normal(0, len(bins), most + 1, 2)
+    typical = np.clip(1 - (np.arange(most) + 0.5) / np.maximum(bins, 1)[:, None], 0, 1)
+    shares = 0.2 * (np.clip(places[..., None] - np.arange(most), 0, 1) - typical)
+    expected = np.einsum("bnk,nkd->bnd", np.dstack([shares, np.isnan(values)]), pieces)
+    assert_close(layer.apply(params, state, x)[0].reshape(7, 2, len(bins), 2)[:, 0], expected)

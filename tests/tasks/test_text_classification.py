@@ -75,7 +75,7 @@ def test_each_form_of_file_gives_the_same_data(form, tmp_path):
     [
         ("t.tsv", "".join(f"text {n}\tyes\n" for n in range(30)), r"data.columns=\[text, label\]"),
         ("t.csv", "a,b,c\n1,2,3\n", "Name a column with data.text. .* a, b, c"),
-        ("t.txt", "__label__a __label__b hi\n", "line 1: it has several labels"),
+        ("t.txt", "__label__a __label__b hi\n", "line 1: a text has one label"),
         ("t.txt", "a\tx\nb\ty\nc z\n", "line 3: expected a label, a tab"),
     ],
 )

@@ -28,16 +28,16 @@ from funcnet.data.tables.header import (
 )
 from funcnet.data.text import choose_encoding, in_whole_lines, open_bytes, read_text
 from funcnet.errors import FuncnetError
+from funcnet.limits import LINE_CHARACTERS
 
 _SEPARATORS = "\t;|,"  # on a tie the earlier wins, as commas also stand in numbers and text
-_LONGEST_CELL = 1 << 24
 
 
 def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator[Block]:
     encoding = choose_encoding(file, origin.options.encoding)
     with open_bytes(file) as raw:
         origin.needs_mark = raw.read(3) == codecs.BOM_UTF8 or codecs.lookup(encoding).name != "utf-8"
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
     text = _Text(in_whole_lines(read_text(file, encoding), file.name), origin)
     text.drop(origin.options.skip_rows or 0)
     head = text.peek(3 * HEAD_ROWS)

@@ -114,11 +114,21 @@ def _pad(graph: Graph, step: Step) -> str:
 def _reduce(operator: str, graph: Graph, step: Step) -> str:
     x = graph.cast(step.inputs[0], np.int32) if step.of_truths else step.inputs[0]
     reduced = graph.add(operator, x, graph.sizes(step.params["axes"]), keepdims=0, noop_with_empty_axes=1)
+    if operator in ("ReduceMax", "ReduceMin") and np.issubdtype(step.out.dtype, np.floating):
+        # ONNX Runtime passes over NaN here, which would make a confident answer of a bad input.
+        only_nan = graph.add("Where", graph.add("IsNaN", x), x, graph.constant(0, step.out.dtype))
+        axes = graph.sizes(step.params["axes"])
+        reduced = graph.add(
+            "Add", reduced, graph.add("ReduceSum", only_nan, axes, keepdims=0, noop_with_empty_axes=1)
+        )
     return graph.cast(reduced, np.bool_) if step.of_truths else reduced
 
 
 def _extreme(operator: str, graph: Graph, step: Step) -> str:
     x = graph.cast(step.inputs[0], np.int32) if step.of_truths else step.inputs[0]
+    if np.issubdtype(step.types[0].dtype, np.floating):  # as in JAX, NaN goes first
+        beyond = graph.constant(np.array(np.inf if operator == "ArgMax" else -np.inf, step.types[0].dtype))
+        x = graph.add("Where", graph.add("IsNaN", x), beyond, x)
     return graph.cast(graph.add(operator, x, axis=step.params["axes"][0], keepdims=0), step.out.dtype)
 
 

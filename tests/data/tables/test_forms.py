@@ -85,7 +85,7 @@ FORMS = {
     "CRLF": written(lineterminator="\r\n"),
     "CR": written(lineterminator="\r"),
     "no last line end": CLEAN.rstrip(),
-    "trailing separators": written(lineterminator=",\n").replace("label,", "label"),
+    "trailing separators": written().replace("\n", ",\n").replace("label,", "label"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
     "totals": CLEAN + "\nTotal (4),1001234.25,,,\nSource: us,,,,\n",
     "repeated header": CLEAN.replace("\nNA", "\n" + ",".join(NAMES).upper() + "\nNA"),
