@@ -37,7 +37,8 @@ def with_average(
     params, state, best = weights["params"], new_state(weights["stats"]), result.best
     what = f"The mean of the last {len(paths)} checkpoints"
     if validate is not None and best is not None:
-        record = {**result.records[-1], **validate(params, state), "split": "valid", "averaged": len(paths)}
+        when = {key: result.records[-1][key] for key in ("step", "seconds")}
+        record = {**when, "split": "valid", **validate(params, state), "averaged": len(paths)}
         store.append(record)
         if not (record[monitor] - best[monitor]) * (1 if maximize else -1) >= 0:
             return dataclasses.replace(result, message=f"{result.message} {what} was worse, and is not used.")
