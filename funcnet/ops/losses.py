@@ -45,6 +45,9 @@ def cross_entropy(
     values, shares, counted, in_range = _class_targets(logits, targets, mask, filler=0)
     if values.shape[-1] == 1 and targets.ndim == values.ndim:
         raise ValueError("cross_entropy over one logit is always 0. Use binary_cross_entropy.")
+    if targets.ndim < values.ndim and class_weights is None:
+        losses = _cross_entropy_of_ids(values, choose(in_range, targets).astype(jnp.int32), label_smoothing)
+        return _reduce(jnp.where(in_range, losses, jnp.nan), counted, reduction)
     if label_smoothing:
         shares = (1 - label_smoothing) * shares + label_smoothing / values.shape[-1]
     if class_weights is not None:
@@ -145,6 +148,32 @@ def quantile_loss(
         return (y - x) * (q.astype(x.dtype) - (y < x))
 
     return _elementwise(pinball, predictions, targets, mask, reduction)
+
+
+def _normalising(logits: Array) -> tuple[Array, Array]:
+    """The largest logit, and the logarithm of the sum of exponentials after it is taken off."""
+    largest = lax.stop_gradient(logits).max(-1, keepdims=True)
+    return largest, jnp.log(jnp.exp(logits - largest).sum(-1, keepdims=True))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _cross_entropy_of_ids(logits: Array, ids: Array, smoothing: float) -> Array:
+    """A large vocabulary's logits are most of a step's memory. With this rule, their gradient is one pass."""
+    largest, spread = _normalising(logits)
+    gap = largest - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")
+    if smoothing:
+        gap = (1 - smoothing) * gap + smoothing * (largest - logits).mean(-1, keepdims=True)
+    return (gap + spread)[..., 0]
+
+
+@_cross_entropy_of_ids.defjvp
+def _cross_entropy_tangent(smoothing: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    logits, ids = primals
+    largest, spread = _normalising(logits)
+    named = lax.broadcasted_iota(ids.dtype, logits.shape, ids.ndim) == ids[..., None]
+    slopes = jnp.exp(logits - largest - spread) - smoothing / logits.shape[-1]
+    slopes = jnp.where(named, slopes - (1 - smoothing), slopes)
+    return _cross_entropy_of_ids(logits, ids, smoothing), (slopes * tangents[0]).sum(-1)
 
 
 def _times_log(y: Array, p: Array) -> Array:
