@@ -48,7 +48,8 @@ def graves_rmsprop(
 
         def move(delta: Array, g: Array, n: Array, m: Array) -> Array:
             # Under a steady gradient, rounding takes n - m² below -ε.
-            return (momentum * delta - rate * g / jnp.sqrt(jnp.maximum(n - m * m, 0) + eps)).astype(n.dtype)
+            scale = jax.lax.rsqrt(jnp.maximum(n - m * m, 0) + eps)
+            return (momentum * delta - rate * g * scale).astype(n.dtype)
 
         wide = jax.tree.map(lambda g, m: jnp.asarray(g, m.dtype), gradients, state.mean)
         mean_square = jax.tree.map(lambda n, g: blend(n, g * g), state.mean_square, wide)
