@@ -15,7 +15,7 @@ data:
   lowercase: false
 model:
   - embedding: {size: 128, init_scale: 0.1}
-  - dropout: {rate: 0.3}
+  - dropout: {rate: 0.6}
   - gru: {size: 96, bidirectional: true}
   - global_max_pool
   - dropout: {rate: 0.5}
