@@ -87,7 +87,6 @@ CASES = {
     "russian_programs": lambda: programs("ru"),
     "german_capitals": capitals,
     "russian_places": lambda: translations("ru", "iso_3166-1", "iso_3166-2"),
-    "french_messages": lambda: translations("fr", *PROGRAMS),
 }
 
 

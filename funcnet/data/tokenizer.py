@@ -129,6 +129,12 @@ def _count(rows: Iterable[Iterable[str]]) -> Counter[str]:
     return Counter(itertools.chain.from_iterable(rows))
 
 
+def unspaced_share(texts: Sequence[str]) -> float:
+    """Of the characters, those of scripts that put no spaces between words, such as Chinese and Thai."""
+    text = "".join(texts[:: len(texts) // 1000 + 1])
+    return sum("\u0e00" <= c <= "\u0eff" or "\u3040" <= c <= "\u9fff" for c in text) / max(len(text), 1)
+
+
 def fitting_unit(texts: Sequence[str]) -> Tokens:
     """Characters for text without spaces, words if few keep coming back, and otherwise subwords."""
     sample = texts[:: len(texts) // 20_000 + 1]

@@ -18,7 +18,7 @@ from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files, Given, find_files
 from funcnet.data.splits import Splits
 from funcnet.data.tables.options import OF_ONE_FILE, TableOptions
-from funcnet.data.tokenizer import Tokenizer, warn_of_unknown
+from funcnet.data.tokenizer import Tokenizer, unspaced_share, warn_of_unknown
 from funcnet.data.tokens import Tokens
 from funcnet.layers import Layer, Masked, Params, Sequential, State
 from funcnet.settings import option, require_counts, require_whole
@@ -111,6 +111,7 @@ class TextClassification(Labelled):
         data, texts = setup.data, [raw.texts[row] for row in rows]
         objective = Classes.fit(raw.targets[rows], data.positive)
         spaced = sum(len(text.split()) for text in texts) * 15 > sum(map(len, texts))
+        spaced &= unspaced_share(texts) < 0.2  # Latin words and numbers bring spaces into any script
         single = sum(len(text.split()) for text in texts) < 1.5 * len(texts)
         blank = Tokenizer(data.tokens or ("word" if spaced and not single else "char"), data.lowercase)
         words = fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from funcnet.data.entities import entities_in
+from funcnet.data.tokenizer import unspaced_share
 from funcnet.tasks.metrics import by_name, precision_recall_f1
 
 
@@ -36,9 +37,7 @@ def score_texts(outputs: Sequence[str], references: Sequence[str], sources: Sequ
 
 def _bleu_tokens(references: Sequence[str]) -> str:
     """In a script without spaces, sacrebleu's usual tokens would be whole sentences."""
-    text = "".join(references[:1000])
-    unspaced = sum("\u0e00" <= c <= "\u0eff" or "\u3040" <= c <= "\u9fff" for c in text)
-    return "char" if unspaced > len(text) / 3 else "13a"
+    return "char" if unspaced_share(references) > 1 / 3 else "13a"
 
 
 def score_tags(

@@ -51,3 +51,9 @@ def test_fine_tuning_keeps_common_positions_and_names_other_settings(book, caplo
     second = funcnet.train(overrides=[*keys, *changes], out="b", progress=False)
     assert_identical(second.params["positions"]["table"], first.params["positions"]["table"][:8])
     assert "another heads (2 then, 1 now)" in caplog.text
+
+
+def test_chinese_with_some_spaces_is_read_by_character():
+    rows = [(f"无法打开 {n} 个文件 -- git", f"{n % 2}") for n in range(20)]
+    config = read_config({"task": "text_classification", "data": {"train": rows}})
+    assert config.task_class.prepare(config.setup)[0].fitted.words.unit == "char"
