@@ -10,17 +10,15 @@ from typing import Any
 from funcnet import __version__
 from funcnet.errors import FuncnetError
 from funcnet.files import require_own_files, write_atomically
+from funcnet.tasks.fitted import PREPROCESSING_FILE
+from funcnet.tasks.language_model import VOCABULARY_FILE
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 CONFIG_FILE = "config.yaml"
 REPORT_FILE = "report.html"
 SWEEP_FILE = "sweep.json"
-WRITTEN_BY_TRAINING = (
-    ".lock", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
-    "tensorboard", "profile", "profile/**/*",
-)  # fmt: skip
-_FITTED_FILES = ("preprocessing.json", "vocabulary.json")
+_FITTED_FILES = (PREPROCESSING_FILE, VOCABULARY_FILE)
 
 
 def versions() -> dict[str, str]:

@@ -8,9 +8,14 @@ from funcnet.config.schema import Config, read_config
 from funcnet.config.writing import differences
 from funcnet.errors import FuncnetError
 from funcnet.files import require_own_files
-from funcnet.manifest import CONFIG_FILE, WRITTEN_BY_TRAINING, read_manifest
+from funcnet.manifest import CONFIG_FILE, read_manifest
 from funcnet.settings import is_among
+from funcnet.training.store import LOCK_FILE
 
+_WRITTEN = (
+    LOCK_FILE, "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
+    "tensorboard", "profile", "profile/**/*",
+)  # fmt: skip
 # Data paths are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
     "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
@@ -31,7 +36,7 @@ class Earlier:
     @classmethod
     def open(cls, folder: Path, overrides: Sequence[str]) -> "Earlier":
         hashes = read_manifest(folder)["data_sha256"]
-        require_own_files(folder, *WRITTEN_BY_TRAINING)
+        require_own_files(folder, *_WRITTEN)
         earlier = cls(folder, read_config(folder / CONFIG_FILE), hashes)
         name = earlier.config.optimizer.name
         renamed = [o for o in overrides if o.startswith("optimizer.name=")]

@@ -134,9 +134,10 @@ class Stepper:
 
     def is_quick(self, state: TrainState, batch: Any) -> bool:
         """Whether a step on such a batch is so little work that launching it would be much of its time."""
+        equations = self._equations(state, batch)
         # Inside a loop, XLA's CPU compiler takes a convolution's gradient some 20 times slower.
-        convolves = any(uses(equation, "conv_general_dilated") for equation in self._equations(state, batch))
-        return not convolves and self.flops(state, batch) < _QUICK_FLOPS
+        convolves = any(uses(equation, "conv_general_dilated") for equation in equations)
+        return not convolves and bool(sum(map(flops_of, equations)) < _QUICK_FLOPS)
 
     def several(self, state: TrainState, batches: list[Any], room: int) -> tuple[TrainState, Array]:
         """A step on each of up to `room` batches of one shape, in one call, and a report for each."""
