@@ -16,9 +16,14 @@ import funcnet.trainer  # noqa: F401
 from funcnet.cli import main
 
 
-def arm(rng):
-    """Die at some change to the folder, or a moment after it: in a save, between two, or in a step."""
+def arm(rng, in_a_save):
+    """Die at some change to the folder, or a moment after it: in a save, between two, or in a step.
+
+    `in_a_save` leaves nothing to timing: it dies as a file of weights is about to get its name.
+    """
     left, delay = rng.randint(1, 30), rng.choice([None, rng.uniform(0, 0.02)])
+    if in_a_save:
+        left, delay = rng.randint(1, 6), None
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
@@ -26,6 +31,8 @@ def arm(rng):
     def watch(event, arguments):
         nonlocal left
         writes = event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & os.O_WRONLY)
+        if in_a_save:
+            writes = event == "os.rename" and str(arguments[1]).endswith(".safetensors")
         if writes and "cut" in str(arguments[0]) and not (left := left - 1):
             die() if delay is None else threading.Timer(delay, die).start()
 
@@ -36,7 +43,7 @@ def kill_often(seed, kills, arguments):
     for attempt in range(kills + 1):
         if not (child := os.fork()):
             if attempt < kills:
-                arm(random.Random(f"{seed} {attempt}"))
+                arm(random.Random(f"{seed} {attempt}"), in_a_save=attempt % 4 == 1)
             os.dup2(2, 1)
             os._exit(main(["train", *arguments, "--out", "cut", *["--resume"] * Path("cut").exists()]))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -43,7 +43,7 @@ def test_ten_kills_each_at_a_random_moment_change_no_weight(seed, book):
     done = subprocess.run([sys.executable, "-m", "tests.killer", f"{seed}", "10", *arguments], **how)
     ends = list(map(json.loads, done.stdout.splitlines()))
     assert [end["status"] for end in ends] == [-9] * 10 + [0], done.stderr
-    assert any(end["saving"] for end in ends)
+    assert all(end["saving"] for end in ends[1:10:4])
     assert Path("cut/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
     assert records_in("cut") == records_in("whole")
 
