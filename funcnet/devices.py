@@ -13,7 +13,7 @@ import numpy as np
 from funcnet.console import log
 from funcnet.errors import FuncnetError, SettingError
 from funcnet.files import cache_folder
-from funcnet.host import keep_freed_memory, usable_cores
+from funcnet.host import keep_freed_memory, return_freed_memory, usable_cores
 from funcnet.settings import require
 
 __all__ = ["describe", "release", "select", "setup", "to_device", "to_host", "view"]
@@ -27,6 +27,7 @@ def setup() -> None:
     compilation cache and stops JAX from reserving most of a GPU. Settings of your own are kept.
     """
     keep_freed_memory()
+    jax.monitoring.register_event_duration_secs_listener(_tidy_after_compiling)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     _cache_compilations()
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
@@ -40,6 +41,12 @@ def setup() -> None:
                 "JAX has already started, so a batch cannot be split over the CPU's cores. "
                 "For full speed, call funcnet.devices.setup() before any other use of JAX."
             )
+
+
+def _tidy_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
+    # What a compiler leaves behind cuts the kept memory into pieces too small for a step's temporaries.
+    if event.endswith("backend_compile_duration") and duration_secs > 0.1:
+        return_freed_memory()
 
 
 def _cache_compilations() -> None:

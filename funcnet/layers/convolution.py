@@ -1,6 +1,7 @@
 """Convolution layers."""
 
 import dataclasses
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
@@ -96,7 +97,7 @@ class _Convolution(Layer):
             x, padding = jnp.concatenate([recent.astype(x.dtype), x], 1), "valid"
             state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
         how: dict[str, Any] = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
-        convolve = ops.conv1d if self._axes == 1 else ops.conv2d
+        convolve = ops.conv1d if self._axes == 1 else partial(ops.conv2d, fast=context.fast)
         along = slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation)
         x, _, mask = slide_over(x, mask, along, padding)
         expected = (*per_axis(self.kernel_size, self._axes, "kernel_size"), None, self.channels)

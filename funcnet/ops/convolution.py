@@ -11,15 +11,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from funcnet.ops.arithmetic import add_bias
+from funcnet.ops import winograd
+from funcnet.ops.arithmetic import add_bias, dense
 from funcnet.ops.checks import check
 from funcnet.ops.sliding import Padding, Sizes, Slide, per_axis, slides
 from funcnet.precision import multiplies_in_half
 
+Convolve = Callable[[Array, Array], Array]
+
 _STATIC = ("stride", "padding", "flip", "dilation", "groups")
 
 
-@partial(jax.jit, static_argnames=_STATIC)
+@partial(jax.jit, static_argnames=(*_STATIC, "fast"))
 @check("B H W C: float", "_ _ _ O: float", "O")
 def conv2d(
     x: Array,
@@ -31,14 +34,16 @@ def conv2d(
     flip: bool = False,
     dilation: Sizes = 1,
     groups: int = 1,
+    fast: bool = False,
 ) -> Array:
     """Return `y[n, i, j, o] = bias[o] + Σ x[n, i + u, j + v, c] kernel[u, v, c, o]`.
 
     `x` is `[B, H, W, C]` and `kernel` `[height, width, C / groups, O]`. `flip` turns the kernel half
     round, for a true convolution. `padding` is `valid`; `same`, with the odd cell at the end; `full`;
-    `causal`, all before; a number; or for each axis a number or `(before, after)`.
+    `causal`, all before; a number; or for each axis a number or `(before, after)`. `fast` allows
+    a tuned path, which gives up `jvp` and rounds a few times more.
     """
-    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups)
+    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups, fast)
 
 
 @partial(jax.jit, static_argnames=_STATIC)
@@ -67,6 +72,7 @@ def _convolve(
     flip: bool,
     dilation: Sizes,
     groups: int,
+    fast: bool = False,
 ) -> Array:
     axes, needed = x.ndim - 2, kernel.shape[-2] * groups
     problem = f"The kernel needs {needed} input channels, but x has {x.shape[-1]}"
@@ -76,7 +82,7 @@ def _convolve(
     letters, gaps = "HW"[:axes], per_axis(dilation, axes, "dilation")
     # Convolutions know no dot algorithms, so their operands are rounded here.
     halved = multiplies_in_half()
-    convolve: Callable[[Array, Array], Array] = partial(
+    convolve: Convolve = partial(
         lax.conv_general_dilated,
         window_strides=[slide.stride for slide in along],
         padding="SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
@@ -85,27 +91,41 @@ def _convolve(
         feature_group_count=groups,
         precision=lax.Precision.DEFAULT if halved else None,
     )
-    small_patches = math.prod(kernel.shape[:-1]) <= 2 * kernel.shape[-1]
-    if jax.default_backend() == "cpu" and small_patches and groups == max(gaps) == 1 and not halved:
-        convolve = _with_gradient_by_patches(convolve, along)
+    if jax.default_backend() == "cpu" and groups == max(gaps) == 1 and not halved:
+        convolve = _tuned_for_cpu(convolve, x, kernel, along, fast)
     dtype = jnp.bfloat16 if halved else x.dtype
     y = convolve(x.astype(dtype), (jnp.flip(kernel, range(axes)) if flip else kernel).astype(dtype))
     return add_bias(y.astype(x.dtype), bias)
 
 
-def _with_gradient_by_patches(convolve: Callable[[Array, Array], Array], along: list[Slide]) -> Any:
-    """With few channels, XLA's CPU code for the kernel's gradient is several times slower than a product."""
+def _tuned_for_cpu(convolve: Convolve, x: Array, kernel: Array, along: list[Slide], fast: bool) -> Convolve:
+    pads = tuple((slide.before, slide.after) for slide in along)
+    if all(slide == Slide(1, 1, 0, 0) for slide in along):
+        return lambda x, kernel: dense(x, kernel.reshape(kernel.shape[-2:]))
+    if fast and all(slide.stride == 1 for slide in along) and winograd.pays(x, kernel, pads):
+        return partial(winograd.convolve, pads=pads)
+    few_channels = math.prod(kernel.shape[:-1]) <= 2 * kernel.shape[-1]
+    return _trained_by_patches(convolve, along) if few_channels else convolve
+
+
+def _trained_by_patches(convolve: Convolve, along: list[Slide]) -> Convolve:
+    """With few channels, XLA's CPU code is several times slower than a product with the patches."""
 
     def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        (x, kernel), (d_x, d_kernel), y = primals, tangents, convolve(*primals)
+        (x, kernel), (d_x, d_kernel) = primals, tangents
+        cells = [jnp.moveaxis(x, -1, 0)]
+        for axis, slide in enumerate(along, 2):
+            cells = [view for cell in cells for view in slide.views(cell, axis)]
+        positions = cells[0].shape[1:]
+        patches = jnp.concatenate(cells).reshape(math.prod(kernel.shape[:-1]), math.prod(positions))
+
+        def by_patches(kernel: Array) -> Array:
+            y = lax.dot_general(patches, kernel.reshape(len(patches), -1), (([0], [0]), ([], [])))
+            return y.reshape(*positions, kernel.shape[-1])
+
+        y = by_patches(kernel)
         parts = [] if isinstance(d_x, SymbolicZero) else [convolve(d_x, kernel)]
-        if not isinstance(d_kernel, SymbolicZero):
-            cells = [jnp.moveaxis(x, -1, 0)]
-            for axis, slide in enumerate(along, 2):
-                cells = [view for cell in cells for view in slide.views(cell, axis)]
-            patches = jnp.concatenate(cells).reshape(math.prod(kernel.shape[:-1]), math.prod(y.shape[:-1]))
-            by_kernel = lax.dot_general(patches, d_kernel.reshape(len(patches), -1), (([0], [0]), ([], [])))
-            parts.append(by_kernel.reshape(y.shape))
+        parts += [] if isinstance(d_kernel, SymbolicZero) else [by_patches(d_kernel)]
         return y, reduce(jnp.add, parts) if parts else jnp.zeros_like(y)
 
     tuned = jax.custom_jvp(lambda x, kernel: convolve(x, kernel))

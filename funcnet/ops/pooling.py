@@ -7,9 +7,11 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from funcnet.errors import SettingError
+from funcnet.ops.fusion import apart
 from funcnet.ops.masks import assert_mask, choose, widen
 from funcnet.ops.sliding import Padding, Sizes, Slide, slides
 
@@ -64,8 +66,15 @@ def _pick_tangents(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     first = jnp.zeros(largest.shape, jnp.int32)
     for place, cell in reversed(list(enumerate(_cells(tiles)))):
         first = jnp.where((cell == largest) | jnp.isnan(cell), place, first)
-    places = jnp.arange(tiles.shape[2] * tiles.shape[4]).reshape(1, 1, tiles.shape[2], 1, tiles.shape[4], 1)
-    return largest, jnp.where(places == first[:, :, None, :, None], tangents[0], 0).sum((2, 4))
+    places = np.arange(tiles.shape[2] * tiles.shape[4], dtype=np.int32).reshape(tiles.shape[2], -1)
+
+    def pick(first: Array, d_tiles: Array) -> Array:
+        chosen = lax.broadcast_in_dim(first, tiles.shape, (0, 1, 3, 5))
+        chosen = lax.eq(chosen, lax.broadcast_in_dim(places, tiles.shape, (2, 4)))
+        return lax.reduce_sum(lax.select(chosen, d_tiles, lax.full_like(d_tiles, 0)), (2, 4))
+
+    # The checkpoint makes the gradient's pass do the comparing, where a mask of all cells would be stored.
+    return largest, apart(jax.checkpoint(pick, prevent_cse=False), first, tangents[0])
 
 
 @partial(jax.jit, static_argnames=(*_STATIC, "count_padding"))
