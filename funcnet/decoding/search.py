@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from funcnet.decoding.sampling import next_token_probabilities, token_at
 from funcnet.ops.masks import choose, widen
+from funcnet.ops.sharing import map_unshared
 
 Step = Callable[[Any, Array], tuple[Array, Any]]
 _BLOCK = 32  # tokens
@@ -85,7 +86,7 @@ def beam_search(
         tokens = _take(tokens, parents).at[..., length].set(last, mode="drop")
         sources = (parents + beam * jnp.arange(rows)[:, None]).reshape(-1)
         # What the step left alone is alike in all of a row's beams, and need not be moved.
-        state = jax.tree.map(lambda old, new: new if new is old or beam == 1 else new[sources], state, after)
+        state = map_unshared(lambda old, new: new if new is old or beam == 1 else new[sources], state, after)
         return length + 1, state, last, tokens, totals, ended, going
 
     last = jnp.broadcast_to(first.astype(jnp.int32)[:, None], (rows, beam))
@@ -145,7 +146,7 @@ def _start(state: Any, first: Array, max_length: int, copies: int, limits: Array
         raise ValueError(f"Cannot look for {copies} sequences of at most {max_length} tokens.")
     limits = jnp.full(first.shape, max_length) if limits is None else jnp.minimum(limits, max_length)
     chex.assert_equal_shape([limits, first])
-    return limits, jax.tree.map(lambda array: jnp.repeat(array, copies, 0), state)
+    return limits, map_unshared(lambda array: jnp.repeat(array, copies, 0), state)
 
 
 def _checked(logits: Array, end: int) -> Array:

@@ -9,6 +9,7 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.errors import FuncnetError
+from funcnet.layers import key_value_cache
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import drop, weights_dtype
 from funcnet.layers.context import Context, key_for
@@ -18,6 +19,7 @@ from funcnet.ops.attending import weighted_values
 from funcnet.ops.attention_fast import cache_values, cache_weights, fast_attention
 from funcnet.ops.gpu_paths import cudnn_attention, cudnn_takes
 from funcnet.ops.masks import choose, remask, unmask
+from funcnet.ops.sharing import Shared
 from funcnet.settings import option, require, require_counts, require_share
 
 _LONG, _STRETCH = 128, 24  # steps
@@ -75,15 +77,16 @@ class Attention(AttentionSettings):
         return params, {}
 
     def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+        beams = context.inputs.get(key_value_cache.BEAMS, 1)
         if self.memory is not None:
-            read = self._keys_and_values(params, context.inputs[self.memory])
-            return {name: array.swapaxes(1, 2) for name, array in read.items()}
+            return key_value_cache.of_memory(
+                self._keys_and_values(params, context.inputs[self.memory]), beams
+            )
         if not self.causal:
             raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
-        weights = params["key"]["weights"]
-        empty = jnp.zeros((batch_size, max_length_of(self, context), weights.shape[1]), weights.dtype)
-        cache = self._in_heads(empty, self.key_heads).swapaxes(1, 2)
-        return {"keys": cache, "values": cache.copy(), "seen": jnp.zeros(batch_size, jnp.int32)}
+        weights, heads = params["key"]["weights"], self.key_heads or self.heads
+        room = max_length_of(self, context)
+        return key_value_cache.empty(batch_size, room, heads, weights.shape[1] // heads, weights.dtype, beams)
 
     def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
@@ -99,13 +102,17 @@ class Attention(AttentionSettings):
                 queries = ops.rotary_positions(queries, positions)
                 read["keys"] = ops.rotary_positions(read["keys"], positions)
             if carry:
-                room, read = carry["keys"].shape[2], _cached(carry, read, positions, mask)
-                allowed = jnp.arange(room)[None, None] <= positions[..., None]
-                queries = choose(choose(mask, positions) < room, queries, jnp.nan)
-                carry = {**read, "seen": seen}
+                carry, allowed, fits = key_value_cache.extended(carry, read, positions, mask)
+                queries, carry = choose(fits, queries, jnp.nan), {**carry, "seen": seen}
         if carry:
-            side = {"weights": cache_weights(queries, read["keys"], allowed)}
-            summed = cache_values(drop(side["weights"], self.dropout, context), read["values"])
+            keys, values = key_value_cache.contents(carry)
+            if isinstance(carry["keys"], Shared):  # a row's beams ask as if they were its steps
+                if allowed is not None:
+                    allowed = jnp.broadcast_to(allowed, (*queries.shape[:2], keys.shape[3]))
+                    allowed = allowed.reshape(len(keys), -1, keys.shape[3])
+                queries = queries.reshape(len(keys), -1, *queries.shape[2:])
+            side = {"weights": cache_weights(queries, keys, allowed)}
+            summed = cache_values(drop(side["weights"], self.dropout, context), values)
         elif context.remat and queries.shape[1] > _LONG:
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
@@ -152,12 +159,3 @@ class Attention(AttentionSettings):
             f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)
             for name in ("key", "value")
         }
-
-
-def _cached(carry: Any, new: dict[str, Array], positions: Array, mask: Array | None) -> dict[str, Array]:
-    """The carry's keys and values, `[batch, heads, room, size]`, with the `new` ones at their positions."""
-    steps, room = positions.shape[1], carry["keys"].shape[2]
-    if mask is None and isinstance(steps, int) and steps > room:
-        raise FuncnetError(f"has room for only {room} steps, by its max_length.")
-    slots = jnp.arange(new["keys"].shape[0])[:, None], slice(None), choose(mask, positions, room)
-    return {name: carry[name].at[slots].set(new[name].astype(carry[name].dtype), mode="drop") for name in new}

@@ -16,10 +16,10 @@ _HALVED_FROM = 64  # steps; with fewer, the second launch costs more than it sav
 
 
 def cache_weights(queries: Array, keys: Array, allowed: Array | None) -> Array:
-    """`attention_weights` for `keys` `[B, G, S, D]`, the layout that a product reads without a copy."""
-    (rows, steps, heads, size), (_, groups, sources, _) = queries.shape, keys.shape
+    """`attention_weights` for `keys` `[B, G, D, S]`, the layout that a product reads without a copy."""
+    (rows, steps, heads, size), (_, groups, _, sources) = queries.shape, keys.shape
     grouped = queries.swapaxes(1, 2).reshape(rows, groups, heads // groups * steps, size) * size**-0.5
-    scores = (grouped @ keys.astype(queries.dtype).mT).reshape(rows, heads, steps, sources)
+    scores = (grouped @ keys.astype(queries.dtype)).reshape(rows, heads, steps, sources)
     return softmax(scores, mask=None if allowed is None else allowed[:, None])
 
 

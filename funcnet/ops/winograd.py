@@ -25,7 +25,9 @@ _GROUP_BYTES = 3 * 2**20  # of the images that go through all passes together, s
 
 def _values(terms: int) -> np.ndarray:
     """Takes a polynomial to its values at five points, spaced to round little, and to its last term."""
-    return np.vstack([np.vander([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2], terms, increasing=True), np.eye(terms)[-1]])
+    return np.vstack(
+        [np.vander([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2], terms, increasing=True), np.eye(terms)[-1]]
+    )
 
 
 _OF_OUTPUTS, _OF_KERNEL, _OF_INPUTS = _values(_TILE), _values(3), np.linalg.inv(_values(_POINTS)).T
@@ -133,7 +135,8 @@ def _mix(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
     shape = (*parts[0].shape[:axis], len(matrix), *parts[0].shape[axis:])
     others = [n for n in range(len(shape)) if n != axis]
     terms = (
-        lax.broadcast_in_dim(part, shape, others) * lax.broadcast_in_dim(column.astype(part.dtype), shape, [axis])
+        lax.broadcast_in_dim(part, shape, others)
+        * lax.broadcast_in_dim(column.astype(part.dtype), shape, [axis])
         for part, column in zip(parts, matrix.T, strict=True)
     )
     return reduce(lax.add, terms)

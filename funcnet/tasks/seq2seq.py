@@ -46,7 +46,7 @@ from funcnet.tasks.text_metrics import loss_and_perplexity, score_texts
 
 _SPARE_TOKENS = 10  # that any output may have, however short its source
 _MOST_VALIDATED = 3000  # pairs, during training
-_SEARCHED_AT_ONCE = 7680  # source tokens, counted once for each beam
+_SEARCHED_AT_ONCE = 15360  # source tokens, counted once for each beam
 _BY_DECODING = ("bleu", "chrf", "exact_match")
 
 

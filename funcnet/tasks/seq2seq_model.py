@@ -13,6 +13,7 @@ from funcnet.data.tokens import UNKNOWN_ID
 from funcnet.errors import SettingError
 from funcnet.layers import Context, Layer, Masked, Params, Sequential, State
 from funcnet.layers.container import Container, Wiring, branch_at, walk
+from funcnet.layers.key_value_cache import BEAMS
 from funcnet.tasks.parts import with_token_head
 from funcnet.tasks.seq2seq_options import Halves, Search
 
@@ -71,7 +72,7 @@ class EncoderDecoder(Container):
         own = {name: {"stats": state["stats"].get(name, {})} for name in ("encoder", "decoder")}
         memory, _ = self.encoder.apply(params["encoder"], own["encoder"], source, fast=True)
         first = jnp.full(source.shape[0], END_ID)
-        inputs = {MEMORY: memory, "max_length": room + 1}
+        inputs = {MEMORY: memory, "max_length": room + 1, BEAMS: 1 if how.samples else how.beam}
         try:
             fresh = self.decoder.with_carry(params["decoder"], {}, len(first), inputs=inputs)["carry"]
         except layers.LayerError as error:

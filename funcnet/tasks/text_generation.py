@@ -43,10 +43,11 @@ def sample_ids(
         carry, recent, held = state
         half = recent.shape[1]
 
-        def restart() -> tuple[Any, Array]:
+        def restart(_: Any) -> tuple[Any, Array]:
             return read(fresh, recent)[1] if half else fresh, jnp.full_like(held, half)
 
-        carry, held = lax.cond(held == context, restart, lambda: (carry, held))
+        # It runs at most once. A `cond` would copy the cache for each token.
+        carry, held = lax.while_loop(lambda both: both[1] == context, restart, (carry, held))
         logits, carry = step(carry, last)
         return logits, (carry, jnp.concatenate([recent, last[:, None]], 1)[:, 1:], held + 1)
 

@@ -1,0 +1,69 @@
+"""What attention keeps from one step to the next.
+
+Keys are `[batch, heads, size, slots]` and values `[batch, heads, slots, size]`, which products read without
+a copy. The beams of a search share one cache, with a slot for each at every position. Only their masks of
+it, `own`, are ever reordered.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet.errors import FuncnetError
+from funcnet.ops.fusion import apart
+from funcnet.ops.masks import choose
+from funcnet.ops.sharing import Shared
+
+BEAMS = "beams_per_row"
+"""The input that says, as a carry is built, how many rows a search will make of each."""
+
+_STORED = ("keys", "values")
+
+
+def of_memory(read: dict[str, Array], beams: int) -> dict[str, Any]:
+    """For keys and values `[batch, sources, heads, size]` that never change."""
+    stored = {"keys": read["keys"].transpose(0, 2, 3, 1), "values": read["values"].swapaxes(1, 2)}
+    return stored if beams == 1 else {name: Shared(array) for name, array in stored.items()}
+
+
+def empty(rows: int, room: int, heads: int, size: int, dtype: Any, beams: int) -> dict[str, Any]:
+    cache = of_memory({name: jnp.zeros((rows, room * beams, heads, size), dtype) for name in _STORED}, beams)
+    own = {} if beams == 1 else {"own": jnp.zeros((rows, room * beams), bool)}
+    return cache | own | {"seen": jnp.zeros(rows, jnp.int32)}
+
+
+def contents(cache: dict[str, Any]) -> tuple[Array, Array]:
+    keys, values = (cache[name].array if isinstance(cache[name], Shared) else cache[name] for name in _STORED)
+    return keys, values
+
+
+def extended(
+    cache: dict[str, Any], new: dict[str, Array], positions: Array, mask: Array | None
+) -> tuple[dict[str, Any], Array, Array]:
+    """The cache with `new` at `positions`; the slots that each step may read; which steps found room."""
+    (rows, steps), stored = positions.shape, contents(cache)
+    beams = rows // len(stored[0]) if "own" in cache else 1
+    slots = jnp.arange(stored[0].shape[3])[None, None]
+    room = slots.size // beams
+    if mask is None and isinstance(steps, int) and steps > room:
+        raise FuncnetError(f"has room for only {room} steps, by its max_length.")
+    row, beam = jnp.divmod(jnp.arange(rows)[:, None], beams)
+    taken, after = choose(mask, positions, room) * beams + beam, dict(cache)
+    # Fused into the product that reads it, a write is done twice, on copies of the whole cache.
+    for name, array in zip(_STORED, apart(_written, *stored, new, row, taken), strict=True):
+        after[name] = array if beams == 1 else Shared(array)
+    readable = slots < (positions[..., None] + 1) * beams
+    if beams > 1:
+        after["own"] = cache["own"] | (slots == taken[..., None]).any(1)
+        readable &= after["own"][:, None]
+    return after, readable, choose(mask, positions) < room
+
+
+def _written(
+    keys: Array, values: Array, new: dict[str, Array], row: Array, slot: Array
+) -> tuple[Array, Array]:
+    return (
+        keys.at[row, :, :, slot].set(new["keys"].astype(keys.dtype), mode="drop"),
+        values.at[row, :, slot].set(new["values"].astype(values.dtype), mode="drop"),
+    )
