@@ -89,7 +89,8 @@ def softplus(x: Array) -> Array:
 @_activation
 def gelu(x: Array) -> Array:
     """Return `x * Φ(x)`, with the exact normal distribution function."""
-    return jax.nn.gelu(x, approximate=False)
+    wide = widen(x)  # by erf, as JAX's own erfc takes twice as long
+    return (wide * (0.5 + 0.5 * lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 @_activation

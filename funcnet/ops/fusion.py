@@ -7,13 +7,15 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+def apart(function: Callable[..., Any], *arguments: Any, recompute: bool = False) -> Any:
     """`function(*arguments)` in kernels of its own, and likewise its gradient.
 
     A loop that is fused with a reshape of its result divides for each element, and is not vectorised.
     One that is fused into a reader of overlapping slices runs once for each. JAX 0.10 fuses across an
     optimisation barrier. `function` should call no jitted function, as that would be kept apart too.
+    With `recompute`, the gradient's pass works out what it needs from the arguments, and nothing else is stored.
     """
+    function = jax.checkpoint(function, prevent_cse=False) if recompute else function
     if jax.default_backend() != "cpu":
         return function(*arguments)
     with set_xla_metadata(inlineable="false"):

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from funcnet.ops.checks import check
+from funcnet.ops.fusion import apart
 from funcnet.ops.masks import Masked, choose, unmask, widen
 
 Reduction = Literal["mean", "sum", "none"]
@@ -150,30 +151,33 @@ def quantile_loss(
     return _elementwise(pinball, predictions, targets, mask, reduction)
 
 
-def _normalising(logits: Array) -> tuple[Array, Array]:
-    """The largest logit, and the logarithm of the sum of exponentials after it is taken off."""
+def _of_ids(logits: Array, ids: Array, smoothing: float) -> tuple[Array, Array, Array]:
+    """The losses, with the exponentials that they are made of and their sum."""
     largest = lax.stop_gradient(logits).max(-1, keepdims=True)
-    return largest, jnp.log(jnp.exp(logits - largest).sum(-1, keepdims=True))
+    powers = apart(lambda logits, largest: lax.exp(lax.sub(logits, largest)), logits, largest)
+    total = powers.sum(-1, keepdims=True)
+    gap = largest - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")
+    if smoothing:
+        gap = (1 - smoothing) * gap + smoothing * (largest - logits).mean(-1, keepdims=True)
+    return (gap + jnp.log(total))[..., 0], powers, total
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _cross_entropy_of_ids(logits: Array, ids: Array, smoothing: float) -> Array:
     """A large vocabulary's logits are most of a step's memory. With this rule, their gradient is one pass."""
-    largest, spread = _normalising(logits)
-    gap = largest - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")
-    if smoothing:
-        gap = (1 - smoothing) * gap + smoothing * (largest - logits).mean(-1, keepdims=True)
-    return (gap + spread)[..., 0]
+    return _of_ids(logits, ids, smoothing)[0]
 
 
 @_cross_entropy_of_ids.defjvp
 def _cross_entropy_tangent(smoothing: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    logits, ids = primals
-    largest, spread = _normalising(logits)
-    named = lax.broadcasted_iota(ids.dtype, logits.shape, ids.ndim) == ids[..., None]
-    slopes = jnp.exp(logits - largest - spread) - smoothing / logits.shape[-1]
-    slopes = jnp.where(named, slopes - (1 - smoothing), slopes)
-    return _cross_entropy_of_ids(logits, ids, smoothing), (slopes * tangents[0]).sum(-1)
+    losses, powers, total = _of_ids(*primals, smoothing)
+
+    def along(powers: Array, share: Array, ids: Array, d_logits: Array) -> Array:
+        named = lax.broadcasted_iota(ids.dtype, powers.shape, ids.ndim) == ids[..., None]
+        slopes = powers * share - smoothing / powers.shape[-1]
+        return (lax.select(named, slopes - (1 - smoothing), slopes) * d_logits).sum(-1)
+
+    return losses, apart(along, powers, 1 / total, primals[1], tangents[0], recompute=True)
 
 
 def _times_log(y: Array, p: Array) -> Array:

@@ -73,8 +73,7 @@ def _pick_tangents(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
         chosen = lax.eq(chosen, lax.broadcast_in_dim(places, tiles.shape, (2, 4)))
         return lax.reduce_sum(lax.select(chosen, d_tiles, lax.full_like(d_tiles, 0)), (2, 4))
 
-    # The checkpoint makes the gradient's pass do the comparing, where a mask of all cells would be stored.
-    return largest, apart(jax.checkpoint(pick, prevent_cse=False), first, tangents[0])
+    return largest, apart(pick, first, tangents[0], recompute=True)
 
 
 @partial(jax.jit, static_argnames=(*_STATIC, "count_padding"))

@@ -57,13 +57,15 @@ class Moving(NamedTuple):
 class Sums(NamedTuple):
     """Over the batches of one optimizer step, in float32 or wider."""
 
-    gradient: Array  # of all parameters in one vector, as each array would be more kernels to compile
+    gradient: list[Array]  # packed
     loss: Array
     counted: Array
+    unit: Array  # of `gradient`, which is multiplied out where it is read anyway
 
 
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
 _MOVING = Moving(WHOLE, BY_ROW, WHOLE)
+_LARGE = 2**16  # elements
 _QUICK_FLOPS = 5e8  # on each device: some milliseconds of a core
 
 
@@ -173,9 +175,10 @@ class Stepper:
 
     def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:
         count = jnp.maximum(sums.counted, 1)
-        gradient = sums.gradient / count
-        norm = jnp.linalg.norm(gradient)
-        gradients = ravel_pytree(jax.tree.map(widen, state.params))[1](gradient)
+        to_mean = sums.unit / count
+        norm = optax.tree.norm(sums.gradient) * to_mean
+        gradients = _pack(state.params)[1](sums.gradient)
+        gradients = jax.tree.map(lambda gradient: gradient * to_mean, gradients)
         updates, caches = self.optimizer.update(
             optax.tree.cast_like(gradients, state.params),
             _keys_like(state.optimizer, self.optimizer.init(state.params)),
@@ -183,7 +186,7 @@ class Stepper:
             value=sums.loss / count,
         )
         params = optax.apply_updates(state.params, updates)
-        finite = jnp.isfinite(sums.loss) & jnp.isfinite(norm) & jnp.isfinite(ravel_pytree(params)[0]).all()
+        finite = jnp.stack([jnp.isfinite(part).all() for part in (sums.loss, norm, *_pack(params)[0])]).all()
         after = _if_healthy(finite, state._replace(**moving._asdict()), state)
         # With nothing to score there is no gradient, and momentum alone must not move the weights.
         moves = partial(jnp.where, after.healthy & (sums.counted > 0))
@@ -208,13 +211,29 @@ class Stepper:
         # A mean's gradient stays in half precision's range, where a sum's may not. A power of two is exact.
         scale = 2.0 ** math.ceil(math.log2(counted.size))
         [gradients] = pull_back(jnp.asarray(1 / scale, loss.dtype))
-        gradient = ravel_pytree(jax.tree.map(widen, gradients))[0] * scale
-        sums = lax.psum(Sums(gradient, loss, counted.sum().astype(loss.dtype)), AXIS)
+        totals = lax.psum((_pack(gradients)[0], loss, counted.sum().astype(loss.dtype)), AXIS)
+        sums = Sums(*totals, jnp.asarray(scale, loss.dtype))
         if earlier is not None:
-            sums = jax.tree.map(jnp.add, sums, earlier)
+            gradient = optax.tree.add_scale(earlier.gradient, scale / earlier.unit, sums.gradient)
+            sums = Sums(gradient, earlier.loss + sums.loss, earlier.counted + sums.counted, earlier.unit)
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
         stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
         return Moving(stats, after["carry"], jax.random.key_data(next_key)), sums
+
+
+def _pack(tree: Any) -> tuple[list[Array], Callable[[list[Array]], Any]]:
+    """The arrays, widened, with the small ones in one vector; and the way back.
+
+    Each array costs kernels to compile and launch, but joining a large one costs more.
+    """
+    leaves, structure = jax.tree.flatten(jax.tree.map(widen, tree))
+    vector, unravel = ravel_pytree([leaf for leaf in leaves if leaf.size < _LARGE])
+
+    def unpack(packed: list[Array]) -> Any:
+        small, large = iter(unravel(packed[0])), iter(packed[1:])
+        return structure.unflatten(next(small if leaf.size < _LARGE else large) for leaf in leaves)
+
+    return [vector, *(leaf for leaf in leaves if leaf.size >= _LARGE)], unpack
 
 
 def _if_healthy(finite: Array, after: TrainState, before: TrainState) -> TrainState:
