@@ -14,6 +14,19 @@ ACTIVATIONS = {
 }
 
 
+def _both_ways_unpacked(cell: nn.LSTM, x, lengths):
+    """Twice as fast as packing, which on the CPU gives up the fused kernel."""
+    rows, steps = torch.arange(len(x))[:, None], torch.arange(x.shape[1])
+    turned = torch.where(steps < lengths, lengths - 1 - steps, steps)
+
+    def read(x, weights):
+        zeros = [x.new_zeros(1, len(x), cell.hidden_size)] * 2
+        return torch.lstm(x, zeros, weights, True, 1, 0.0, True, False, True)[0]
+
+    forward, backward = cell.all_weights
+    return torch.cat([read(x, forward), read(x[rows, turned], backward)[rows, turned]], 2)
+
+
 class Model(nn.Module):
     """Each method named after a kind of layer makes its weights, and returns its function of `(x, extra)`.
 
@@ -115,6 +128,8 @@ class Model(nn.Module):
                 return h[:, None]
             if "lengths" not in extra:
                 return cell(x)[0]
+            if not x.is_cuda:
+                return _both_ways_unpacked(cell, x, extra["lengths"][:, None])
             packed = nn.utils.rnn.pack_padded_sequence(x, extra["lengths"], True, False)
             return nn.utils.rnn.pad_packed_sequence(cell(packed)[0], True)[0]
 
