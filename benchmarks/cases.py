@@ -8,6 +8,23 @@ from pathlib import Path
 import numpy as np
 
 ADAM = {"name": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip_norm": None, "weight_decay": 0}
+# Percentiles of the words in the 4,868 training sentences of UD Danish 1.3.
+DANISH_LENGTHS = {
+    0: 1,
+    10: 5,
+    20: 8,
+    30: 11,
+    40: 13,
+    50: 16,
+    60: 19,
+    70: 22,
+    80: 27,
+    90: 34,
+    95: 41,
+    99: 54,
+    99.9: 80,
+    100: 91,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +54,23 @@ def images(side: int, channels: int) -> Callable[[Path], dict]:
 
 
 def sentences(count: int, median: float, words: int, seed: int = 0) -> list[list[str]]:
-    """Lengths are log-normal and words follow Zipf's law, as in real text."""
+    """Of log-normal lengths."""
     rng = np.random.default_rng(seed)
-    lengths = np.clip(rng.lognormal(math.log(median), 0.6, count).round(), 1, 8 * median).astype(int)
-    return [[f"w{n}" for n in (words ** rng.random(length)).astype(int)] for length in lengths]
+    return _of_lengths(np.clip(rng.lognormal(math.log(median), 0.6, count), 1, 8 * median), words, rng)
+
+
+def _of_lengths(lengths: np.ndarray, words: int, rng: np.random.Generator) -> list[list[str]]:
+    """Words follow Zipf's law, as in real text."""
+    return [[f"w{n}" for n in (words ** rng.random(round(length))).astype(int)] for length in lengths]
 
 
 def tagged(count: int) -> Callable[[Path], dict]:
-    return lambda _: {
-        "train": [(row, [f"t{int(word[1:]) % 17}" for word in row]) for row in sentences(count, 15, 15_000)],
-        "valid": None,
-    }
+    def data(_: Path) -> dict:
+        lengths = np.interp(np.linspace(0, 100, count), *zip(*DANISH_LENGTHS.items(), strict=True))
+        rows = _of_lengths(lengths, 15_000, np.random.default_rng(0))
+        return {"train": [(row, [f"t{int(word[1:]) % 17}" for word in row]) for row in rows], "valid": None}
+
+    return data
 
 
 def table(rows: int) -> Callable[[Path], dict]:

@@ -1,10 +1,12 @@
 """Several processes that train one model, on `jax.distributed`. The first of them leads."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from funcnet.errors import FuncnetError
 
@@ -54,26 +56,46 @@ def gather(value: Any) -> list[Any]:
     """Each process's `value`, which JSON must hold. All must call it at the same point."""
     if not are_several():
         return [value]
-    from jax.experimental.multihost_utils import process_allgather
-
     own = json.dumps(value).encode()
-    size = 1 << int(process_allgather(np.int32(len(own))).max()).bit_length()  # few shapes to compile
-    return [json.loads(row.tobytes()) for row in process_allgather(np.frombuffer(own.ljust(size), np.uint8))]
+    size = 1 << int(_exchange(np.array(len(own), np.int32)).max()).bit_length()  # few shapes to compile
+    return [json.loads(row.tobytes()) for row in _exchange(np.frombuffer(own.ljust(size), np.uint8))]
 
 
 def leaders(tree: Any) -> Any:
     """The leader's arrays in place of each process's own."""
     if not are_several():
         return tree
-    from jax.experimental.multihost_utils import broadcast_one_to_all
-
-    return jax.tree.map(lambda own, sent: np.asarray(sent, own.dtype), tree, broadcast_one_to_all(tree))
+    arrays, structure = jax.tree.flatten(jax.tree.map(np.asarray, tree))
+    sent = _exchange(np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8), _first)
+    parts = np.split(sent, np.cumsum([array.nbytes for array in arrays]))
+    return jax.tree.unflatten(
+        structure,
+        [part.copy().view(like.dtype).reshape(like.shape) for part, like in zip(parts, arrays, strict=False)],
+    )
 
 
 def whole(array: Any) -> np.ndarray:
     """A copy on the host, of an array whose rows may lie with several processes."""
-    if isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated):
-        from jax.experimental.multihost_utils import process_allgather
+    shared = isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated)
+    return _for_all(array, _same) if shared else np.array(array)
 
-        array = process_allgather(array, tiled=True)
-    return np.array(array)
+
+def _same(array: Any) -> Any:
+    return array
+
+
+def _first(array: Any) -> Any:
+    return array[0]
+
+
+def _exchange(own: np.ndarray, pick: Callable[[Any], Any] = _same) -> np.ndarray:
+    """`pick` of all processes' arrays, stacked. JAX's own helpers need as many devices in each process."""
+    mesh = Mesh([jax.local_devices(index)[0] for index in range(jax.process_count())], ("process",))
+    sharding = NamedSharding(mesh, PartitionSpec("process"))
+    return _for_all(
+        jax.make_array_from_callback((mesh.size, *own.shape), sharding, lambda _: own[None]), pick
+    )
+
+
+def _for_all(array: Any, pick: Callable[[Any], Any]) -> np.ndarray:
+    return np.array(jax.jit(pick, out_shardings=NamedSharding(array.sharding.mesh, PartitionSpec()))(array))

@@ -1,6 +1,7 @@
 """Two real processes on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -21,28 +22,72 @@ training: {steps: 1000000, batch_size: 7, log_every: 5, validate_every: 10, chec
 """
 
 
-def start(*arguments):
+# The command line, which also notes the size of each batch that it reads for training.
+NOTING = """
+import sys
+from funcnet.cli import main
+from funcnet.tasks import labelled
+
+whole = labelled.read_share
+def noting(read, *rest):
+    return whole(lambda rows: print("read", len(rows), flush=True) or read(rows), *rest)
+labelled.read_share = noting
+sys.exit(main())
+"""
+
+
+def launched_by(launcher, port, number):
+    """The flags and the variables with which a launcher starts a process."""
+    if launcher == "hand":
+        return [f"127.0.0.1:{port}", "--processes", "2", "--process-id", f"{number}"], {}
+    variables = {
+        "slurm": {"SLURM_JOB_ID": 1, "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": 2}
+        | dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), number),
+        "mpi": {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:1", "OMPI_COMM_WORLD_SIZE": 2}
+        | dict.fromkeys(("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"), number),
+    }[launcher] | {"JAX_COORDINATOR_PORT": port, "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
+    return ["auto"], {name: str(value) for name, value in variables.items()}
+
+
+def start(*arguments, launcher="hand", devices=(1, 1), program=("-m", "funcnet")):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [
-        sys.executable,
-        "-m",
-        "funcnet",
-        "train",
-        *arguments,
-        "--coordinator",
-        address,
-        "--processes",
-        "2",
-    ]
-    how = {"stderr": subprocess.PIPE, "text": True, "env": {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}}
-    return [subprocess.Popen([*command, "--process-id", f"{n}"], **how) for n in range(2)]
+        port = free.getsockname()[1]
+    processes = []
+    for number, count in enumerate(devices):
+        flags, variables = launched_by(launcher, port, number)
+        command = [sys.executable, *program, "train", *arguments, "--coordinator", *flags]
+        variables = {**os.environ, **variables, "JAX_NUM_CPU_DEVICES": f"{count}"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        processes.append(subprocess.Popen(command, text=True, env=variables, **pipes))
+    return processes
+
+
+@pytest.fixture
+def data(book):
+    book.write_text(CONFIG)
+    np.savez("data.npz", x=normal(0, 40, 6, 2), y=normal(1, 40, 6) > 0, lengths=np.arange(40) % 6 + 1)
 
 
 @pytest.mark.slow
-def test_two_processes_equal_one_and_a_death_ends_the_other_and_one_resumes(book):
-    book.write_text(CONFIG)
-    np.savez("data.npz", x=normal(0, 40, 6, 2), y=normal(1, 40, 6) > 0, lengths=np.arange(40) % 6 + 1)
+@pytest.mark.parametrize(
+    ("launcher", "devices", "shares"), [("slurm", (1, 1), (4, 4)), ("mpi", (2, 1), (6, 3))]
+)
+def test_processes_find_each_other_and_each_reads_its_share(launcher, devices, shares, data):
+    how = {"launcher": launcher, "devices": devices, "program": ("-c", NOTING)}
+    processes = start("book.txt", "training.steps=10", "--out", "two", **how)
+    try:
+        said = [process.communicate(timeout=120) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0], said
+    assert [set(re.findall(r"read (\d+)", out)) for out, _ in said] == [{f"{rows}"} for rows in shares]
+    funcnet.train("book.txt", out="one", overrides=["training.steps=10"], progress=False)
+    assert records_in("two") == nearly(records_in("one"), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_two_processes_equal_one_and_a_death_ends_the_other_and_one_resumes(data):
     leader, follower = start("book.txt", "--out", "two")
     try:
         assert "in 2 processes" in next(line for line in leader.stderr if line.startswith("Model"))

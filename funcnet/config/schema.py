@@ -52,7 +52,7 @@ class Config:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.model, self.data, self.training, self.decoding, self.seed)
+        return Setup(self.model, self.data, self.training, self.decoding, self.seed, device=self.device)
 
     def computing(self) -> contextlib.ExitStack:
         """JAX's settings for this run."""

@@ -170,7 +170,7 @@ def _cross_entropy_of_ids(logits: Array, ids: Array, smoothing: float) -> Array:
 
 @_cross_entropy_of_ids.defjvp
 def _cross_entropy_tangent(smoothing: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    losses, powers, total = _of_ids(*primals, smoothing)
+    losses, powers, total = _of_ids(primals[0], primals[1], smoothing)
 
     def along(powers: Array, share: Array, ids: Array, d_logits: Array) -> Array:
         named = lax.broadcasted_iota(ids.dtype, powers.shape, ids.ndim) == ids[..., None]

@@ -73,6 +73,7 @@ class Setup:
     decoding: Any
     seed: int
     start: Start | None = None
+    device: str = "auto"
 
 
 @dataclasses.dataclass(frozen=True)

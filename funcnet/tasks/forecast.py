@@ -32,6 +32,7 @@ from funcnet.tasks.forecast_windows import INPUTS, TRAIN, Windows, fit_scales, p
 from funcnet.tasks.interface import BATCH, Interface, Port
 from funcnet.tasks.objectives import regression_losses
 from funcnet.tasks.supervised import Examples, Supervised, SupervisedTraining, shuffled_batches
+from funcnet.training.split import read_share
 
 if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
@@ -95,9 +96,12 @@ class ForecastTask(Supervised):
         body = bodies.for_windows(data.context, season) if setup.body is None else setup.body
         setup = dataclasses.replace(setup, body=body, data=data, training=training)
 
+        def read(origins: np.ndarray) -> dict[str, Any]:
+            return {"x": windows.inputs(origins), "y": windows.truth(origins)}
+
         def batches(start: int) -> Iterator[dict[str, Any]]:
             for rows, _ in shuffled_batches(count, training.batch_size, setup.seed, start):
-                yield {"x": windows.inputs(train[rows]), "y": windows.truth(train[rows])}
+                yield read_share(read, train[rows], setup.device)
 
         valid = origins.get("valid")
         if valid is not None and len(valid) > _MOST_VALIDATED:

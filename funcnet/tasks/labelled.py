@@ -23,6 +23,7 @@ from funcnet.tasks.mistakes import mistakes
 from funcnet.tasks.objectives import Classes, Numbers, Threshold
 from funcnet.tasks.starting import head_axes
 from funcnet.tasks.supervised import ClassifyingTraining, Examples, Supervised, shuffled_batches
+from funcnet.training.split import read_share
 
 _PIECE = 1 << 14
 
@@ -162,7 +163,8 @@ class Labelled(Supervised):
 
         def batches(start: int) -> Iterator[dict[str, Any]]:
             for rows, rng in shuffled_batches(train.count, size, self.seed, start):
-                yield {"x": self.augment(train.inputs(rows), rng), "y": targets[rows]}
+                x = read_share(train.inputs, rows, self.device)
+                yield {"x": self.augment(x, rng), "y": targets[rows]}
 
         return batches, train.count // size
 

@@ -90,6 +90,7 @@ class Supervised(FittedTask):
 
     def __init__(self, setup: Setup, fitted: Any) -> None:
         super().__init__(setup, fitted)
+        self.device = setup.device
         model = self.member = self.assemble(list(setup.body))
         self.model = (
             model if self.training.members == 1 else Ensemble(model, self.training.members, name=model.kind)

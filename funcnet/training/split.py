@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from funcnet import hosts
+from funcnet.devices import select
 from funcnet.errors import FuncnetError
 
 AXIS = "batch"
@@ -43,6 +45,12 @@ class Split:
 
         return self._put(jax.tree.map(fill, tree), BY_ROW)
 
+    def own_rows(self, rows: int) -> np.ndarray:
+        """Those of a batch that `share_out` gives this process's devices, in order."""
+        filled = np.arange(rows + -rows % len(self.devices)) % rows
+        shares = NamedSharding(self.mesh, BY_ROW).addressable_devices_indices_map(filled.shape)
+        return np.unique(np.concatenate([filled[share] for share in shares.values()]))
+
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         sharding = NamedSharding(self.mesh, spec)
         if not self._shared:
@@ -57,3 +65,12 @@ class Split:
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
+
+
+def read_share(read: Callable[[np.ndarray], Any], examples: np.ndarray, device: str) -> Any:
+    """`read(examples)` as a batch. Other processes' rows are not read; copies of ours stand in."""
+    if not hosts.are_several():
+        return read(examples)
+    own = Split(hosts.everyones(select(device)), len(examples)).own_rows(len(examples))
+    places = np.searchsorted(own, np.arange(len(examples))) % len(own)
+    return jax.tree.map(lambda array: array[places], read(examples[own]))

@@ -66,6 +66,7 @@ class Sums(NamedTuple):
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
 _MOVING = Moving(WHOLE, BY_ROW, WHOLE)
 _LARGE = 2**16  # elements
+_QUICK_BYTES = 2**20  # of a batch, as a call holds many
 _QUICK_FLOPS = 5e8  # on each device: some milliseconds of a core
 
 
@@ -120,9 +121,8 @@ class Stepper:
         for index, batch in enumerate(placed):
             if index:
                 jax.block_until_ready(sums)  # see STEPS_AHEAD
-            moving, sums = self.program_for(state.params, moving, batch, sums)(
-                state.params, moving, batch, sums
-            )
+            arguments = (state.params, moving, batch, sums)
+            moving, sums = self.program_for(*arguments)(*arguments)
         return self.update(state, moving, sums)
 
     def _equations(self, state: TrainState, batch: Any) -> list[Any]:
@@ -136,6 +136,8 @@ class Stepper:
 
     def is_quick(self, state: TrainState, batch: Any) -> bool:
         """Whether a step on such a batch is so little work that launching it would be much of its time."""
+        if sum(np.asarray(array).nbytes for array in jax.tree.leaves(batch)) > _QUICK_BYTES:
+            return False
         equations = self._equations(state, batch)
         # Inside a loop, XLA's CPU compiler takes a convolution's gradient some 20 times slower.
         convolves = any(uses(equation, "conv_general_dilated") for equation in equations)
@@ -146,8 +148,8 @@ class Stepper:
         stacked = jax.tree.map(
             lambda *parts: np.stack(parts, 1), *batches, *batches[:1] * (room - len(batches))
         )
-        with products_in(self.precision):
-            return self._several(state, self.place(stacked), np.int32(len(batches)))
+        arguments = (state, self.place(stacked), np.int32(len(batches)))
+        return self._compiled(self._several, arguments, arguments[1])(*arguments)
 
     def _steps(self, state: TrainState, placed: Any, count: Array) -> tuple[TrainState, Array]:
         batches, real = placed
@@ -162,11 +164,19 @@ class Stepper:
         return lax.fori_loop(0, count, step, (state, jnp.zeros((jax.tree.leaves(batches)[0].shape[1], 4))))
 
     def program_for(self, *arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments[2])
-        kind = (structure, arguments[3] is None, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        return self._compiled(self.differentiate, arguments, (arguments[2], arguments[3] is None))
+
+    def _compiled(self, function: Any, arguments: tuple[Any, ...], varying: Any) -> Any:
+        """A program for each shape of what is `varying`, which is refused if it would not fit in memory."""
+        leaves, structure = jax.tree.flatten(varying)
+        kind = (
+            function,
+            structure,
+            *((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf for leaf in leaves),
+        )
         if kind not in self._programs:
             with products_in(self.precision):
-                self._programs[kind] = self.differentiate.lower(*arguments).compile()
+                self._programs[kind] = function.lower(*arguments).compile()
             cores = sum(device.platform == "cpu" for device in self.split.mesh.local_devices)
             analysis = self._programs[kind].memory_analysis()
             parts = (getattr(analysis, f"{part}_size_in_bytes", 0) for part in ("argument", "temp", "output"))
@@ -211,8 +221,8 @@ class Stepper:
         # A mean's gradient stays in half precision's range, where a sum's may not. A power of two is exact.
         scale = 2.0 ** math.ceil(math.log2(counted.size))
         [gradients] = pull_back(jnp.asarray(1 / scale, loss.dtype))
-        totals = lax.psum((_pack(gradients)[0], loss, counted.sum().astype(loss.dtype)), AXIS)
-        sums = Sums(*totals, jnp.asarray(scale, loss.dtype))
+        gradient, loss, count = lax.psum((_pack(gradients)[0], loss, counted.sum().astype(loss.dtype)), AXIS)
+        sums = Sums(gradient, loss, count, jnp.asarray(scale, loss.dtype))
         if earlier is not None:
             gradient = optax.tree.add_scale(earlier.gradient, scale / earlier.unit, sums.gradient)
             sums = Sums(gradient, earlier.loss + sums.loss, earlier.counted + sums.counted, earlier.unit)
@@ -231,7 +241,9 @@ def _pack(tree: Any) -> tuple[list[Array], Callable[[list[Array]], Any]]:
 
     def unpack(packed: list[Array]) -> Any:
         small, large = iter(unravel(packed[0])), iter(packed[1:])
-        return structure.unflatten(next(small if leaf.size < _LARGE else large) for leaf in leaves)
+        return jax.tree.unflatten(
+            structure, [next(small if leaf.size < _LARGE else large) for leaf in leaves]
+        )
 
     return [vector, *(leaf for leaf in leaves if leaf.size >= _LARGE)], unpack
 
