@@ -1,6 +1,7 @@
 """Multi-head attention, with a key-value cache as its carry."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,10 +17,9 @@ from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values
-from funcnet.ops.attention_fast import cache_values, cache_weights, fast_attention
+from funcnet.ops.attention_fast import fast_attention
 from funcnet.ops.gpu_paths import cudnn_attention, cudnn_takes
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.ops.sharing import Shared
 from funcnet.settings import option, require, require_counts, require_share
 
 _LONG, _STRETCH = 128, 24  # steps
@@ -105,14 +105,9 @@ class Attention(AttentionSettings):
                 carry, allowed, fits = key_value_cache.extended(carry, read, positions, mask)
                 queries, carry = choose(fits, queries, jnp.nan), {**carry, "seen": seen}
         if carry:
-            keys, values = key_value_cache.contents(carry)
-            if isinstance(carry["keys"], Shared):  # a row's beams ask as if they were its steps
-                if allowed is not None:
-                    allowed = jnp.broadcast_to(allowed, (*queries.shape[:2], keys.shape[3]))
-                    allowed = allowed.reshape(len(keys), -1, keys.shape[3])
-                queries = queries.reshape(len(keys), -1, *queries.shape[2:])
-            side = {"weights": cache_weights(queries, keys, allowed)}
-            summed = cache_values(drop(side["weights"], self.dropout, context), values)
+            dropped = partial(drop, rate=self.dropout, context=context)
+            summed, weights = key_value_cache.attend(carry, queries, allowed, dropped)
+            side = {"weights": weights}
         elif context.remat and queries.shape[1] > _LONG:
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:

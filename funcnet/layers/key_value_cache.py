@@ -5,12 +5,14 @@ a copy. The beams of a search share one cache, with a slot for each at every pos
 it, `own`, are ever reordered.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet.errors import FuncnetError
+from funcnet.ops.attention_fast import cache_values, cache_weights
 from funcnet.ops.fusion import apart
 from funcnet.ops.masks import choose
 from funcnet.ops.sharing import Shared
@@ -19,6 +21,7 @@ BEAMS = "beams_per_row"
 """The input that says, as a carry is built, how many rows a search will make of each."""
 
 _STORED = ("keys", "values")
+_MOST_SHARING = 10  # beams; each scores the slots of all, which with more costs more than reordering
 
 
 def of_memory(read: dict[str, Array], beams: int) -> dict[str, Any]:
@@ -28,36 +31,58 @@ def of_memory(read: dict[str, Array], beams: int) -> dict[str, Any]:
 
 
 def empty(rows: int, room: int, heads: int, size: int, dtype: Any, beams: int) -> dict[str, Any]:
+    beams = beams if beams <= _MOST_SHARING else 1
     cache = of_memory({name: jnp.zeros((rows, room * beams, heads, size), dtype) for name in _STORED}, beams)
     own = {} if beams == 1 else {"own": jnp.zeros((rows, room * beams), bool)}
     return cache | own | {"seen": jnp.zeros(rows, jnp.int32)}
-
-
-def contents(cache: dict[str, Any]) -> tuple[Array, Array]:
-    keys, values = (cache[name].array if isinstance(cache[name], Shared) else cache[name] for name in _STORED)
-    return keys, values
 
 
 def extended(
     cache: dict[str, Any], new: dict[str, Array], positions: Array, mask: Array | None
 ) -> tuple[dict[str, Any], Array, Array]:
     """The cache with `new` at `positions`; the slots that each step may read; which steps found room."""
-    (rows, steps), stored = positions.shape, contents(cache)
-    beams = rows // len(stored[0]) if "own" in cache else 1
-    slots = jnp.arange(stored[0].shape[3])[None, None]
+    rows, steps = positions.shape
+    keys, values, beams = _contents(cache, rows)
+    slots = jnp.arange(keys.shape[3])[None, None]
     room = slots.size // beams
     if mask is None and isinstance(steps, int) and steps > room:
         raise FuncnetError(f"has room for only {room} steps, by its max_length.")
     row, beam = jnp.divmod(jnp.arange(rows)[:, None], beams)
     taken, after = choose(mask, positions, room) * beams + beam, dict(cache)
     # Fused into the product that reads it, a write is done twice, on copies of the whole cache.
-    for name, array in zip(_STORED, apart(_written, *stored, new, row, taken), strict=True):
+    for name, array in zip(_STORED, apart(_written, keys, values, new, row, taken), strict=True):
         after[name] = array if beams == 1 else Shared(array)
     readable = slots < (positions[..., None] + 1) * beams
     if beams > 1:
         after["own"] = cache["own"] | (slots == taken[..., None]).any(1)
         readable &= after["own"][:, None]
     return after, readable, choose(mask, positions) < room
+
+
+def attend(
+    cache: dict[str, Any], queries: Array, readable: Array | None, drop: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """The weighted values, shaped as the queries, and the weights, `[batch, heads, steps, sources]`."""
+    rows, steps, heads, _ = queries.shape
+    keys, values, beams = _contents(cache, rows)
+
+    def folded(array: Array) -> Array:
+        """A row's beams ask as if they were further steps."""
+        array = jnp.broadcast_to(array, (rows, steps, *array.shape[2:]))
+        return array.reshape(rows // beams, beams * steps, *array.shape[2:])
+
+    weights = cache_weights(folded(queries), keys, None if readable is None else folded(readable))
+    summed = cache_values(drop(weights), values).reshape(queries.shape)
+    slots_each = beams if "own" in cache else 1  # of which a beam reads one
+    by_beam = weights.reshape(rows // beams, heads, beams, steps, keys.shape[3] // slots_each, slots_each)
+    return summed, by_beam.sum(-1).swapaxes(1, 2).reshape(rows, heads, steps, by_beam.shape[4])
+
+
+def _contents(cache: dict[str, Any], rows: int) -> tuple[Array, Array, int]:
+    """The keys, the values, and how many of the `rows` share each row of them."""
+    if isinstance(cache["keys"], Shared):
+        return cache["keys"].array, cache["values"].array, rows // len(cache["keys"].array)
+    return cache["keys"], cache["values"], 1
 
 
 def _written(

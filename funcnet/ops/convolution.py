@@ -40,8 +40,10 @@ def conv2d(
 
     `x` is `[B, H, W, C]` and `kernel` `[height, width, C / groups, O]`. `flip` turns the kernel half
     round, for a true convolution. `padding` is `valid`; `same`, with the odd cell at the end; `full`;
-    `causal`, all before; a number; or for each axis a number or `(before, after)`. `fast` allows
-    a tuned path, which gives up `jvp` and rounds a few times more.
+    `causal`, all before; a number; or for each axis a number or `(before, after)`.
+
+    `fast` allows Winograd's method on the CPU, which gives up `jvp`. It errs by about 1e-6 of the largest
+    output in each tile of 4 × 4, so equal outputs may come out unequal, and a NaN spoils its whole tiles.
     """
     return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups, fast)
 

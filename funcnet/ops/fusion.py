@@ -12,7 +12,7 @@ def apart(function: Callable[..., Any], *arguments: Any, recompute: bool = False
 
     A loop that is fused with a reshape of its result divides for each element, and is not vectorised.
     One that is fused into a reader of overlapping slices runs once for each. JAX 0.10 fuses across an
-    optimisation barrier. `function` should call no jitted function, as that would be kept apart too.
+    optimisation barrier. Any jitted function that `function` calls is kept apart too.
     With `recompute`, only the arguments are stored for the gradient.
     """
     function = jax.checkpoint(function, prevent_cse=False) if recompute else function

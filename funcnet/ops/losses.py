@@ -154,11 +154,15 @@ def quantile_loss(
 def _of_ids(logits: Array, ids: Array, smoothing: float) -> tuple[Array, Array, Array]:
     """The losses, with the exponentials that they are made of and their sum."""
     largest = lax.stop_gradient(logits).max(-1, keepdims=True)
-    powers = apart(lambda logits, largest: lax.exp(lax.sub(logits, largest)), logits, largest)
+
+    def read(logits: Array, largest: Array, ids: Array) -> tuple[Array, Array]:
+        gap = largest - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")
+        if smoothing:
+            gap = (1 - smoothing) * gap + smoothing * (largest - logits).mean(-1, keepdims=True)
+        return gap, jnp.exp(logits - largest)
+
+    gap, powers = apart(read, logits, largest, ids)  # after this, the logits' memory is free
     total = powers.sum(-1, keepdims=True)
-    gap = largest - jnp.take_along_axis(logits, ids[..., None], -1, mode="clip")
-    if smoothing:
-        gap = (1 - smoothing) * gap + smoothing * (largest - logits).mean(-1, keepdims=True)
     return (gap + jnp.log(total))[..., 0], powers, total
 
 

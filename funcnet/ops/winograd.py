@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from funcnet.ops.fusion import apart
+from funcnet.ops.masks import choose
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -51,7 +52,11 @@ def convolve(x: Array, kernel: Array, pads: Pads) -> Array:
     def group(_: None, x: Array) -> tuple[None, Array]:
         return None, _from_points(_to_points(_OF_INPUTS, x, pads) @ at_points, lengths)
 
-    return _in_groups(group, None, max(kernel.shape), x)[1][:, : lengths[0], : lengths[1]]
+    y = _in_groups(group, None, max(kernel.shape), x)[1][:, : lengths[0], : lengths[1]]
+    # A blank window must give 0, and not its tile's rounding errors, which would open a ReLU.
+    largest = jnp.pad(apart(lambda x: jnp.abs(x).max(-1), x), ((0, 0), *pads))
+    cells = [largest[:, u : u + lengths[0], v : v + lengths[1]] for u, v in np.ndindex(3, 3)]
+    return choose(apart(lambda cells: reduce(lax.add, cells) != 0, cells), y)
 
 
 def _backward(pads: Pads, saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:

@@ -60,13 +60,13 @@ class Sums(NamedTuple):
     gradient: list[Array]  # packed
     loss: Array
     counted: Array
-    unit: Array  # of `gradient`, which is multiplied out where it is read anyway
+    unit: Array  # the true sum is `gradient` times this, which saves a pass to multiply it
 
 
 _LAYOUT = TrainState(WHOLE, WHOLE, BY_ROW, WHOLE, WHOLE, WHOLE)
 _MOVING = Moving(WHOLE, BY_ROW, WHOLE)
 _LARGE = 2**16  # elements
-_QUICK_BYTES = 2**20  # of a batch, as a call holds many
+_QUICK_BYTES = 2**20  # in a batch, so that a call can hold dozens of them
 _QUICK_FLOPS = 5e8  # on each device: some milliseconds of a core
 
 
@@ -224,7 +224,8 @@ class Stepper:
         gradient, loss, count = lax.psum((_pack(gradients)[0], loss, counted.sum().astype(loss.dtype)), AXIS)
         sums = Sums(gradient, loss, count, jnp.asarray(scale, loss.dtype))
         if earlier is not None:
-            gradient = optax.tree.add_scale(earlier.gradient, scale / earlier.unit, sums.gradient)
+            added = optax.tree.add_scale(earlier.gradient, scale / earlier.unit, sums.gradient)
+            gradient = optax.tree.cast_like(added, gradient)
             sums = Sums(gradient, earlier.loss + sums.loss, earlier.counted + sums.counted, earlier.unit)
         # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
         stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])

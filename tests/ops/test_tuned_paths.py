@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from funcnet import layers, ops
+from funcnet import decoding, layers, ops
 from funcnet.decoding.search import _largest
 from funcnet.layers import Context, Masked
+from funcnet.layers.key_value_cache import BEAMS
 from funcnet.ops.product import multiplier
 from funcnet.tasks.table_columns import Columns
 from tests.support import assert_close, assert_identical, normal
@@ -70,6 +71,16 @@ def test_a_convolution_as_products(images, kernel, stride, pads, in_scan):
         assert np.abs(ours - theirs).max() < 1e-5 * np.abs(theirs).max()
 
 
+def test_a_blank_background_opens_no_relu():
+    x, kernel = np.zeros((4, 16, 16, 32), "f"), normal(1, 3, 3, 32, 32)
+    x[:, 5:7, 2:13] = normal(0, 4, 2, 11, 32)
+
+    def layer(fast, bias):
+        return ops.relu(ops.conv2d(x, kernel, bias, padding="same", fast=fast))
+
+    assert_close(*(with_gradients(partial(layer, fast), jnp.zeros(32)) for fast in (True, False)), 1e-3)
+
+
 def test_pooling_in_tiles_breaks_ties_as_other_pooling_does():
     x = normal(0, 2, 7, 7, 3).round()  # the last row and column fill no window, which takes the plain path
     pool = partial(ops.max_pool, window=(2, 3))
@@ -80,6 +91,31 @@ def test_a_step_by_large_weights():
     state, weights = normal(0, 3, 513), normal(1, 513, 1027) / 20
     tuned = with_gradients(lambda state, weights: multiplier(weights)(state), state, weights)
     assert_close(tuned, with_gradients(jnp.matmul, state, weights), 1e-4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"key_heads": 2, "rotary": True}])
+def test_beams_that_share_a_cache_find_what_those_with_their_own_do(settings):
+    blocks = layers.Transformer(8, layers=2, causal=True, memory="source", max_length=6, **settings)
+    model, first = layers.Sequential([layers.Embedding(7, 8), blocks, layers.Dense(7)]), jnp.arange(3)
+    source = Masked.from_lengths(normal(0, 3, 4, 8), [4, 1, 2])
+    params, _ = model.init(jax.random.key(0), first[:, None], inputs={"source": source})
+
+    def step(carried, last):
+        logits, after = model.apply(
+            params, {"carry": carried[0]}, last[:, None], inputs={"source": carried[1]}
+        )
+        for weights in jax.tree.leaves(after["side"]):  # as a layer of the user's own might read them
+            logits += weights[..., 1].mean(1)[..., None] * jnp.arange(7)[None, None] / 7
+        return logits[:, 0].at[:, 0].add(-3), (after["carry"], carried[1])
+
+    @partial(jax.jit, static_argnums=0)
+    def search(sharing):
+        carry = model.with_carry(params, {}, 3, inputs={"source": source, BEAMS: sharing})["carry"]
+        assert ("Shared" in str(jax.tree.structure(carry))) == (sharing > 1)
+        return decoding.beam_search(step, (carry, source), first, end=0, max_length=5, beam=4)
+
+    assert search(1).lengths.max() == 5
+    assert_close(search(4), search(1))
 
 
 def test_the_best_tokens_of_a_large_vocabulary_with_ties():

@@ -101,10 +101,34 @@ def test_a_wrong_loss_or_batch_is_refused(loss, batch, message):
 
 
 @pytest.mark.parametrize(
-    ("op", "shape", "quick"), [(ops.dense, (3, 1), True), (ops.conv1d, (1, 3, 1), False)]
+    ("op", "shape", "steps", "quick"),
+    [(ops.dense, (3, 1), 4, True), (ops.conv1d, (2, 3, 1), 4, False), (ops.dense, (3, 1), 50_000, False)],
 )
-def test_small_steps_share_a_call_unless_they_convolve(op, shape, quick):
+def test_small_steps_share_a_call_unless_they_convolve_or_read_much(op, shape, steps, quick):
     optimizer = optax.sgd(1.0)
     stepper = Stepper(lambda w, state, x, _: (op(x, w), state), optimizer, Split(devices.select("cpu"), 2))
     state = stepper.to_devices(TrainState.first(normal(0, *shape), {}, optimizer, 0))
-    assert stepper.is_quick(state, normal(1, 2, 4, 3)) == quick
+    assert stepper.is_quick(state, normal(1, 2, steps, 3)) == quick
+
+
+def test_large_and_small_arrays_each_get_their_own_gradient_over_uneven_batches():
+    params = {"a": normal(0, 300, 300), "b": normal(1, 5), "c": normal(2, 2**16), "d": normal(3, 2, 2)}
+    x = normal(4, 9)
+
+    def loss(params, state, x, context):
+        return x * sum((array**2).mean() for array in params.values()), state
+
+    state, report = take_step(loss, params, np.split(x, [2]))
+    slopes = {name: 2 * x.mean() * array / array.size for name, array in params.items()}
+    for name, array in params.items():
+        assert_close((array - state.params[name]) * array.size**0.5, slopes[name] * array.size**0.5, 1e-3)
+    assert_close(report[2], np.sqrt(sum((slope**2).sum() for slope in slopes.values())))
+
+
+def test_a_wider_loss_accumulates_into_the_weights_precision():
+    def loss(w, state, x, context):
+        return w * x, state
+
+    with jax.enable_x64():
+        state, _ = take_step(loss, np.float32(1), np.arange(6.0).reshape(3, 2))
+    assert state.params == np.float32(-1.5)
