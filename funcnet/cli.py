@@ -68,7 +68,7 @@ def _status_of(arguments: argparse.Namespace) -> int:
             return 2
         if not (getattr(arguments, "coordinator", None) and _LOST.search(str(error))):
             raise
-        cause = printable(" ".join(str(error).split())[-200:])
+        cause = printable(" ".join(str(error).split()[-25:]))
         print(f"error: Lost another process ({cause}). Start them all again with --resume.", file=sys.stderr)
         return 1
     return status or 0

@@ -1,7 +1,8 @@
 """Several processes that train one model, on `jax.distributed`. The first of them leads."""
 
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -23,6 +24,7 @@ def join(coordinator: str, processes: int | None, process_id: int | None) -> Non
         raise FuncnetError(f"--coordinator must be auto or HOST:PORT, but is {coordinator!r}.")
     # JAX would listen on every interface, even for processes that all run here.
     local = address is not None and address.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]")
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
             address,
@@ -59,6 +61,27 @@ def gather(value: Any) -> list[Any]:
     own = json.dumps(value).encode()
     size = 1 << int(_exchange(np.array(len(own), np.int32)).max()).bit_length()  # few shapes to compile
     return [json.loads(row.tobytes()) for row in _exchange(np.frombuffer(own.ljust(size), np.uint8))]
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If this fails in any process, all stop and say why. It must not itself talk to the others."""
+    try:
+        yield
+    except FuncnetError as error:
+        gather(str(error))
+        raise
+    for index, message in enumerate(gather(None)):
+        if message is not None:
+            raise FuncnetError(f"Process {index} stopped: {message}")
+
+
+def connect(mesh: Mesh) -> None:
+    """Link the devices now. At their first sum they would wait only 30 seconds for a slower compiler."""
+    if are_several():
+        gather("ready")
+        sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+        _for_all(jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.zeros(1, "f")), _same)
 
 
 def leaders(tree: Any) -> Any:

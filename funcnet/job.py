@@ -52,11 +52,14 @@ class Job:
 
     def _initial(self) -> tuple[Any, Any]:
         config, seed = self.config, np.uint32(self.config.seed)
+
+        def draw(seed: jax.Array) -> Any:
+            with jax.enable_x64(False):  # so that a float64 run starts where a float32 one does
+                first = self.task.init(jax.random.key(seed))
+            return stored_in(config.precision, first)
+
         # It runs once, so optimising it would cost more than it saves.
-        init = jax.jit(
-            lambda seed: stored_in(config.precision, self.task.init(jax.random.key(seed))),
-            compiler_options={"xla_backend_optimization_level": 0},
-        )
+        init = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})
         with jax.default_device(self.devices[0]):
             shapes = init.eval_shape(seed)[0]
             size = sum(math.prod(like.shape) * like.dtype.itemsize for like in jax.tree.leaves(shapes))
@@ -141,11 +144,11 @@ def naming_the_keys_for_memory(config: Config) -> Iterator[None]:
             raise
         counts = ("batch_size", "batch_tokens", "sequence_length", "members")
         keys = [f"training.{key}" for key in counts if (getattr(config.training, key, 1) or 1) > 1]
-        keys += ["data.max_vocabulary"] * hasattr(config.data, "max_vocabulary")
+        keys += [f"data.{key}" for key in ("max_vocabulary", "size") if hasattr(config.data, key)]
         mends = [f"lower {' or '.join(keys)}"] * bool(keys) + ["set training.remat=true"] * (
             not config.training.remat
         )
-        cause = f" {error}" if isinstance(error, MemoryError) and error.args else ""
+        cause = f" {str(error).rstrip('.')}." if isinstance(error, MemoryError) and error.args else ""
         raise FuncnetError(
             f"Out of memory.{cause} To need less, {', '.join([*mends, 'or make the model smaller'])}. "
             "training.accumulate makes up for a smaller batch."

@@ -119,6 +119,7 @@ def run_sweep(
                 break
         rows.append({"run": name, **_scores_of(run), "settings": point})
     ranking = _ranked(rows)
+    _warn_if_unlike([row for row in ranking if row["score"] is not None], folder)
     write_atomically(folder / SWEEP_FILE, json.dumps(plan | {"ranking": ranking}, indent=2))
     return Swept(folder, ranking, signal)
 
@@ -190,6 +191,19 @@ def _scores_of(run: Path) -> dict[str, Any]:
         "step": best.get("step"),
         "ended": outcome["reason"],
     }
+
+
+def _warn_if_unlike(rows: list[dict[str, Any]], folder: Path) -> None:
+    if len(metrics := sorted({row["metric"] for row in rows})) > 1:
+        log.warning("The runs are scored by %s, so they are ranked only within each.", " and ".join(metrics))
+    first_by_seed: dict[str | None, tuple[str, str]] = {}  # the seed may choose the validation part
+    for row in rows:
+        hashes = read_manifest(folder / row["run"])["data_sha256"]
+        own = hashes.get("valid", hashes.get("train"))
+        other, theirs = first_by_seed.setdefault(row["settings"].get("seed"), (row["run"], own))
+        if own != theirs:
+            log.warning("%s and %s were validated on different data, so rank with care.", other, row["run"])
+            return
 
 
 def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

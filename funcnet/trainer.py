@@ -87,26 +87,27 @@ def run_training(
     if resume and out is None:
         raise FuncnetError("Name the run to resume, with --out.")
     folder = Path(hosts.gather(str(new_folder_name() if out is None else Path(out)))[0])
-    earlier = Earlier.open(folder, overrides) if resume else None
-    if earlier is not None and source is None:
-        source = folder / CONFIG_FILE
-        announce_sources(earlier.config)
-    origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder)
-    config = read_config(source, overrides, origins.defaults)
-    if earlier is not None:
-        earlier.changes(config, settled=False)
-    elif hosts.leads():
-        check_free(folder)
-    devices.select(config.device)  # before the data, which may take long
-    if config.training.tensorboard:
-        require_tensorboard()
-    with naming_the_keys_for_memory(config):
-        start = origins.start(config.init_from)
-        task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
-    config = config.settled(dataset.setup)
-    if earlier is not None:
-        earlier.check_same_data(dataset.hashes, config)
-        earlier.changes(config)
+    with hosts.failing_together():
+        earlier = Earlier.open(folder, overrides) if resume else None
+        if earlier is not None and source is None:
+            source = folder / CONFIG_FILE
+            announce_sources(earlier.config)
+        origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder)
+        config = read_config(source, overrides, origins.defaults)
+        if earlier is not None:
+            earlier.changes(config, settled=False)
+        elif hosts.leads():
+            check_free(folder)
+        devices.select(config.device)  # before the data, which may take long
+        if config.training.tensorboard:
+            require_tensorboard()
+        with naming_the_keys_for_memory(config):
+            start = origins.start(config.init_from)
+            task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
+        config = config.settled(dataset.setup)
+        if earlier is not None:
+            earlier.check_same_data(dataset.hashes, config)
+            earlier.changes(config)
     _check_hosts_agree(config, dataset)
     with config.computing(), naming_the_keys_for_memory(config):
         job = Job(config, task, dataset, start)

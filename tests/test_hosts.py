@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +35,16 @@ def noting(read, *rest):
 labelled.read_share = noting
 sys.exit(main())
 """
+SLOW_COMPILER = """
+import time, jax
+from funcnet.training.step import Stepper
+
+usual = Stepper.program_for
+def slowly(self, *arguments):
+    time.sleep(36 * (jax.process_index() == 1 and not self.programs))
+    return usual(self, *arguments)
+Stepper.program_for = slowly
+"""
 
 
 def launched_by(launcher, port, number):
@@ -62,6 +73,14 @@ def start(*arguments, launcher="hand", devices=(1, 1), program=("-m", "funcnet")
     return processes
 
 
+def finish(processes):
+    try:
+        return [process.communicate(timeout=120) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
 @pytest.fixture
 def data(book):
     book.write_text(CONFIG)
@@ -75,11 +94,7 @@ def data(book):
 def test_processes_find_each_other_and_each_reads_its_share(launcher, devices, shares, data):
     how = {"launcher": launcher, "devices": devices, "program": ("-c", NOTING)}
     processes = start("book.txt", "training.steps=10", "--out", "two", **how)
-    try:
-        said = [process.communicate(timeout=120) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
+    said = finish(processes)
     assert [process.returncode for process in processes] == [0, 0], said
     assert [set(re.findall(r"read (\d+)", out)) for out, _ in said] == [{f"{rows}"} for rows in shares]
     funcnet.train("book.txt", out="one", overrides=["training.steps=10"], progress=False)
@@ -103,3 +118,25 @@ def test_two_processes_equal_one_and_a_death_ends_the_other_and_one_resumes(data
     funcnet.train(out="two", resume=True, overrides=steps, progress=False)
     funcnet.train("book.txt", out="one", overrides=steps, progress=False)
     assert records_in("two") == nearly(records_in("one"), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_one_processs_refusal_is_told_to_all(data):
+    said = finish(processes := start("book.txt", "--out", "."))
+    assert [process.returncode for process in processes] == [2, 2]
+    assert "Process 0 stopped: " + said[0][1].partition("error: ")[2].splitlines()[0] in said[1][1]
+
+
+@pytest.mark.slow
+def test_sigterm_ends_a_process_that_is_still_reading(data):
+    Path("stop.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGTERM)")
+    finish(processes := start("book.txt", "training.steps=10", "--out", "two", "--plugin", "stop.py"))
+    assert all(process.returncode < 0 for process in processes) and not Path("two").exists()
+
+
+@pytest.mark.slow
+def test_a_process_waits_for_one_that_compiles_far_longer(data):
+    Path("slow.py").write_text(SLOW_COMPILER)
+    arguments = ("book.txt", "training.steps=10", "--out", "two", "--plugin", "slow.py")
+    said = finish(processes := start(*arguments, devices=(2, 2)))
+    assert [process.returncode for process in processes] == [0, 0], said

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 from pathlib import Path
 
 import jax
@@ -163,3 +164,35 @@ def test_a_sweep_checks_its_files_outlives_a_failure_and_keeps_its_config(book, 
     ]
     Path("c.yaml").write_text("seed: 2")
     assert main(["train", "--out", "s", "--resume"]) == 2 and "has changed" in capsys.readouterr().err
+
+
+def test_a_sweep_says_when_its_scores_do_not_compare(book, caplog):
+    def sweep(*arguments):
+        caplog.clear()
+        assert main(["train", "--out", "s", *arguments]) == 0
+        return caplog.text
+
+    np.savez("data.npz", x=normal(0, 40, 2), y=np.arange(40) % 2)
+    tiny = ["task=arrays", "data.train=data.npz", "model=[]", "training.steps=1", "training.members=1"]
+    said = sweep(*tiny, "--sweep", "training.monitor=loss", "--sweep", "seed=0,1")
+    assert "different data" not in said and "scored by" not in said
+    np.savez("data.npz", x=normal(1, 40, 2), y=np.arange(40) % 2)
+    said = sweep("--resume", "--sweep", "training.monitor=accuracy", "--sweep", "seed=0")
+    assert "validated on different data" in said and "scored by accuracy and loss" in said
+
+
+def test_a_profile_of_short_steps_holds_five_and_names_their_layers(book):
+    np.savez("data.npz", x=normal(0, 40, 2), y=np.arange(40) % 2)
+    tiny = ["task=arrays", "data.train=data.npz", "model=[dense: {name: middle}]", "training.members=1"]
+    assert main(["train", *tiny, "training.steps=12", "--profile", "--out", "run"]) == 0
+    [trace] = Path("run/profile").rglob("perfetto_trace.json.gz")
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    named = Counter(event["name"] for event in events if "jvp(middle)" in event.get("name", ""))
+    assert set(named.values()) == {5 * 2}  # steps and devices
+
+
+def test_float64_starts_from_the_weights_that_float32_does(book):
+    for precision in ("float32", "float64"):
+        overrides = [*BOOK, f"precision={precision}", "training.steps=1", "optimizer.learning_rate=1e-9"]
+        funcnet.train(overrides=overrides, out=precision, progress=False)
+    assert records_in("float64")[-1]["loss"] == pytest.approx(records_in("float32")[-1]["loss"], rel=1e-6)

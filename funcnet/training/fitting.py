@@ -85,7 +85,7 @@ def fit(
         precision: With `bfloat16`, the operands of the step's matrix products are rounded to it.
         profile: A folder for a trace of a few steps.
         steps_per_call: If steps are short, up to this many run in one call, which saves launching each.
-            All batches must then have one shape. It has no effect with `accumulate`, or on several hosts.
+            All batches must then have one shape. `accumulate`, `profile` and several hosts turn it off.
     """
     options = LoopOptions(
         steps, accumulate, log_every, validate_every, checkpoint_every, keep_checkpoints,
@@ -93,7 +93,7 @@ def fit(
     )  # fmt: skip
     require_seed(seed)
     require_whole("steps_per_call", steps_per_call, 1)
-    steps_per_call = 1 if accumulate > 1 or hosts.are_several() else steps_per_call
+    steps_per_call = 1 if accumulate > 1 or profile is not None or hosts.are_several() else steps_per_call
     require(
         precision in ("float32", "bfloat16"),
         "precision",
@@ -141,8 +141,10 @@ def fit(
             raise FuncnetError("There are no batches to train on.")
         done.rows = done.rows or count_rows(peeked[0][0])
         loop.signals = stack.enter_context(deferred_signals())
+        split = Split(hosts.everyones(chosen), done.rows)
+        hosts.connect(split.mesh)
         return loop.run(
-            Stepper(loss_fn, optimizer, Split(hosts.everyones(chosen), done.rows), precision, remat),
+            Stepper(loss_fn, optimizer, split, precision, remat),
             first,
             itertools.chain(peeked, groups),
         )

@@ -102,7 +102,7 @@ class Loop:
                     ]
                     state, report = stepper.several(state, batches, room)
                     self.in_flight.extend((own, 1) for own in np.asarray(report)[: len(batches)])
-                self.tracer.after_step(report)
+                self.tracer.after_step(report, stepper.programs.values())
                 step = progress.step + len(self.in_flight)
                 validating = self.validate is not None and step % options.validate_every == 0
                 saving = self.saves and step % options.checkpoint_every == 0

@@ -1,10 +1,16 @@
 """A profiler's trace of a few steps."""
 
+import gzip
+import json
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from funcnet.console import log
+from funcnet.files import write_atomically
 
 _WARM_UP_STEPS, _TRACED_STEPS = 3, 5
 
@@ -14,9 +20,10 @@ class Tracer:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._steps, self._on = folder, 0, False
+        self._programs: Iterable[Any] = ()
 
-    def after_step(self, report: jax.Array) -> None:
-        self._steps += 1
+    def after_step(self, report: jax.Array, programs: Iterable[Any]) -> None:
+        self._steps, self._programs = self._steps + 1, programs
         if self._folder is not None and self._steps in (_WARM_UP_STEPS, _WARM_UP_STEPS + _TRACED_STEPS):
             report.block_until_ready()
             if self._on:
@@ -26,8 +33,9 @@ class Tracer:
                 self._on = True
 
     def close(self) -> None:
-        if self._on:
+        if self._on and self._folder is not None:
             jax.profiler.stop_trace()
+            _name_kernels(max(self._folder.rglob("perfetto_trace.json.gz")), self._programs)
             log.info(
                 "The trace is in %s. Open it with xprof, or its perfetto_trace.json.gz in Perfetto.",
                 self._folder,
@@ -35,3 +43,19 @@ class Tracer:
         elif self._folder is not None:
             log.warning("No trace was made: that takes more than %d steps.", _WARM_UP_STEPS)
         self._folder, self._on = None, False
+
+
+def _name_kernels(trace: Path, programs: Iterable[Any]) -> None:
+    """Put each kernel's layers before its name. xprof finds them by itself, but Perfetto cannot."""
+    paths: dict[tuple[str, str], set[str]] = {}
+    for text in (program.as_text() for program in programs):
+        module = text.split(maxsplit=2)[1].rstrip(",")
+        for kernel, path in re.findall(r'%(\S+) = .*op_name="([^"]*)"', text):
+            paths.setdefault((module, kernel), set()).add(path.rpartition("shard_map/")[2])
+    content = json.loads(gzip.decompress(trace.read_bytes()))
+    for event in content["traceEvents"]:
+        about = event.get("args", {})
+        found = paths.get((about.get("hlo_module"), about.get("hlo_op")), ())
+        if len(found) == 1:  # the programs for two shapes of batch may use one name for two kernels
+            event["name"] = f"{min(found)}: {event['name']}"
+    write_atomically(trace, gzip.compress(json.dumps(content).encode()))

@@ -96,7 +96,7 @@ class Stepper:
             split.on_each(self._steps, (_LAYOUT, BY_ROW, WHOLE), (_LAYOUT, WHOLE)), donate_argnums=0
         )
         self._carry_rows: int | None = None
-        self._programs: dict[Any, Any] = {}
+        self.programs: dict[Any, Any] = {}
 
     def to_devices(self, state: TrainState) -> TrainState:
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
@@ -174,14 +174,14 @@ class Stepper:
             structure,
             *((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else leaf for leaf in leaves),
         )
-        if kind not in self._programs:
+        if kind not in self.programs:
             with products_in(self.precision):
-                self._programs[kind] = function.lower(*arguments).compile()
+                self.programs[kind] = function.lower(*arguments).compile()
             cores = sum(device.platform == "cpu" for device in self.split.mesh.local_devices)
-            analysis = self._programs[kind].memory_analysis()
+            analysis = self.programs[kind].memory_analysis()
             parts = (getattr(analysis, f"{part}_size_in_bytes", 0) for part in ("argument", "temp", "output"))
             require_memory(cores * sum(parts), "A step")
-        return self._programs[kind]
+        return self.programs[kind]
 
     def _update(self, state: TrainState, moving: Moving, sums: Sums) -> tuple[TrainState, Array]:
         count = jnp.maximum(sums.counted, 1)
