@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from funcnet import __version__
 from funcnet.console import log, printable, show_notices
-from funcnet.errors import FuncnetError, is_out_of_memory, suggest
+from funcnet.errors import FuncnetError, JointError, is_out_of_memory, suggest
 
 if TYPE_CHECKING:
     from funcnet.run import Run
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _status_of(arguments: argparse.Namespace) -> int:
     try:
-        from funcnet import devices
+        from funcnet import devices, hosts
 
         devices.setup()
         _join_hosts(arguments)
@@ -51,6 +51,8 @@ def _status_of(arguments: argparse.Namespace) -> int:
         sys.stdout.flush()
     except FuncnetError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
+        if isinstance(error, JointError):
+            hosts.leave()
         return 2
     except KeyboardInterrupt:
         return _INTERRUPTED

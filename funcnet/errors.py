@@ -10,6 +10,10 @@ class FuncnetError(ValueError):
     """A mistake in a config, a file or an argument. The command line prints it and exits with 2."""
 
 
+class JointError(FuncnetError):
+    """One that all of several processes raise at the same point."""
+
+
 class SettingError(FuncnetError):
     """A wrong value for one named setting. The config reader adds the file and the line."""
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from funcnet.errors import FuncnetError
+from funcnet.errors import FuncnetError, JointError
 
 _HEARTBEAT_SECONDS = 30  # JAX's own 100 keeps the others waiting that long for one that has gone silent
 _JOINING_SECONDS = 300
@@ -69,11 +69,18 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except FuncnetError as error:
+        if not are_several():
+            raise
         gather(str(error))
-        raise
+        raise JointError(str(error)) from error
     for index, message in enumerate(gather(None)):
         if message is not None:
-            raise FuncnetError(f"Process {index} stopped: {message}")
+            raise JointError(f"Process {index} stopped: {message}")
+
+
+def leave() -> None:
+    """Wait for the others to leave too. JAX aborts those that outlive the leader."""
+    jax.distributed.shutdown()
 
 
 def connect(mesh: Mesh) -> None:

@@ -129,9 +129,11 @@ def test_one_processs_refusal_is_told_to_all(data):
 
 @pytest.mark.slow
 def test_sigterm_ends_a_process_that_is_still_reading(data):
-    Path("stop.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGTERM)")
+    stop = "import os, funcnet.hosts; funcnet.hosts.gather('joined'); os.kill(os.getpid(), 15)"
+    Path("stop.py").write_text(stop)
     finish(processes := start("book.txt", "training.steps=10", "--out", "two", "--plugin", "stop.py"))
-    assert all(process.returncode < 0 for process in processes) and not Path("two").exists()
+    statuses = [process.returncode for process in processes]  # the later one may first notice its loss
+    assert -15 in statuses and all(statuses) and not Path("two").exists()
 
 
 @pytest.mark.slow
