@@ -36,18 +36,18 @@ class Split:
         # Through a copy on the host, so that donating the result never frees the caller's arrays.
         return self._put(jax.tree.map(np.array, tree), WHOLE)
 
+    def filled(self, rows: int) -> np.ndarray:
+        """The rows' numbers, with repeats of the first ones to fill up the last device's share."""
+        return np.arange(rows + -rows % len(self.devices)) % rows
+
     def share_out(self, tree: Any) -> Any:
-        """Give each device an equal share of the rows. Repeats of the first rows fill up the last share."""
-
-        def fill(array: Any) -> np.ndarray:
-            rows = np.shape(array)[0]
-            return np.asarray(array)[np.arange(rows + -rows % len(self.devices)) % rows]
-
-        return self._put(jax.tree.map(fill, tree), BY_ROW)
+        """Give each device an equal share of the `filled` rows."""
+        filled = jax.tree.map(lambda array: np.asarray(array)[self.filled(np.shape(array)[0])], tree)
+        return self._put(filled, BY_ROW)
 
     def own_rows(self, rows: int) -> np.ndarray:
         """Those of a batch that `share_out` gives this process's devices, in order."""
-        filled = np.arange(rows + -rows % len(self.devices)) % rows
+        filled = self.filled(rows)
         shares = NamedSharding(self.mesh, BY_ROW).addressable_devices_indices_map(filled.shape)
         return np.unique(np.concatenate([filled[share] for share in shares.values()]))
 

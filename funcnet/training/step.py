@@ -112,7 +112,7 @@ class Stepper:
         rows = count_rows(batch)
         if self._carry_rows not in (None, rows):
             raise FuncnetError(f"The carry was made for {self._carry_rows} rows, but a batch has {rows}.")
-        real = np.arange(rows + -rows % len(self.split.devices)) < rows
+        real = np.arange(len(self.split.filled(rows))) < rows
         return self.split.share_out((batch, real))
 
     def __call__(self, state: TrainState, placed: list[Any]) -> tuple[TrainState, Array]:
