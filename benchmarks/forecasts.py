@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import funcnet
-from funcnet.config.schema import read_config
+from funcnet.run.config import read_config
 
 
 def problems():

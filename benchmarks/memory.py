@@ -8,8 +8,8 @@ import jax
 
 from benchmarks import cases
 from benchmarks.problem import task_of
-from funcnet import devices
-from funcnet.training.split import Split, count_rows
+from funcnet.runtime import devices
+from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
 
@@ -26,7 +26,7 @@ def measure(case: cases.Case, **how) -> str:
         )
         batch, optimizer = next(dataset.batches(0)), config.optimizer.build(1)
     params, rows = task.init(jax.random.key(0))[0], count_rows(batch)
-    stepper = Stepper(task.loss, optimizer, Split(devices.select("cpu"), rows), **how)
+    stepper = Stepper(task.loss, optimizer, BatchSharding(devices.select("cpu"), rows), **how)
     carried = task.model.with_carry(params, {}, rows) if task.carries else {}
     state = stepper.to_devices(TrainState.first(params, carried, optimizer, 0))
     placed, seconds = stepper.place(batch), []
@@ -34,8 +34,8 @@ def measure(case: cases.Case, **how) -> str:
         began = time.perf_counter()
         state = jax.block_until_ready(stepper(state, [placed]))[0]
         seconds.append(time.perf_counter() - began)
-    program = stepper.program_for(state.params, state.moving, placed, None)
-    megabytes = len(stepper.split.devices) * program.memory_analysis().temp_size_in_bytes / 2**20
+    program = stepper.program_for(state.params, state.step_state, placed, None)
+    megabytes = len(stepper.sharding.devices) * program.memory_analysis().temp_size_in_bytes / 2**20
     return f"{megabytes:,.0f} MB, {min(seconds) * 1e3:,.0f} ms"
 
 

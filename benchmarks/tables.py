@@ -1,6 +1,6 @@
 """The `table` task's defaults beside scikit-learn: `python -m benchmarks.tables [NAME ...]`.
 
-It needs the dev extra. Public files come as in the shipped configs, from FUNCNET_DATA or their URLs.
+It needs the dev extra. Public files come as in the shipped configs, from funcnet_DATA or their URLs.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import funcnet
-from funcnet.config.schema import read_config
+from funcnet.run.config import read_config
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 NAMES = ("adult", "red_wine", "penguins", "iris", "wine", "breast_cancer", "digits", "diabetes")

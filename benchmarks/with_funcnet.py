@@ -13,11 +13,12 @@ import optax
 
 import funcnet
 from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs, task_of
-from funcnet import devices, ops, optim
-from funcnet.job import STEPS_PER_CALL
-from funcnet.tasks.base import Weights
+from funcnet import ops, optim
+from funcnet.run.job import STEPS_PER_CALL
+from funcnet.runtime import devices
+from funcnet.tasks.core.task import Weights
 from funcnet.training.loop import STEPS_AHEAD
-from funcnet.training.split import Split, count_rows
+from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
 
@@ -33,7 +34,7 @@ def train(problem: Problem):
     config, task, dataset = task_of(problem.config)
     batches = list(itertools.islice(dataset.batches(0), len(problem.batches)))
     optimizer = config.optimizer.build(1)
-    stepper = Stepper(task.loss, optimizer, Split(_devices(problem), count_rows(batches[0])))
+    stepper = Stepper(task.loss, optimizer, BatchSharding(_devices(problem), count_rows(batches[0])))
     carried = (
         task.model.with_carry(problem.params, {}, count_rows(batches[0]))
         if getattr(task, "carries", False)
@@ -69,7 +70,7 @@ def train(problem: Problem):
         stepper.compile_for(state, dataset.shapes)
     check = run(1, batches[:1])
     run(1)
-    run.flops = lambda: len(stepper.split.devices) * sum(stepper.flops(state, batch) for batch in batches)
+    run.flops = lambda: len(stepper.sharding.devices) * sum(stepper.flops(state, batch) for batch in batches)
     return run, check
 
 

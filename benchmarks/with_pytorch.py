@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 from benchmarks.cases import ADAM
 from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs
 from benchmarks.pytorch_layers import Model
-from funcnet.host import usable_cores
+from funcnet.runtime.machine import usable_cores
 
 torch.set_num_threads(usable_cores())
 # On a GPU, as JAX does by default. PyTorch's default is TF32 in cuDNN alone.

@@ -44,7 +44,7 @@ def main(side: str, device: str, allocator: str) -> None:
     if device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
     if allocator == "tuned":
-        from funcnet.host import keep_freed_memory
+        from funcnet.runtime.machine import keep_freed_memory
 
         keep_freed_memory()
     module = importlib.import_module(f"benchmarks.with_{side}")

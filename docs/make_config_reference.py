@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from funcnet.config.json_schema import json_schema
-from funcnet.config.schema import read_config
 from funcnet.config.writing import to_values
+from funcnet.run.config import read_config
+from funcnet.run.json_schema import json_schema
 from funcnet.tasks import TASKS
 
 PAGE = Path(__file__).with_name("config-reference.md")

@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
+from funcnet.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from funcnet import decoding, devices, interop, layers, ops, optim, reports, shapes, training
-    from funcnet.reporting import report
-    from funcnet.run import Run, load
-    from funcnet.saving import load_model, save_model
-    from funcnet.trainer import train
+    from funcnet.run.report import report
+    from funcnet.run.run import Run, load
+    from funcnet.run.train import train
+    from funcnet.serialization.models import load_model, save_model
 
-__version__ = "0.1.0"
 __all__ = [
     "FuncnetError",
     "Run",
@@ -33,12 +33,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Run": "run",
-    "load": "run",
-    "train": "trainer",
-    "load_model": "saving",
-    "save_model": "saving",
-    "report": "reporting",
+    "Run": "run.run",
+    "load": "run.run",
+    "train": "run.train",
+    "load_model": "serialization.models",
+    "save_model": "serialization.models",
+    "report": "run.report",
 }
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer
 from funcnet.layers.container import OUTPUTS, Container, branch_at, walk
 from funcnet.ops.checks import check
+from funcnet.util.errors import FuncnetError
 
 __all__ = ["LayerRow", "Summary", "check", "infer", "summary"]
 

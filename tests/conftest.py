@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart():
-    from funcnet import devices
+    from funcnet.runtime import devices
 
     devices.setup()
     # XLA's older code generator is a fifth quicker. Only this process gets it, and JAX 0.11 drops it.

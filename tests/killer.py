@@ -12,7 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
-import funcnet.trainer  # noqa: F401
+import funcnet.run.train  # noqa: F401
 from funcnet.cli import main
 
 

@@ -7,7 +7,7 @@ import runpy
 
 import funcnet
 from funcnet import cli
-from funcnet.config.json_schema import json_schema
+from funcnet.run.json_schema import json_schema
 from tests.support import ROOT
 
 KEPT = ROOT / "tests/public_surface.txt"

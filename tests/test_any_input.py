@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError, report
-from funcnet.arrays_file import load_arrays
-from funcnet.config.schema import read_config
-from funcnet.manifest import read_manifest
+from funcnet.run.config import read_config
+from funcnet.run.manifest import read_manifest
+from funcnet.serialization.arrays import load_arrays
 from funcnet.tasks import TASKS
 from tests.saved_runs.make import HERE, RUNS
 

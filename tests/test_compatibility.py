@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import funcnet
-from funcnet.manifest import FORMAT_VERSION
+from funcnet.serialization.formats import FORMAT_VERSION
 from funcnet.tasks import TASKS
 from tests import public_surface
 from tests.saved_runs.make import HERE, as_json, inputs_of

@@ -4,8 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from funcnet import FuncnetError, decoding, devices, ops
+from funcnet import FuncnetError, decoding, ops
 from funcnet.cli import main
+from funcnet.runtime import devices
 from tests.support import assert_identical, normal
 
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -75,7 +76,7 @@ def test_the_doctor_compares_float32_with_float64(device, capsys):
 @pytest.mark.parametrize("fault", [1.001, np.nan])
 def test_the_doctor_exits_1_on_a_mismatch(monkeypatch, capsys, fault):
     case = (lambda x: x * (fault if x.dtype == np.float32 else 1), (normal(0, 3),))
-    monkeypatch.setattr("funcnet.doctor._cases", lambda: {"faulty": case})
+    monkeypatch.setattr("funcnet.cli.parity._cases", lambda: {"faulty": case})
     assert main(["doctor", "--device", "cpu"]) == 1
     assert "MISMATCH" in capsys.readouterr().out
 

@@ -11,8 +11,8 @@ import pytest
 from ruamel.yaml import YAML
 
 import funcnet
-from funcnet.config.schema import read_config
 from funcnet.layers.base import KINDS
+from funcnet.run.config import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT, flax_nnx
 

@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
-from funcnet import FuncnetError, compilation_cache, host
-from funcnet.files import atomic_writer, write_atomically
-from funcnet.training.store import sole_writer
+from funcnet import FuncnetError
+from funcnet.runtime import compilation_cache
+from funcnet.runtime import machine as host
+from funcnet.training.lock import sole_writer
+from funcnet.util.files import atomic_writer, write_atomically
 from tests.support import ROOT
 
 
@@ -32,7 +34,7 @@ def test_a_private_file_stays_private_while_and_after_it_is_written(tmp_path, mo
 @pytest.mark.skipif(sys.platform != "linux", reason="needs files without a name")
 def test_a_killed_writer_leaves_nothing(tmp_path):
     program = (
-        "import os, pathlib, sys; from funcnet.files import atomic_writer\n"
+        "import os, pathlib, sys; from funcnet.util.files import atomic_writer\n"
         "with atomic_writer(pathlib.Path(sys.argv[1])) as f: f.write(bytes(10**5)); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "out"], cwd=ROOT).returncode == -9

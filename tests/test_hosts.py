@@ -27,12 +27,12 @@ training: {steps: 1000000, batch_size: 7, log_every: 5, validate_every: 10, chec
 NOTING = """
 import sys
 from funcnet.cli import main
-from funcnet.tasks import labelled
+from funcnet.tasks.core import labelled
 
-whole = labelled.read_share
+whole = labelled.read_shard
 def noting(read, *rest):
     return whole(lambda rows: print("read", len(rows), flush=True) or read(rows), *rest)
-labelled.read_share = noting
+labelled.read_shard = noting
 sys.exit(main())
 """
 SLOW_COMPILER = """
@@ -137,7 +137,9 @@ def test_one_processs_refusal_is_told_to_all(data):
 
 @pytest.mark.slow
 def test_sigterm_ends_a_process_that_is_still_reading(data):
-    stop = "import os, funcnet.hosts; funcnet.hosts.gather('joined'); os.kill(os.getpid(), 15)"
+    stop = (
+        "import os, funcnet.runtime.hosts; funcnet.runtime.hosts.gather('joined'); os.kill(os.getpid(), 15)"
+    )
     Path("stop.py").write_text(stop)
     finish(processes := start("book.txt", "training.steps=10", "--out", "two", "--plugin", "stop.py"))
     statuses = [process.returncode for process in processes]  # the later one may first notice its loss

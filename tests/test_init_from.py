@@ -9,12 +9,12 @@ import pytest
 
 import funcnet
 from funcnet import FuncnetError, interop
-from funcnet.arrays_file import by_path
-from funcnet.config.schema import read_config
-from funcnet.data.subword_vocabulary import PretrainedSubwords
-from funcnet.origins import Origins
-from funcnet.starting_weights import start_from
-from funcnet.tasks.base import Start
+from funcnet.data.text.subword_vocabulary import PretrainedSubwords
+from funcnet.run.config import read_config
+from funcnet.run.init_from import Origins
+from funcnet.run.starting_weights import start_from
+from funcnet.serialization.arrays import by_path
+from funcnet.tasks.core.task import Start
 from tests.support import TEXT, assert_close, assert_identical, normal
 
 

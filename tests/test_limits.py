@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from funcnet import limits
+from funcnet.util import limits
 
 LINES = gzip.compress(b"a,b\n" + (b"a" * 4000 + b",b\n") * 4200, 9)
 

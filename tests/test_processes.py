@@ -78,7 +78,7 @@ def test_a_plugin_is_imported_only_on_request_and_a_terminal_gets_a_bar(book):
 
 @pytest.mark.slow
 def test_the_trainer_and_the_bridges_load_without_flax():
-    code = "import sys, funcnet.trainer, funcnet.interop; assert 'flax.nnx' not in sys.modules"
+    code = "import sys, funcnet.run.train, funcnet.interop; assert 'flax.nnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -113,7 +113,7 @@ def test_there_is_a_device_for_each_usable_core():
 import os
 del os.environ["JAX_NUM_CPU_DEVICES"]
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from funcnet import devices
+from funcnet.runtime import devices
 devices.setup()
 print(devices.describe(devices.select("cpu")))
 """

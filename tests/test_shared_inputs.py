@@ -62,7 +62,7 @@ def test_it_is_asked_about(task, name, keys, message):
 
 
 def columns(task, name):
-    from funcnet.tasks.table_rows import stream
+    from funcnet.tasks.table.rows import stream
 
     return next(stream(as_files(shared(f"inputs/{name}")), task.data, task.fitted))[1]
 

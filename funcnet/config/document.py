@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from funcnet import limits
+from funcnet.data.encoding import NotTextError, read_text
 from funcnet.data.sources import InputFile
-from funcnet.data.text import NotTextError, read_text
-from funcnet.errors import FuncnetError, suggest
+from funcnet.util import limits
+from funcnet.util.errors import FuncnetError, suggest
 
 Key = tuple[str | int, ...]
 

@@ -14,12 +14,12 @@ import pydantic
 
 from funcnet.config.document import Document, Key, dotted
 from funcnet.data.sources import GIVEN, PYTHON_DOCS, Download, Given
-from funcnet.errors import SettingError, suggest
 from funcnet.layers.base import KINDS, Layer
 from funcnet.layers.sequential import Sequential
 from funcnet.optim.named import OPTIMIZERS, Optimizer
 from funcnet.optim.schedules import SCHEDULES, Schedule
-from funcnet.settings import PATHS
+from funcnet.util.errors import SettingError, suggest
+from funcnet.util.settings import PATHS
 
 # Sections whose `name` picks their class. The first of each is the default.
 NAMED: dict[Any, Mapping[str, Any]] = {Optimizer: OPTIMIZERS, Schedule: SCHEDULES}

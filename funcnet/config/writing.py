@@ -7,10 +7,10 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from funcnet.config.schema import Config
 from funcnet.config.structure import NAMED, keys_of
 from funcnet.data.sources import GIVEN, Given
 from funcnet.layers import Layer
+from funcnet.run.config import Config
 
 _COMMENT_COLUMN = 32
 

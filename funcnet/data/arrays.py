@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from funcnet.console import log
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import refuse_mixed_splits
 from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_npy, read_npz
-from funcnet.errors import FuncnetError, suggest
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError, suggest
 
 NAMES = ("x", "y", "lengths")
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from funcnet.console import log
-from funcnet.data.corpus import Corpus
+from funcnet.data.encoding import BLOCK
 from funcnet.data.labels import Categories
 from funcnet.data.storage import new_array, pieces
-from funcnet.data.text import BLOCK
-from funcnet.errors import FuncnetError
+from funcnet.data.text.corpus import Corpus
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 
 _ODD = 0x9E3779B97F4A7C15
 _FEW_VALUES = 20

@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from funcnet.console import log
 from funcnet.data.labels import some_of
-from funcnet.errors import FuncnetError
-from funcnet.files import cache_folder
-from funcnet.settings import require
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import cache_folder
+from funcnet.util.settings import require
 
 PYTHON_DOCS = "python:docs"
 GIVEN = "python:given"  # what a saved config says of data that was given in Python

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from funcnet.console import log
 from funcnet.data.labels import Categories, some_of
 from funcnet.data.sources import Files, Given, InputFile, Source, find_files
-from funcnet.errors import FuncnetError
-from funcnet.settings import PATHS, option, require, require_share
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import PATHS, option, require, require_fraction
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = SPLITS[1:]
@@ -37,8 +37,8 @@ class Splits:
     )
 
     def __post_init__(self) -> None:
-        fractions = {name: share for name, share in self.shares.items() if self._is_fraction(share)}
-        require_share(self, *fractions)
+        fractions = {name: share for name, share in self.fractions.items() if self._is_fraction(share)}
+        require_fraction(self, *fractions)
         require(sum(fractions.values()) < 1, "test", "and valid together leave nothing to train on.")
         for split in SPLITS:
             require(getattr(self, split) != [], split, "is an empty list.")
@@ -47,14 +47,14 @@ class Splits:
         return True
 
     @property
-    def shares(self) -> dict[str, float]:
+    def fractions(self) -> dict[str, float]:
         """The splits that are taken out of the training data, in order."""
         return {name: value for name in HELD_OUT if isinstance(value := getattr(self, name), int | float)}
 
     @property
     def separate(self) -> list[str]:
         """The held-out splits that have data of their own."""
-        return [name for name in HELD_OUT if getattr(self, name) and name not in self.shares]
+        return [name for name in HELD_OUT if getattr(self, name) and name not in self.fractions]
 
     def held_out_name(self) -> str:
         if not (self.test or self.valid):
@@ -175,7 +175,7 @@ def digest(*parts: Any) -> str:
 
 def split_rows(
     count: int,
-    shares: Mapping[str, float],
+    fractions: Mapping[str, float],
     seed: int,
     *,
     classes: np.ndarray | None = None,
@@ -200,11 +200,11 @@ def split_rows(
         firsts, members, sizes = np.unique(firsts[members], False, True, True)  # in the order of the rows
         places = _by_class(np.zeros(len(firsts)) if classes is None else classes[firsts], rng)
         # One very common input, as the empty text may be, would be most of what is held out.
-        places[(sizes > 3 * np.median(sizes)) & (2 * sizes > count * sum(shares.values()))] = 0
+        places[(sizes > 3 * np.median(sizes)) & (2 * sizes > count * sum(fractions.values()))] = 0
         what = "different " * (len(firsts) < count) + "examples" + " of each class" * (classes is not None)
         places = places[members]
     rows, left, taken = {}, np.ones(count, bool), 0.0
-    for name, share in reversed([(name, share) for name, share in shares.items() if share]):
+    for name, share in reversed([(name, share) for name, share in fractions.items() if share]):
         taken += share
         chosen = left & (places >= min(1 - taken, places[left].max()))
         left &= ~chosen

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from funcnet.data.compression import require_unpacked_size
 from funcnet.data.sources import InputFile
-from funcnet.data.text import require_unpacked_size
-from funcnet.errors import FuncnetError
-from funcnet.files import cache_folder
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import cache_folder
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 MOST_IN_MEMORY = 256 << 20

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
 
 _CLASS_NAME = re.compile(
     r"(?i)(^|[\W_])(class|category|type|code|species|digit|letter|id|label|group|grade)$"

@@ -1,7 +1,7 @@
 """Bridges to Flax, PyTorch and pretrained GPT-2 models."""
 
 from funcnet.interop.flax_layers import from_linen, from_nnx
-from funcnet.interop.gpt2 import from_gpt2
+from funcnet.interop.hf.gpt2 import from_gpt2
 from funcnet.interop.nnx_export import to_nnx
 from funcnet.interop.torch_weights import from_torch
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.devices import is_key
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import require
+from funcnet.runtime.devices import is_key
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require
 
 # The arguments by which modules are told that they are training, and the value that says so.
 _TRAINING = {

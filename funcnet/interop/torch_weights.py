@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from funcnet import layers
-from funcnet.errors import FuncnetError, suggest
 from funcnet.layers import Layer, Params, State
 from funcnet.layers.base import whole_state
 from funcnet.layers.container import Container, branch_at, walk
+from funcnet.util.errors import FuncnetError, suggest
 
 _CELL = {
     "input_weights": "weight_ih",

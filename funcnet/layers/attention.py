@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers import key_value_cache
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import drop, weights_dtype
@@ -19,7 +18,8 @@ from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values, with_faults_in_keys
 from funcnet.ops.kernels.attention import trained_attention
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import option, require, require_counts, require_share
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require, require_counts, require_fraction
 
 _LONG, _STRETCH = 128, 24  # steps
 
@@ -38,7 +38,7 @@ class AttentionSettings(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "heads", "key_heads", "max_length")
-        require_share(self, "dropout")
+        require_fraction(self, "dropout")
         require(self.heads % (self.key_heads or 1) == 0, "key_heads", f"must divide the {self.heads} heads.")
 
 

@@ -15,7 +15,7 @@ from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import require_sequence
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import option, require_counts
+from funcnet.util.settings import option, require_counts
 
 
 @register
@@ -92,10 +92,10 @@ class AttentionDecoder(Layer):
             read, weights = ops.additive_attention(query, carry["keys"], memory, score, mask=readable)
             return {"cells": cells, "read": read[:, 0]}, (jnp.concatenate([y, read[:, 0]], 1), weights[:, 0])
 
-        moving = jax.tree.map(
+        step_state = jax.tree.map(
             lambda array: array.astype(xs.dtype), {name: carry[name] for name in ("cells", "read")}
         )
         outputs: Any
-        outputs, moving = ops.recur(step, moving, jnp.concatenate([xs, kept], 2), mask=mask)
-        carried = {**carry, **moving} if state["carry"] else {}
+        outputs, step_state = ops.recur(step, step_state, jnp.concatenate([xs, kept], 2), mask=mask)
+        carried = {**carry, **step_state} if state["carry"] else {}
         return remask(outputs[0], mask), {**state, "carry": carried, "side": {"weights": outputs[1][:, None]}}

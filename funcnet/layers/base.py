@@ -10,10 +10,10 @@ import jax
 from jax import Array
 from jax.errors import InconclusiveDimensionOperation
 
-from funcnet.errors import FuncnetError, SettingError
 from funcnet.layers.context import Context, shapes_among
 from funcnet.ops.masks import assert_mask, choose, remask, unmask
-from funcnet.settings import require, settle
+from funcnet.util.errors import FuncnetError, SettingError
+from funcnet.util.settings import require, settle
 
 Params = dict[str, Any]
 State = dict[str, Any]

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers import sharded_tables
 from funcnet.layers.base import Params, Pointwise, State, register
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.activations import ACTIVATIONS, ActivationName
 from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
-from funcnet.settings import option, require_counts, require_positive, require_share
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require_counts, require_fraction, require_positive
 
 
 def require_numbers(x: Any) -> None:
@@ -126,7 +126,7 @@ class DropConnect(Dense):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_share(self, "rate")
+        require_fraction(self, "rate")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         on_every_device = dataclasses.replace(context, axis_name=None)
@@ -185,7 +185,7 @@ class Dropout(Pointwise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_share(self, "rate")
+        require_fraction(self, "rate")
 
     def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
         require_numbers(x)

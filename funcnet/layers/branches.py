@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, LayerError, Params, State, register
 from funcnet.layers.basic import Activation, Dense
 from funcnet.layers.container import Container, Wiring, names_of
@@ -19,7 +18,8 @@ from funcnet.layers.convolution import Conv2D
 from funcnet.layers.pooling import AveragePool, MaxPool
 from funcnet.layers.sequential import Sequential, as_layer
 from funcnet.ops.masks import Masked, choose, remask, unmask
-from funcnet.settings import option, require, require_counts, require_not_negative
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require, require_counts, require_not_negative
 
 Join = Literal["sum", "concat"]
 

@@ -15,7 +15,7 @@ from funcnet.ops.activations import ActivationName
 from funcnet.ops.cells import lstm_of_lookup
 from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
-from funcnet.settings import option, require_counts
+from funcnet.util.settings import option, require_counts
 
 
 def _cell_weights(key: Array, features: int, size: int, width: int, dtype: Any) -> Params:

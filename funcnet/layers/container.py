@@ -14,7 +14,7 @@ from jax.ad_checkpoint import checkpoint_name
 from funcnet.layers.base import STATE_PARTS, Layer, Params, State, blame, new_state, whole_state
 from funcnet.layers.context import Context, key_for, shapes_among
 from funcnet.ops.masks import remask, unmask
-from funcnet.tracing import LAYER_MARK
+from funcnet.runtime.tracing import LAYER_MARK
 
 # While a model is built, each layer's output by path, for `shapes.summary`.
 OUTPUTS: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("outputs", default=None)

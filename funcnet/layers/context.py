@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.errors import FuncnetError
 from funcnet.ops.masks import choose
+from funcnet.util.errors import FuncnetError
 
 _STATIC = {"static": True}
 

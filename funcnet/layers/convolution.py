@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import affine_params, affine_weights, require_numbers
 from funcnet.layers.context import Context
@@ -16,7 +15,8 @@ from funcnet.ops.activations import ACTIVATIONS, ActivationName
 from funcnet.ops.initializers import BiasInitializerName, InitializerName
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.ops.sliding import Padding, Sizes, Slide, explicit_padding, per_axis, slides
-from funcnet.settings import option, require, require_counts
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require, require_counts
 
 LAYOUTS = {1: "a sequence, [batch, time, channels]", 2: "images, [batch, height, width, channels]"}
 

@@ -12,12 +12,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.errors import FuncnetError
 from funcnet.ops.activations import softmax
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
 from funcnet.ops.kernels.fusion import fusion_barrier
 from funcnet.ops.masks import choose
 from funcnet.ops.sharing import Shared
+from funcnet.util.errors import FuncnetError
 
 BEAMS = "beams_per_row"
 """The input that says, as a carry is built, how many rows a search will make of each."""

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, Pointwise, State, register
 from funcnet.layers.basic import require_numbers, weights_dtype
 from funcnet.layers.context import Context
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import option, require, require_positive
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require, require_positive
 
 
 def _scale_and_bias(x: Any, shape: tuple[int, ...], bias: bool = True) -> Params:

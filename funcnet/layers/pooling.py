@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import require_numbers
 from funcnet.layers.context import Context
@@ -15,7 +14,8 @@ from funcnet.layers.convolution import LAYOUTS, slide_over
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.ops.pooling import pooling_slides
 from funcnet.ops.sliding import Padding, Sizes, explicit_padding, per_axis
-from funcnet.settings import option
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option
 
 
 @dataclasses.dataclass(frozen=True)

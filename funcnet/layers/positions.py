@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import require_numbers, weights_dtype
 from funcnet.layers.context import Context
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import option, require_counts
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require_counts
 
 _SPREAD = 0.02  # of learned positions, at the start
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State
 from funcnet.layers.basic import drop, require_numbers, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
-from funcnet.settings import option, require, require_counts, require_share
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require, require_counts, require_fraction
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Recurrent(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size", "layers")
-        require_share(self, "dropout")
+        require_fraction(self, "dropout")
         problem = "acts between stacked layers, and there is only one. Add a dropout layer after it."
         require(self.layers > 1 or self.dropout == 0, "dropout", problem)
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from jax import Array
 
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Params, State, register
 from funcnet.layers.context import Context
 from funcnet.layers.pooling import AcrossPositions
 from funcnet.ops.masks import Masked
-from funcnet.settings import option, require
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require
 
 Order = Literal["channels_last", "row", "column"]
 _ORDER_DOC = "channels_last as it lies; or channel after channel, each by row (as PyTorch) or by column"

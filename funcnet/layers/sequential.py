@@ -13,7 +13,7 @@ from funcnet.layers.context import Context
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
-from funcnet.settings import require
+from funcnet.util.settings import require
 
 
 def as_layer(layer: Any, key: str) -> Layer:

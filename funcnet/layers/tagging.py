@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import Layer, Params, State, register
 from funcnet.layers.basic import Embedding, weights_dtype
 from funcnet.layers.container import Container, Wiring
@@ -16,6 +15,7 @@ from funcnet.layers.pooling import AcrossPositions, GlobalMaxPool
 from funcnet.layers.positions import require_sequence
 from funcnet.layers.sequential import Sequential, as_layer
 from funcnet.ops.masks import Masked, choose, remask, unmask
+from funcnet.util.errors import FuncnetError
 
 _BY_CONVOLUTION = Sequential(
     [Embedding(size=24, init_scale=0.5), Conv1D(96, 4, padding="same"), GlobalMaxPool()]

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.errors import FuncnetError
 from funcnet.layers.attention import Attention, AttentionSettings
 from funcnet.layers.base import Layer, Params, Pointwise, State, register
 from funcnet.layers.basic import Dense, Dropout
@@ -19,7 +18,8 @@ from funcnet.layers.context import Context
 from funcnet.layers.normalization import LayerNorm, RMSNorm
 from funcnet.layers.sequential import Sequential
 from funcnet.ops.masks import choose, remask, unmask
-from funcnet.settings import option, require_counts
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option, require_counts
 
 FeedForward = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
 _REAL_STEPS = "transformer_mask"

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from funcnet.errors import SettingError, suggest
 from funcnet.ops.checks import check
 from funcnet.ops.masks import widen
+from funcnet.util.errors import SettingError, suggest
 
 ActivationName = Literal[
     "identity", "sigmoid", "tanh", "lecun_tanh", "relu", "leaky_relu", "absolute", "elu", "softplus",

@@ -12,7 +12,7 @@ from funcnet.ops.checks import check
 from funcnet.ops.kernels.convolution import Convolve, convolution_kernels
 from funcnet.ops.kernels.dispatch import dispatch
 from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
-from funcnet.precision import multiplies_in_half
+from funcnet.runtime.precision import multiplies_in_half
 
 _STATIC = ("stride", "padding", "flip", "dilation", "groups")
 

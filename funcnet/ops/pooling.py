@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.errors import SettingError
 from funcnet.ops.kernels.dispatch import dispatch
 from funcnet.ops.kernels.pooling import larger, max_pool_kernels
 from funcnet.ops.masks import assert_mask, choose, widen
 from funcnet.ops.sliding import Padding, Sizes, Slide, slides
+from funcnet.util.errors import SettingError
 
 _STATIC = ("window", "stride", "padding", "ceil_mode")
 

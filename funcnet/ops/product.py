@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.precision import multiplies_in_half
+from funcnet.runtime.precision import multiplies_in_half
 
 
 def product(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.errors import SettingError
+from funcnet.util.errors import SettingError
 
 Sizes = int | tuple[int, ...]
 """One size for every axis, or a size for each."""

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import optax
 
-from funcnet.errors import SettingError, suggest
 from funcnet.optim.graves import graves_rmsprop
 from funcnet.optim.schedules import Cosine, Schedule
 from funcnet.optim.selection import add_l2, decay_weights, freeze
-from funcnet.settings import option, require_not_negative, require_positive, require_share
+from funcnet.util.errors import SettingError, suggest
+from funcnet.util.settings import option, require_fraction, require_not_negative, require_positive
 
 _COSINE = Cosine()
 _SHARES = ("decay", "momentum", "b1", "b2")
@@ -31,7 +31,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         require_not_negative(self, "learning_rate", "weight_decay", "l2")
         require_positive(self, *(key for key in ("clip_value", "clip_norm", "eps") if hasattr(self, key)))
-        require_share(self, *(key for key in _SHARES if hasattr(self, key)))
+        require_fraction(self, *(key for key in _SHARES if hasattr(self, key)))
 
     def rule(self, rate: optax.Schedule) -> optax.GradientTransformation:
         raise NotImplementedError

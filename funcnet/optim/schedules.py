@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import optax
 
-from funcnet.settings import option, require, require_not_negative
+from funcnet.util.settings import option, require, require_not_negative
 
 
 def inverse_time_decay(learning_rate: float, decay: float) -> optax.Schedule:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from funcnet.errors import SettingError, suggest
+from funcnet.util.errors import SettingError, suggest
 
 
 def _name(path: Any) -> str:

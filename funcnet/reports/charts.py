@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from funcnet.reports.exhibits import Chart, Line
+from funcnet.reports.figures import Chart, Line
 from funcnet.reports.markup import Html, tag
 
 _WIDTH, _HEIGHT = 360, 210

@@ -6,7 +6,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from funcnet.tracing import called_by, flops_of, marked_kind, programs_in, scopes_of
+from funcnet.runtime.tracing import called_by, flops_of, marked_kind, programs_in, scopes_of
 
 Path = tuple[str, ...]
 

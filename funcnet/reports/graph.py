@@ -7,10 +7,10 @@ from typing import Any
 
 import graphviz
 
-from funcnet.console import printable
-from funcnet.errors import FuncnetError
-from funcnet.files import write_atomically
 from funcnet.reports.flow import Node, shape_text
+from funcnet.util.console import printable
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import write_atomically
 
 _LOOKS = {
     "input": {"shape": "ellipse", "fillcolor": "#d5f0dc"},

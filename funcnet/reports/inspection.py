@@ -9,14 +9,14 @@ from typing import Any
 
 import jax
 
-from funcnet.arrays_file import by_path
-from funcnet.errors import FuncnetError
 from funcnet.layers import Layer
-from funcnet.reports.exhibits import Table
+from funcnet.reports.figures import Table
 from funcnet.reports.flow import Node, flow_of, shape_text
 from funcnet.reports.scores import format_table
+from funcnet.runtime.symbols import evaluate
+from funcnet.serialization.arrays import by_path
 from funcnet.shapes import as_specs
-from funcnet.symbols import evaluate
+from funcnet.util.errors import FuncnetError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import html
 from typing import Any
 
-from funcnet.console import printable
+from funcnet.util.console import printable
 
 
 class Html(str):

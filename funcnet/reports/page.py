@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from funcnet.reports.charts import draw_chart
-from funcnet.reports.exhibits import Chart, Exhibit, Line, Matrix, Passage, Picture, Table, shortened
+from funcnet.reports.figures import Chart, Figure, Line, Matrix, Passage, Picture, Table, shortened
 from funcnet.reports.markup import Html, tag
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -21,7 +21,7 @@ class Findings:
 
     data: str = ""
     model: Table | None = None
-    exhibits: list[Exhibit] = dataclasses.field(default_factory=list)
+    exhibits: list[Figure] = dataclasses.field(default_factory=list)
     step: int = 0
 
 
@@ -56,7 +56,7 @@ def page_of(run: RunRecords, live: bool = False) -> str:
 
 
 def comparison_of(runs: Sequence[RunRecords]) -> str:
-    def table(title: str, columns: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[Exhibit]:
+    def table(title: str, columns: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[Figure]:
         rows: Any = [[key, *(shortened(column.get(key, "–")) for column in columns)] for key in keys]
         return [Table(title, ["", *(run.name for run in runs)], rows)] if rows else [Passage(title, "None.")]
 
@@ -122,12 +122,12 @@ def _curves(runs: Sequence[RunRecords]) -> Iterator[Chart]:
     yield Chart("Steps a second", "step", speeds)
 
 
-def _section(title: str, exhibits: Iterable[Exhibit]) -> Html:
+def _section(title: str, exhibits: Iterable[Figure]) -> Html:
     cards = [card for exhibit in exhibits if (card := _card(exhibit))]
     return tag("section", tag("h2", title), tag("div", *cards, class_="cards")) if cards else Html()
 
 
-def _card(exhibit: Exhibit) -> Html:
+def _card(exhibit: Figure) -> Html:
     if isinstance(exhibit, Chart):
         return draw_chart(exhibit)
     if isinstance(exhibit, Passage):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from funcnet.errors import import_extra
+from funcnet.util.errors import import_extra
 
 
 def require_tensorboard() -> Any:

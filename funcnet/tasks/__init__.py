@@ -1,14 +1,14 @@
 """Tasks: each turns files into batches, and a model's outputs into answers."""
 
-from funcnet.tasks.arrays import ArrayTask
-from funcnet.tasks.base import Task
-from funcnet.tasks.forecast import ForecastTask
-from funcnet.tasks.images import ImageTask
-from funcnet.tasks.language_model import LanguageModel
-from funcnet.tasks.seq2seq import Seq2Seq
-from funcnet.tasks.table import TableTask
-from funcnet.tasks.tagging import Tagging
-from funcnet.tasks.text_classification import TextClassification
+from funcnet.tasks.arrays.task import ArrayTask
+from funcnet.tasks.core.task import Task
+from funcnet.tasks.forecast.task import ForecastTask
+from funcnet.tasks.images.task import ImageTask
+from funcnet.tasks.language_model.task import LanguageModel
+from funcnet.tasks.seq2seq.task import Seq2Seq
+from funcnet.tasks.table.task import TableTask
+from funcnet.tasks.tagging.task import Tagging
+from funcnet.tasks.text_classification.task import TextClassification
 
 TASKS: dict[str, type[Task]] = {
     "language_model": LanguageModel,

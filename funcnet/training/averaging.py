@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from funcnet.arrays_file import by_path, fill, load_arrays
-from funcnet.console import log
 from funcnet.layers.base import new_state
+from funcnet.serialization.arrays import by_path, fill, load_arrays
 from funcnet.training.loop import Result, Validate
 from funcnet.training.store import Store
+from funcnet.util.console import log
 
 
 def with_average(

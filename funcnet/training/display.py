@@ -7,8 +7,8 @@ import time
 from collections import deque
 from typing import Any
 
-from funcnet.console import log
 from funcnet.training.progress import Record
+from funcnet.util.console import log
 
 
 def format_metrics(record: Record) -> str:

@@ -11,23 +11,24 @@ import jax
 import numpy as np
 import optax
 
-from funcnet import devices, hosts
-from funcnet.console import log, show_notices
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import State
-from funcnet.settings import require, require_seed, require_whole
+from funcnet.runtime import devices, hosts
 from funcnet.training.display import Display
 from funcnet.training.gradient import LossFunction
+from funcnet.training.lock import sole_writer
 from funcnet.training.loop import Callback, Loop, Result, Validate
 from funcnet.training.options import LoopOptions
 from funcnet.training.prefetch import prefetched
 from funcnet.training.profiling import Tracer
 from funcnet.training.progress import Progress
+from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.signals import deferred_signals
-from funcnet.training.split import Split, count_rows
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
-from funcnet.training.store import Store, sole_writer
+from funcnet.training.store import Store
+from funcnet.util.console import log, show_notices
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require, require_seed, require_whole
 
 Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
 
@@ -149,10 +150,10 @@ def fit(
             raise FuncnetError("There are no batches to train on.")
         done.rows = done.rows or count_rows(peeked[0][0])
         loop.signals = stack.enter_context(deferred_signals())
-        split = Split(hosts.everyones(chosen), done.rows)
-        hosts.connect(split.mesh)
+        sharding = BatchSharding(hosts.global_devices(chosen), done.rows)
+        hosts.connect(sharding.mesh)
         return loop.run(
-            Stepper(loss_fn, optimizer, split, precision, remat),
+            Stepper(loss_fn, optimizer, sharding, precision, remat),
             first,
             itertools.chain(peeked, groups),
             [jax.tree.map(np.asarray, batch) for batch in shapes],

@@ -11,18 +11,18 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.layers.sharded_tables import gathered
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
-from funcnet.training.split import AXIS, BY_COLUMN, BY_ROW, WHOLE, Split
-from funcnet.training.state import Moving
+from funcnet.training.sharding import AXIS, BY_COLUMN, BY_ROW, WHOLE, BatchSharding
+from funcnet.training.state import StepState
+from funcnet.util.errors import FuncnetError
 
 LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
 
-MOVING = Moving(WHOLE, BY_ROW, WHOLE)
+STEP_STATE = StepState(WHOLE, BY_ROW, WHOLE)
 _LARGE = 2**16  # elements
 
 
@@ -63,7 +63,9 @@ class Packing:
         )
 
 
-def with_own_key(function: Callable[[Moving], tuple[Moving, Sums]], state: Moving) -> tuple[Moving, Sums]:
+def with_own_key(
+    function: Callable[[StepState], tuple[StepState, Sums]], state: StepState
+) -> tuple[StepState, Sums]:
     """`function` of the state with a key for this batch alone."""
     later, own = jax.random.key_data(
         jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
@@ -74,17 +76,17 @@ def with_own_key(function: Callable[[Moving], tuple[Moving, Sums]], state: Movin
 
 def differentiate(
     loss_fn: LossFunction,
-    split: Split,
+    sharding: BatchSharding,
     remat: bool,
     params: Any,
-    state: Moving,
+    state: StepState,
     placed: Any,
     earlier: Sums | None,
-) -> tuple[Moving, Sums]:
-    packing, specs = Packing(params), split.layout(params, params)
+) -> tuple[StepState, Sums]:
+    packing, specs = Packing(params), sharding.layout(params, params)
     on_each = partial(_on_one_device, loss_fn, remat, packing, specs)
-    outputs = (MOVING, Sums(packing.layout(specs), WHOLE, WHOLE, WHOLE))  # type: ignore[arg-type]
-    state, sums = split.on_each(on_each, (specs, MOVING, BY_ROW), outputs)(params, state, placed)
+    outputs = (STEP_STATE, Sums(packing.layout(specs), WHOLE, WHOLE, WHOLE))  # type: ignore[arg-type]
+    state, sums = sharding.on_each(on_each, (specs, STEP_STATE, BY_ROW), outputs)(params, state, placed)
     if earlier is None:
         return state, sums
     added = optax.tree.add_scale(earlier.gradient, sums.unit / earlier.unit, sums.gradient)
@@ -93,8 +95,14 @@ def differentiate(
 
 
 def _on_one_device(
-    loss_fn: LossFunction, remat: bool, packing: Packing, specs: Any, params: Any, state: Moving, placed: Any
-) -> tuple[Moving, Sums]:
+    loss_fn: LossFunction,
+    remat: bool,
+    packing: Packing,
+    specs: Any,
+    params: Any,
+    state: StepState,
+    placed: Any,
+) -> tuple[StepState, Sums]:
     batch, real = placed[0], placed[1].mask
     key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
     context = Context(
@@ -124,8 +132,8 @@ def _on_one_device(
     gradient = [summed.get(place, shard) for place, shard in enumerate(packed)]
     # Statistics taken without `context.batch_sum` differ by device, and only one copy is saved.
     stats = jax.tree.map(lambda array: lax.all_gather(array, AXIS)[0], after["stats"])
-    moving = Moving(stats, after["carry"], state.key)
-    return moving, Sums(gradient, loss, count, jnp.asarray(scale, loss.dtype))
+    step_state = StepState(stats, after["carry"], state.key)
+    return step_state, Sums(gradient, loss, count, jnp.asarray(scale, loss.dtype))
 
 
 def _all_losses(result: Any, rows: int) -> tuple[Array, Array | None, State]:

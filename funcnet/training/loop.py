@@ -14,10 +14,9 @@ import jax
 import numpy as np
 import optax
 
-from funcnet import hosts
-from funcnet.devices import on_the_host
-from funcnet.errors import FuncnetError
 from funcnet.layers.base import State, new_state
+from funcnet.runtime import hosts
+from funcnet.runtime.devices import on_the_host
 from funcnet.training.display import Display
 from funcnet.training.options import LoopOptions
 from funcnet.training.profiling import Tracer
@@ -25,6 +24,7 @@ from funcnet.training.progress import Progress, Record
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
 from funcnet.training.store import Store
+from funcnet.util.errors import FuncnetError
 
 # Enough to keep the device busy. With some 40 steps in flight, JAX 0.10 hangs in a CPU all-reduce.
 STEPS_AHEAD = 2

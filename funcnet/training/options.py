@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from funcnet.settings import option, require_counts, require_not_negative
+from funcnet.util.settings import option, require_counts, require_not_negative
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from funcnet.console import log
-from funcnet.files import write_atomically
+from funcnet.util.console import log
+from funcnet.util.files import write_atomically
 
 _WARM_UP_STEPS, _TRACED_STEPS = 3, 5
 

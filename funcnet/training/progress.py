@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from funcnet.errors import FuncnetError, suggest
 from funcnet.training.options import LoopOptions
+from funcnet.util.errors import FuncnetError, suggest
 
 Record = dict[str, Any]
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.dtypes import canonicalize_dtype
 
-from funcnet.errors import FuncnetError
 from funcnet.training.gradient import with_own_key
-from funcnet.training.split import Split, count_rows
-from funcnet.training.state import Moving, TrainState
+from funcnet.training.sharding import BatchSharding, count_rows
+from funcnet.training.state import StepState, TrainState
+from funcnet.util.errors import FuncnetError
 
 
 def kind_of(tree: Any) -> Any:
@@ -25,10 +25,10 @@ def kind_of(tree: Any) -> Any:
 
 
 def stack(
-    batches: Sequence[Any], shapes: Sequence[Any], room: int, split: Split
+    batches: Sequence[Any], shapes: Sequence[Any], room: int, sharding: BatchSharding
 ) -> tuple[list[Any], np.ndarray]:
     """For each of the `shapes`, arrays `[rows, room, ...]` that hold its batches; and each step's shape."""
-    rows = [split.filled(count_rows(batch)) for batch in shapes]
+    rows = [sharding.filled(count_rows(batch)) for batch in shapes]
 
     def empty(count: int, like: np.ndarray) -> np.ndarray:
         return np.empty((count, room, *like.shape[1:]), canonicalize_dtype(like.dtype))
@@ -61,12 +61,12 @@ def steps(
     def step(index: Array, carried: Any) -> Any:
         (state, reports), slot = carried, jnp.minimum(index, count - 1)
 
-        def on(batches: Any, real: Array, moving: Moving) -> Any:
+        def on(batches: Any, real: Array, step_state: StepState) -> Any:
             batch = jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, slot, 1, False), batches)
-            return differentiate(state.params, moving, (batch, real), None)
+            return differentiate(state.params, step_state, (batch, real), None)
 
         of_its_shape = partial(lax.switch, order[slot], [partial(on, *placed) for placed in stacked])
-        after, report = update(state, *with_own_key(of_its_shape, state.moving))
+        after, report = update(state, *with_own_key(of_its_shape, state.step_state))
         if block > 1:
             after = jax.tree.map(partial(jnp.where, index < count), after, state)
         return after, lax.dynamic_update_index_in_dim(reports, report.astype(reports.dtype), index, 0)

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from funcnet.devices import is_key
 from funcnet.layers.base import State, whole_state
+from funcnet.runtime.devices import is_key
 
 
 class TrainState(NamedTuple):
@@ -22,8 +22,8 @@ class TrainState(NamedTuple):
     healthy: Any  # False from the first step that is not finite; that step and all later ones do nothing
 
     @property
-    def moving(self) -> "Moving":
-        return Moving(self.stats, self.carry, self.key)
+    def step_state(self) -> "StepState":
+        return StepState(self.stats, self.carry, self.key)
 
     @classmethod
     def first(
@@ -36,7 +36,7 @@ class TrainState(NamedTuple):
         return jax.device_get(cls(params, state["stats"], state["carry"], opt_state, key, np.True_))
 
 
-class Moving(NamedTuple):
+class StepState(NamedTuple):
     """The parts of a `TrainState` that each batch changes."""
 
     stats: Any

@@ -11,19 +11,19 @@ import numpy as np
 import optax
 from jax import Array
 
-from funcnet import devices, hosts
-from funcnet.errors import FuncnetError
-from funcnet.host import require_memory, usable_cores
 from funcnet.layers.base import State
 from funcnet.ops.kernels.cuda.cards import COMPILER_OPTIONS
 from funcnet.ops.kernels.dispatch import kernels_taken
-from funcnet.precision import Precision, products_in
-from funcnet.tracing import flops_of, uses
-from funcnet.training.gradient import MOVING, LossFunction, Packing, Sums, differentiate, with_own_key
+from funcnet.runtime import devices, hosts
+from funcnet.runtime.machine import require_memory, usable_cores
+from funcnet.runtime.precision import Precision, products_in
+from funcnet.runtime.tracing import flops_of, uses
+from funcnet.training.gradient import STEP_STATE, LossFunction, Packing, Sums, differentiate, with_own_key
 from funcnet.training.several import kind_of, stack, steps
-from funcnet.training.split import BY_ROW, WHOLE, RealRows, Split, count_rows
-from funcnet.training.state import Moving, TrainState
+from funcnet.training.sharding import BY_ROW, WHOLE, BatchSharding, RealRows, count_rows
+from funcnet.training.state import StepState, TrainState
 from funcnet.training.update import update
+from funcnet.util.errors import FuncnetError
 
 # Of a step that is quick enough to share a call with others: the bytes in its batch, and each device's FLOPs.
 _QUICK_ON_A_CPU, _QUICK_ON_A_GPU = (2**20, 5e8), (2**22, 5e10)
@@ -41,14 +41,14 @@ class Stepper:
         self,
         loss_fn: LossFunction,
         optimizer: optax.GradientTransformation,
-        split: Split,
+        sharding: BatchSharding,
         precision: Precision = "float32",
         remat: bool = False,
     ) -> None:
-        self.split, self.precision = split, devices.supported_precision(precision, split.devices)
-        self.accelerated = devices.is_accelerator(split.devices[0])
+        self.sharding, self.precision = sharding, devices.supported_precision(precision, sharding.devices)
+        self.accelerated = devices.is_accelerator(sharding.devices[0])
         # Traced once, for `several` too.
-        self._gradient = jax.jit(partial(differentiate, loss_fn, split, remat), inline=True)
+        self._gradient = jax.jit(partial(differentiate, loss_fn, sharding, remat), inline=True)
         # A branch would make the host wait for a GPU.
         self._update = partial(update, optax.with_extra_args_support(optimizer), not self.accelerated)
         self._carry_rows: int | None = None
@@ -59,23 +59,25 @@ class Stepper:
     def to_devices(self, state: TrainState) -> TrainState:
         """It also lays out the step's programs for such a state."""
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
-        params, opt_state = (self.split.layout(state.params, x) for x in (state.params, state.optimizer))
+        params, opt_state = (self.sharding.layout(state.params, x) for x in (state.params, state.optimizer))
         layout = TrainState(params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE)
         sums = Sums(Packing(state.params).layout(params), WHOLE, WHOLE, WHOLE)  # type: ignore[arg-type]
-        jit = partial(self.split.jit, compiler_options=COMPILER_OPTIONS if self.accelerated else None)
+        jit = partial(self.sharding.jit, compiler_options=COMPILER_OPTIONS if self.accelerated else None)
         # Two programs, so that each further shape of batch compiles only the first.
         self.differentiate = jit(
-            self._differentiate, (params, MOVING, BY_ROW, None), (MOVING, sums), donate_argnums=3
+            self._differentiate, (params, STEP_STATE, BY_ROW, None), (STEP_STATE, sums), donate_argnums=3
         )
-        self.update = jit(self._update, (layout, MOVING, sums), (layout, WHOLE), donate_argnums=0)
+        self.update = jit(self._update, (layout, STEP_STATE, sums), (layout, WHOLE), donate_argnums=0)
         several = partial(steps, self._gradient, self._update)
         self._several = jit(
             several, (layout, BY_ROW, WHOLE, WHOLE), (layout, WHOLE), donate_argnums=0, static_argnums=4
         )
-        return self.split.put(state._replace(carry=self.split.fill(state.carry)), layout)
+        return self.sharding.put(state._replace(carry=self.sharding.fill(state.carry)), layout)
 
-    def _differentiate(self, params: Any, moving: Moving, placed: Any, earlier: Sums | None) -> Any:
-        return with_own_key(lambda moving: self._gradient(params, moving, placed, earlier), moving)
+    def _differentiate(self, params: Any, step_state: StepState, placed: Any, earlier: Sums | None) -> Any:
+        return with_own_key(
+            lambda step_state: self._gradient(params, step_state, placed, earlier), step_state
+        )
 
     def to_host(self, state: TrainState) -> TrainState:
         state = jax.tree.map(hosts.whole, state)
@@ -84,30 +86,30 @@ class Stepper:
     def place(self, batch: Any) -> Any:
         """The batch for the devices, with a mask of the rows that are not filling."""
         real = self._real_rows(count_rows(batch))
-        placed = self.split.fill(batch), real
+        placed = self.sharding.fill(batch), real
         # A program fetches just the arrays that it reads, and sooner, but only within one process.
-        return self.split.put(placed, BY_ROW) if hosts.are_several() else placed
+        return self.sharding.put(placed, BY_ROW) if hosts.are_several() else placed
 
     def _real_rows(self, rows: int) -> RealRows:
         if self._carry_rows not in (None, rows):
             raise FuncnetError(f"The carry was made for {self._carry_rows} rows, but a batch has {rows}.")
-        return RealRows(np.arange(len(self.split.filled(rows))) < rows, rows)
+        return RealRows(np.arange(len(self.sharding.filled(rows))) < rows, rows)
 
     def __call__(self, state: TrainState, placed: list[Any]) -> tuple[TrainState, Array]:
         """One optimizer step on `placed` batches, and its `[summed loss, count, gradient norm, healthy]`."""
-        moving, sums = state.moving, None
+        step_state, sums = state.step_state, None
         for index, batch in enumerate(placed):
             if index:
                 jax.block_until_ready(sums)  # see STEPS_AHEAD
-            arguments = (state.params, moving, batch, sums)
-            moving, sums = self.program_for(*arguments)(*arguments)
-        return self._compiled(self.update, (state, moving, sums), ())(state, moving, sums)
+            arguments = (state.params, step_state, batch, sums)
+            step_state, sums = self.program_for(*arguments)(*arguments)
+        return self._compiled(self.update, (state, step_state, sums), ())(state, step_state, sums)
 
     def compile_for(self, state: TrainState, batches: Iterable[Any]) -> None:
         """Compile the step for each shape among these batches now, side by side."""
         with ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE)) as threads:
             for batch in batches:
-                arguments = (state.params, state.moving, self.place(batch), None)
+                arguments = (state.params, state.step_state, self.place(batch), None)
                 self._begin(self.differentiate, arguments, (arguments[2], True), threads.submit)
                 if (self.update, kind_of(())) not in self._pending:
                     found = self._traced(self.differentiate, arguments).out_info
@@ -119,7 +121,9 @@ class Stepper:
 
     def traced(self, state: TrainState, batch: Any) -> Any:
         """The program that differentiates such a batch."""
-        return self._traced(self.differentiate, (state.params, state.moving, self.place(batch), None)).jaxpr
+        return self._traced(
+            self.differentiate, (state.params, state.step_state, self.place(batch), None)
+        ).jaxpr
 
     def flops(self, state: TrainState, batch: Any) -> int:
         """Of each device's products in a step on such a batch."""
@@ -142,7 +146,7 @@ class Stepper:
 
         The batches have one shape, or those of `shapes`. Most calls have a multiple of `usual` of them.
         """
-        stacked, order = stack(batches, shapes or batches[:1], room, self.split)
+        stacked, order = stack(batches, shapes or batches[:1], room, self.sharding)
         real = [self._real_rows(count_rows(batch)) for batch in shapes or batches[:1]]
         arguments = (state, list(zip(stacked, real, strict=True)), order, np.int32(len(batches)))
         block = math.gcd(room, usual, _BLOCK) if self.accelerated else 1
@@ -162,15 +166,17 @@ class Stepper:
         self._note_kernels(traced.jaxpr)
 
     def _note_kernels(self, program: Any) -> None:
-        for path, names in kernels_taken(program, devices.platform_of(self.split.devices[0])).items():
+        for path, names in kernels_taken(program, devices.platform_of(self.sharding.devices[0])).items():
             self.kernels[path] = list(dict.fromkeys([*self.kernels.get(path, ()), *names]))
 
     def kernels_for(self, params: Any, state: State, batches: Iterable[Any]) -> dict[str, list[str]]:
         """Those that training would take. Only the shapes of `params` and `state` are read."""
         carry = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), state["carry"])
-        moving = Moving(state["stats"], self.split.fill(carry), np.zeros(2, np.uint32))
+        step_state = StepState(state["stats"], self.sharding.fill(carry), np.zeros(2, np.uint32))
         for batch in batches:
-            self._note_kernels(self._traced(self._gradient, (params, moving, self.place(batch), None)).jaxpr)
+            self._note_kernels(
+                self._traced(self._gradient, (params, step_state, self.place(batch), None)).jaxpr
+            )
         return self.kernels
 
     def _compiled(self, function: Any, arguments: tuple[Any, ...], varying: Any) -> Any:
@@ -178,7 +184,7 @@ class Stepper:
         if (kind := (function, kind_of(varying))) not in self.programs:
             self._begin(function, arguments, varying, _now)
             program = self._pending[kind].result()
-            cores = sum(device.platform == "cpu" for device in self.split.mesh.local_devices)
+            cores = sum(device.platform == "cpu" for device in self.sharding.mesh.local_devices)
             analysis = program.memory_analysis()
             parts = (getattr(analysis, f"{part}_size_in_bytes", 0) for part in ("argument", "temp", "output"))
             require_memory(cores * sum(parts), "A step")

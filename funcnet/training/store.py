@@ -2,60 +2,18 @@
 
 import contextlib
 import dataclasses
-import errno
 import json
-import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from funcnet.arrays_file import DamagedFileError, fill, load_arrays, save_arrays, skeleton
-from funcnet.console import log
-from funcnet.errors import FuncnetError
-from funcnet.files import PARTIAL_SUFFIX, sync_folder, write_atomically
+from funcnet.serialization.arrays import DamagedFileError, fill, load_arrays, save_arrays, skeleton
+from funcnet.serialization.formats import METRICS_FILE, MODEL_FILE
 from funcnet.training.progress import Progress, Record
+from funcnet.training.records import to_json
 from funcnet.training.state import TrainState
-
-MODEL_FILE = "model.safetensors"
-METRICS_FILE = "metrics.jsonl"
-LOCK_FILE = ".lock"
-
-
-def to_json(record: Record) -> str:
-    """One line of strict JSON, in which a number that is not finite is null."""
-    return json.dumps(_finite(record))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextlib.contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep other trainers out of `folder`. The lock goes with the process, however that ends."""
-    path = folder.resolve() / LOCK_FILE
-    try:
-        try:
-            held = filelock.FileLock(path, timeout=0, is_singleton=True, fallback_to_soft=False).acquire()
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            # Some network file systems have no locks. This one is a file that names its process.
-            path = path.with_name(f"{LOCK_FILE}.held")
-            held = filelock.SoftFileLock(path, timeout=0.2, is_singleton=True).acquire()
-    except filelock.Timeout as error:
-        gone = f" If it was on another machine and has died, delete {path}." * (path.name != LOCK_FILE)
-        raise FuncnetError(f"Another process is training in {folder}.{gone}") from error
-    except OSError as error:
-        raise FuncnetError(f"Cannot write in {folder}: {error.strerror}.") from error
-    with held:
-        yield
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import PARTIAL_SUFFIX, sync_folder, write_atomically
 
 
 class Store:

@@ -9,14 +9,14 @@ import optax
 from jax import Array, lax
 
 from funcnet.training.gradient import Packing, Sums
-from funcnet.training.state import Moving, TrainState, keys_as_data, keys_like
+from funcnet.training.state import StepState, TrainState, keys_as_data, keys_like
 
 
 def update(
     optimizer: optax.GradientTransformationExtraArgs,
     branches: bool,
     state: TrainState,
-    moving: Moving,
+    step_state: StepState,
     sums: Sums,
 ) -> tuple[TrainState, Array]:
     """The next state, and `[summed loss, count, gradient norm, healthy]`.
@@ -53,8 +53,8 @@ def update(
     else:
         params, opt_state, finite = _where(moves, moved(*old), (*old, True))
     healthy = sound & finite
-    stats, carry = _where(healthy, (moving.stats, moving.carry), (state.stats, state.carry))
-    state = TrainState(params, stats, carry, opt_state, moving.key, healthy)
+    stats, carry = _where(healthy, (step_state.stats, step_state.carry), (state.stats, state.carry))
+    state = TrainState(params, stats, carry, opt_state, step_state.key, healthy)
     return state, jnp.stack([sums.loss, sums.counted, norm, healthy])
 
 

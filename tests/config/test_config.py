@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError
-from funcnet.config.schema import read_config
 from funcnet.config.writing import to_yaml
 from funcnet.layers import GRU, Dense, Dropout, Embedding, Sequential
+from funcnet.run.config import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT
 

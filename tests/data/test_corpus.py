@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from funcnet.data import corpus, text
+from funcnet.data import encoding as text
 from funcnet.data.sources import find_files
-from funcnet.data.subword_vocabulary import vocabulary_from_json
-from funcnet.data.tokens import Vocabulary, split
-from funcnet.data.windows import Passage, Streams, scoring_windows
+from funcnet.data.text import corpus
+from funcnet.data.text.subword_vocabulary import vocabulary_from_json
+from funcnet.data.text.tokens import Vocabulary, split
+from funcnet.data.text.windows import Passage, Streams, scoring_windows
 
 
 def pieces_of(loaded):

@@ -10,9 +10,9 @@ from PIL import Image
 
 from funcnet import FuncnetError
 from funcnet.data import storage
-from funcnet.data.images import read_images, shifted_and_flipped
+from funcnet.data.images.sets import read_images, shifted_and_flipped
 from funcnet.data.sources import as_files, in_memory
-from funcnet.tasks.images import ImageData
+from funcnet.tasks.images.task import ImageData
 from tests.support import remedies
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 8, 3), dtype=np.uint8)

@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from funcnet import FuncnetError
-from funcnet.data.conll import read_tagged, read_tokens
-from funcnet.data.entities import entities_in, forbidden_moves, mark_entities
-from funcnet.data.lines import Rewriting
-from funcnet.data.pairs import read_pairs
 from funcnet.data.sources import as_files, in_memory
-from funcnet.data.token_columns import ColumnOptions
-from funcnet.tasks.text_classification import TextLabelData
-from funcnet.tasks.text_examples import read_texts
-from funcnet.tasks.text_metrics import score_texts
+from funcnet.data.text.conll import read_tagged, read_tokens
+from funcnet.data.text.entities import entities_in, forbidden_moves, mark_entities
+from funcnet.data.text.lines import Rewriting
+from funcnet.data.text.pairs import read_pairs
+from funcnet.data.text.token_columns import ColumnOptions
+from funcnet.tasks.core.text_metrics import score_texts
+from funcnet.tasks.text_classification.examples import read_texts
+from funcnet.tasks.text_classification.task import TextLabelData
 from tests.support import remedies
 
 TOKENS = [["Pune", "has", "#", "parks"], ["#", "Ada", "Byron", "wrote"], ["#tag", "is", "no", "name"]] * 2

@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 
 from funcnet import FuncnetError
 from funcnet.data.buckets import Buckets, batches_to_answer
-from funcnet.data.conll import read_tagged, read_tokens
-from funcnet.data.entities import forbidden_moves
-from funcnet.data.lines import Rewriting
-from funcnet.data.pairs import read_pairs, sources_of
 from funcnet.data.sources import Files, InputFile
-from funcnet.data.token_columns import ColumnOptions
-from funcnet.data.tokenizer import END_ID, Tokenizer, fitting_unit
-from funcnet.data.vectors import WordVectors
-from funcnet.tasks.text_classification import TextLabelData
-from funcnet.tasks.text_examples import read_texts
-from funcnet.tasks.text_metrics import score_tags
+from funcnet.data.text.conll import read_tagged, read_tokens
+from funcnet.data.text.entities import forbidden_moves
+from funcnet.data.text.lines import Rewriting
+from funcnet.data.text.pairs import read_pairs, sources_of
+from funcnet.data.text.token_columns import ColumnOptions
+from funcnet.data.text.tokenizer import END_ID, Tokenizer, fitting_unit
+from funcnet.data.text.vectors import WordVectors
+from funcnet.tasks.core.text_metrics import score_tags
+from funcnet.tasks.text_classification.examples import read_texts
+from funcnet.tasks.text_classification.task import TextLabelData
 from tests.support import TEXT, shared
 
 

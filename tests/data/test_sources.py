@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from funcnet import FuncnetError
+from funcnet.data.encoding import read_joined
 from funcnet.data.sources import Download, find_files
-from funcnet.data.text import read_joined
 
 CONTENT = b"public text\n"
 DIGEST = hashlib.sha256(CONTENT).hexdigest()

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError
+from funcnet.data.encoding import read_joined, read_lines
 from funcnet.data.sources import in_memory
-from funcnet.data.text import read_joined, read_lines
 
 WINDOWS = "Ça va, señor?\nÜber den Fluß.\n“Five €”\n"
 

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from funcnet import devices, layers, ops
+from funcnet import layers, ops
 from funcnet.layers import Masked
 from funcnet.ops.kernels.dispatch import kernels_taken
+from funcnet.runtime import devices
 from tests.support import normal
 
 

@@ -14,8 +14,7 @@ import numpy as np
 import optax
 import pytest
 
-from funcnet import decoding, devices, layers, ops, training
-from funcnet.config.schema import read_config
+from funcnet import decoding, layers, ops, training
 from funcnet.layers import Context
 from funcnet.ops.kernels import dispatch, embedding
 from funcnet.ops.kernels.cuda import cards, custom_call
@@ -25,8 +24,10 @@ from funcnet.ops.kernels.dispatch import kernels_taken
 from funcnet.ops.kernels.recurrent.cell import Cell, UnsuitedError
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise
 from funcnet.ops.kernels.recurrent.persistent import module_for
+from funcnet.run.config import read_config
+from funcnet.runtime import devices
 from funcnet.training import step
-from funcnet.training.split import Split, count_rows
+from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
 from tests.kernels import cells
 from tests.kernels.simulation import as_on_a_gpu
@@ -155,9 +156,9 @@ def test_no_tasks_step_has_a_scatter_or_a_cpus_kernel_on_a_gpu(monkeypatch, requ
     config = read_config(None, [word.replace(":", ": ") for word in settings.split()])
     task, dataset = config.task_class.prepare(config.setup)
     batch, optimizer = next(iter(dataset.batches(0))), config.optimizer.build(9)
-    stepper = step.Stepper(task.loss, optimizer, Split(devices.select("cpu"), count_rows(batch)))
+    stepper = step.Stepper(task.loss, optimizer, BatchSharding(devices.select("cpu"), count_rows(batch)))
     state = stepper.to_devices(TrainState.first(*jax.jit(task.init)(jax.random.key(0)), optimizer, 0))
-    traced = stepper.differentiate.trace(state.params, state.moving, stepper.place(batch), None)
+    traced = stepper.differentiate.trace(state.params, state.step_state, stepper.place(batch), None)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     scatters = [line for line in program.splitlines() if "stablehlo.scatter" in line]
     assert not [line for line in scatters if "unique_indices = true" not in line]

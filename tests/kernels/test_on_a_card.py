@@ -15,7 +15,7 @@ from funcnet import layers, ops, training
 from funcnet.cli import main
 from funcnet.ops.kernels import trial
 from funcnet.ops.kernels.cuda import cards, launching
-from funcnet.precision import products_in
+from funcnet.runtime.precision import products_in
 from tests.kernels import cells, simulation
 from tests.kernels.cells import both_ways, weights_for
 from tests.support import assert_close, normal
@@ -192,7 +192,7 @@ def test_a_verdict_is_kept_for_its_card_and_driver_and_the_doctor_shows_it(
     faulty("SIMULATED_DRIVER", "13010")
     unproven()
     assert both_ways(layers.GRU(7))[2] == {"unrolled_scan"}
-    monkeypatch.setattr("funcnet.doctor._cases", dict)
+    monkeypatch.setattr("funcnet.cli.parity._cases", dict)
     assert main(["doctor"]) == 0
     shown = capsys.readouterr().out
     assert (

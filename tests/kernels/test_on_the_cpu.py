@@ -13,7 +13,7 @@ from funcnet.decoding.search import _largest
 from funcnet.layers import Context, Masked
 from funcnet.layers.key_value_cache import BEAMS
 from funcnet.ops.kernels.recurrent.projection import multiplier
-from funcnet.tasks.table_columns import Columns
+from funcnet.tasks.table.columns import Columns
 from tests.support import assert_close, assert_identical, normal
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")

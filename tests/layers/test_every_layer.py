@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import funcnet
-from funcnet import devices, layers, shapes
+from funcnet import layers, shapes
 from funcnet.layers import Dense, LayerError, Masked, unmask
 from funcnet.layers.base import KINDS
 from funcnet.layers.container import walk
 from funcnet.ops.masks import choose
+from funcnet.runtime import devices
 from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
 
 KEY = jax.random.key(0)

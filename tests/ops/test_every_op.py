@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from funcnet import devices, ops
+from funcnet import ops
+from funcnet.runtime import devices
 from tests.ops.table import INITIALIZERS, KEY, OPS
 from tests.support import assert_close, cast, everything_about, finite_differences, weigh
 

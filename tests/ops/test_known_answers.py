@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from funcnet import layers, ops, shapes
-from funcnet.data.windows import Streams
+from funcnet.data.text.windows import Streams
 from tests import reference
 from tests.support import assert_close, normal, shared
 

@@ -12,7 +12,7 @@ import pytest
 import funcnet
 from funcnet import FuncnetError, layers, ops, reports
 from funcnet.cli import main
-from funcnet.symbols import evaluate
+from funcnet.runtime.symbols import evaluate
 from funcnet.tasks import TASKS
 from tests.saved_runs.make import HERE
 from tests.support import TINY

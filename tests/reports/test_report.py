@@ -8,7 +8,7 @@ import pytest
 import funcnet
 from funcnet.cli import main
 from funcnet.reports.charts import draw_chart
-from funcnet.reports.exhibits import Chart, Line
+from funcnet.reports.figures import Chart, Line
 from funcnet.tasks import TASKS
 from tests.saved_runs.make import HERE
 from tests.support import TINY, records_in
@@ -68,7 +68,7 @@ def scalars_in(run):
 
 
 def test_a_report_that_fails_does_not_stop_the_training(book, monkeypatch, caplog):
-    monkeypatch.setattr("funcnet.reporting.inspect_task", lambda task: 1 / 0)
+    monkeypatch.setattr("funcnet.run.report.inspect_task", lambda task: 1 / 0)
     assert (
         funcnet.train(overrides=[*TINY, "data.train=book.txt", "training.report=true"], out="a").outcome[
             "step"

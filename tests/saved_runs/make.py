@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import funcnet
-from funcnet.manifest import FORMAT_VERSION
+from funcnet.serialization.formats import FORMAT_VERSION
 from funcnet.tasks import TASKS
 
 HERE = Path(__file__).parent

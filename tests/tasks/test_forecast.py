@@ -7,7 +7,7 @@ import pytest
 
 from funcnet import FuncnetError
 from funcnet.data.sources import as_files
-from funcnet.tasks.forecast_model import _sorted
+from funcnet.tasks.forecast.model import _sorted
 from tests.support import assert_close, assert_identical
 from tests.tasks.support import prepared, trained
 

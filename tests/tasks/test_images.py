@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from funcnet.config.schema import read_config
 from funcnet.layers import Context
+from funcnet.run.config import read_config
 from tests.support import ROOT, assert_close
 from tests.tasks.support import trained
 

@@ -6,8 +6,8 @@ from scipy.special import expit, log_softmax
 from sklearn import metrics
 
 from funcnet.data.labels import Categories
-from funcnet.tasks.objectives import Classes, Labels, Numbers
-from funcnet.tasks.supervised import ClassifyingTraining
+from funcnet.tasks.core.objectives import Classes, Labels, Numbers
+from funcnet.tasks.core.supervised import ClassifyingTraining
 from tests.support import assert_close, normal
 
 PLAIN = ClassifyingTraining()

@@ -9,11 +9,11 @@ import sacrebleu
 
 import funcnet
 from funcnet import FuncnetError, layers, training
-from funcnet.arrays_file import load_arrays
-from funcnet.config.schema import read_config
 from funcnet.layers import Masked
-from funcnet.tasks.seq2seq_model import EncoderDecoder
-from funcnet.tasks.seq2seq_options import Halves, Search
+from funcnet.run.config import read_config
+from funcnet.serialization.arrays import load_arrays
+from funcnet.tasks.seq2seq.model import EncoderDecoder
+from funcnet.tasks.seq2seq.options import Halves, Search
 from tests import reference as ref
 from tests.support import assert_close, normal, records_in
 from tests.tasks.support import prepared, trained

@@ -13,8 +13,8 @@ import pytest
 
 import funcnet
 from funcnet import FuncnetError, cli
-from funcnet.data.features import MISSING, UNKNOWN
 from funcnet.data.sources import as_files
+from funcnet.data.tables.features import MISSING, UNKNOWN
 from tests.support import assert_close, assert_identical, records_in
 from tests.tasks.support import prepared, trained
 
@@ -100,7 +100,7 @@ def test_answers_do_not_depend_on_the_form_the_batch_or_the_companions(run):
 
 def test_predict_streams(run, monkeypatch):
     monkeypatch.setattr("funcnet.data.tables.formats.BLOCK_ROWS", 8)
-    monkeypatch.setattr("funcnet.data.text.BLOCK", 200)
+    monkeypatch.setattr("funcnet.data.encoding.BLOCK", 200)
     monkeypatch.setattr("funcnet.data.tables.delimited.HEAD_ROWS", 2)
     (path := run.folder.parent / "late.csv").write_text(FRAME[:60].to_csv(index=False) + "cut,short\n")
     with pytest.raises(FuncnetError, match="line 62"):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from funcnet import FuncnetError
-from funcnet.config.schema import read_config
-from funcnet.tasks.base import Weights
+from funcnet.run.config import read_config
+from funcnet.tasks.core.task import Weights
 from tests.tasks.support import prepared, trained
 
 _rng = random.Random(0)

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 from funcnet import FuncnetError
-from funcnet.arrays_file import fill, load_arrays, save_arrays
+from funcnet.serialization.arrays import fill, load_arrays, save_arrays
 from funcnet.training import fit
 from tests.support import assert_close, assert_identical, normal, records_in
 

@@ -7,8 +7,9 @@ import optax
 import pytest
 from jax import lax
 
-from funcnet import devices, layers, ops, training
-from funcnet.training.split import BY_COLUMN, Split
+from funcnet import layers, ops, training
+from funcnet.runtime import devices
+from funcnet.training.sharding import BY_COLUMN, BatchSharding
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
 from tests.kernels.cells import weights_for
@@ -61,8 +62,8 @@ def test_two_cores_train_as_one_does_and_resume_exactly(head, how, tmp_path):
 @pytest.mark.parametrize("looped", [False, True])
 def test_the_cores_exchange_rows_and_not_the_table_unless_only_some_look_it_up(looped):
     loss, params = problem(layers.Dense(3), looped)
-    stepper = Stepper(loss, OPTIMIZER, Split(devices.select("cpu"), 5))
+    stepper = Stepper(loss, OPTIMIZER, BatchSharding(devices.select("cpu"), 5))
     state = stepper.to_devices(TrainState.first(params, {}, OPTIMIZER, 0))
     assert [x.sharding.spec for x in jax.tree.leaves(state) if x.shape == (2051, 64)] == [BY_COLUMN] * 3
-    program = stepper.program_for(state.params, state.moving, stepper.place(BATCHES[0]), None).as_text()
+    program = stepper.program_for(state.params, state.step_state, stepper.place(BATCHES[0]), None).as_text()
     assert ("[2051,64]" in program) == looped and ("all-to-all(" in program) != looped

@@ -4,11 +4,12 @@ import numpy as np
 import optax
 import pytest
 
-from funcnet import FuncnetError, devices, ops
-from funcnet.config.schema import read_config
+from funcnet import FuncnetError, ops
 from funcnet.layers import Masked
+from funcnet.run.config import read_config
+from funcnet.runtime import devices
 from funcnet.training import fit
-from funcnet.training.split import Split
+from funcnet.training.sharding import BatchSharding
 from funcnet.training.state import TrainState
 from funcnet.training.step import Stepper
 from tests.support import TINY, assert_close, normal
@@ -18,7 +19,7 @@ def language_model(book, chosen, *overrides):
     config = read_config(None, [*TINY, f"data.train={book}", *overrides])
     task, dataset = config.task_class.prepare(config.setup)
     optimizer = config.optimizer.build(10)
-    stepper = Stepper(task.loss, optimizer, Split(chosen, config.training.batch_size))
+    stepper = Stepper(task.loss, optimizer, BatchSharding(chosen, config.training.batch_size))
     state = stepper.to_devices(TrainState.first(*task.init(jax.random.key(0)), optimizer, 0))
     return stepper, state, map(stepper.place, dataset.batches(0))
 
@@ -48,7 +49,7 @@ def test_a_gpu_agrees_with_the_cpu(book):
 def test_the_step_lowers_for_cuda_with_one_all_reduce_outside_the_scans(book):
     stepper, state, batches = language_model(book, devices.select("cpu"))
     batch = next(batches)
-    arguments = (state.params, state.moving, batch, None)
+    arguments = (state.params, state.step_state, batch, None)
     exported = jax.export.export(stepper.differentiate, platforms=["cuda"])(*arguments)
     update = jax.export.export(stepper.update, platforms=["cuda"])(state, *stepper.differentiate(*arguments))
     assert "stablehlo.all_reduce" not in update.mlir_module()
@@ -59,7 +60,7 @@ def test_the_step_lowers_for_cuda_with_one_all_reduce_outside_the_scans(book):
 
 def take_step(loss, params, batches, state=None):
     optimizer = optax.sgd(1.0)
-    stepper = Stepper(loss, optimizer, Split(devices.select("cpu"), 2))
+    stepper = Stepper(loss, optimizer, BatchSharding(devices.select("cpu"), 2))
     state = stepper.to_devices(TrainState.first(params, state or {}, optimizer, 0))
     state, report = stepper(state, [stepper.place(batch) for batch in batches])
     return stepper.to_host(state), report
@@ -108,7 +109,9 @@ def test_a_wrong_loss_or_batch_is_refused(loss, batch, message):
 )
 def test_small_steps_share_a_call_unless_they_convolve_or_read_much(op, shape, steps, quick):
     optimizer = optax.sgd(1.0)
-    stepper = Stepper(lambda w, state, x, _: (op(x, w), state), optimizer, Split(devices.select("cpu"), 2))
+    stepper = Stepper(
+        lambda w, state, x, _: (op(x, w), state), optimizer, BatchSharding(devices.select("cpu"), 2)
+    )
     state = stepper.to_devices(TrainState.first(normal(0, *shape), {}, optimizer, 0))
     assert stepper.is_quick(state, normal(1, 2, steps, 3)) == quick
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.console import log
-from funcnet.data.clock import format_times
+from funcnet.data.series.clock import format_times
 from funcnet.data.tables import cells as arrow
 from funcnet.data.tables.dates import clock_times, date_readings, of_serials
 from funcnet.data.tables.numbers import number_readings, unit_of
 from funcnet.data.tables.options import TableOptions
-from funcnet.errors import FuncnetError, suggest
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError, suggest
 
 # These mean no value among numbers or dates only: as a category, NA is North America.
 _NO_VALUE = ["na", "n/a", "#n/a", "<na>", "n.a.", "nan", "nat", "null", "none", "?", "-", "–", "—", "--", "."]

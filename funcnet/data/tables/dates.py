@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.data.clock import DAY, SECOND, month_starts, months_of
+from funcnet.data.series.clock import DAY, SECOND, month_starts, months_of
 from funcnet.data.tables.cells import as_bools, as_floats, distinct
 from funcnet.data.tables.options import DateOrder
 

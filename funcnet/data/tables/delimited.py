@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from funcnet.console import log
+from funcnet.data.compression import open_bytes
+from funcnet.data.encoding import in_whole_lines, is_utf8, read_text
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import as_bools
@@ -27,9 +28,9 @@ from funcnet.data.tables.header import (
     find_header,
     repeated_headers,
 )
-from funcnet.data.text import in_whole_lines, is_utf8, open_bytes, read_text
-from funcnet.errors import FuncnetError
-from funcnet.limits import LINE_CHARACTERS
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.limits import LINE_CHARACTERS
 
 _SEPARATORS = "\t;|,"  # on a tie the earlier wins, as commas also stand in numbers and text
 _QUOTED = r'"(?:[^"]++|"")*+'  # up to the closing mark

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from funcnet.data.compression import open_bytes, require_unpacked_size
 from funcnet.data.labels import some_of
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import refuse_mixed_splits
@@ -19,8 +20,7 @@ from funcnet.data.tables.delimited import delimited_blocks
 from funcnet.data.tables.header import Expected
 from funcnet.data.tables.options import TableOptions
 from funcnet.data.tables.workbook import workbook_blocks
-from funcnet.data.text import open_bytes, require_unpacked_size
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 _UNREAD = {

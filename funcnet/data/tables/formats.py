@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from funcnet.data.compression import open_bytes, require_unpacked_size
+from funcnet.data.encoding import in_whole_lines, read_text
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import is_date, to_cells
 from funcnet.data.tables.header import Expected
-from funcnet.data.text import in_whole_lines, open_bytes, read_text, require_unpacked_size
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
 
 BLOCK_ROWS = 1 << 15
 _UNNAMED_INDEX = "__index_level_"  # pandas' row labels

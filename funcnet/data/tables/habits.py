@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from funcnet.data.clock import SECOND, format_times, months_of
+from funcnet.data.series.clock import SECOND, format_times, months_of
 from funcnet.data.tables import dates
 from funcnet.data.tables.block import by_column
 from funcnet.data.tables.cells import is_text
 from funcnet.data.tables.options import Habit
-from funcnet.errors import FuncnetError
-from funcnet.settings import assignment
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import assignment
 
 if TYPE_CHECKING:
     from funcnet.data.tables.table import Table

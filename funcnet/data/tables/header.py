@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.console import log
 from funcnet.data.tables.block import Block, Origin, tidy
 from funcnet.data.tables.cells import as_bools, is_text
 from funcnet.data.tables.options import Habit
-from funcnet.errors import FuncnetError
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 
 HEAD_ROWS = 100
 _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,/:\sTZeE+-]*")

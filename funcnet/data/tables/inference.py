@@ -14,7 +14,7 @@ from funcnet.data.tables.block import NO_VALUE, READINGS, sample_of, values_as_t
 from funcnet.data.tables.dates import is_named_as_dates
 from funcnet.data.tables.numbers import count_units, has_codes, is_money, number_readings, unit_of
 from funcnet.data.tables.table import Table
-from funcnet.host import usable_cores
+from funcnet.runtime.machine import usable_cores
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from funcnet.data.text import ENCODING, require_encoding
-from funcnet.settings import option, require, require_whole
+from funcnet.data.encoding import ENCODING, require_encoding
+from funcnet.util.settings import option, require, require_whole
 
 ColumnType = Literal["number", "category", "date"]
 Decimal = Literal[".", ","]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from funcnet.console import log
 from funcnet.data.sources import Files
 from funcnet.data.tables import formats, habits
 from funcnet.data.tables.block import READINGS, STYLE_KEYS, Block, by_column, find_name
@@ -17,8 +16,9 @@ from funcnet.data.tables.header import Expected
 from funcnet.data.tables.numbers import unit_of
 from funcnet.data.tables.options import Habit, TableOptions
 from funcnet.data.tables.totals import without_totals
-from funcnet.errors import FuncnetError
-from funcnet.settings import assignment
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import assignment
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from funcnet.data.tables.cells import as_bools, as_text, is_date, join
 from funcnet.data.tables.dates import date_readings
 from funcnet.data.tables.inference import holds_serials
 from funcnet.data.tables.table import Table
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
 
 _PARTS = {
     "year": "year|yr|yyyy",

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.console import log
 from funcnet.data.tables.block import Block, find_name, values_as_text
 from funcnet.data.tables.cells import as_bools, is_text
 from funcnet.data.tables.header import Expected
 from funcnet.data.tables.numbers import number_readings
-from funcnet.errors import FuncnetError
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 
 _WORDS = r"(sub-?|sous-)?tota(l|ls|le|lt|al|ux)|sum|suma|summa|\pL*summe|\pL*gesamt|razem|toplam|итого|всего"
 _TOTAL = rf"(?i)^(.{{0,30}}\PL)?({_WORDS}|[合小总總][计計]|합계)(\PL.{{0,30}})?$"

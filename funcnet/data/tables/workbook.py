@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from funcnet.data.compression import open_bytes
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import to_cells
 from funcnet.data.tables.header import HEAD_ROWS, Expected, count_named, filled, find_header, repeated_headers
-from funcnet.data.text import open_bytes
-from funcnet.errors import FuncnetError
+from funcnet.util.errors import FuncnetError
 
 # openpyxl shows neither of these when it reads a row at a time.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')

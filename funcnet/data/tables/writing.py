@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.console import log
 from funcnet.data.tables import cells as arrow
 from funcnet.data.tables.block import Block, Origin, find_name, tidy
 from funcnet.data.tables.numbers import has_codes, number_readings
-from funcnet.errors import FuncnetError
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _HARMLESS = r"^\s*(-+|(\+[$€£¥₹]?[\d.,]+|-[$€£¥₹]?[\d.,'’ ]+)([eE][+-]?\d+)? ?[%$€£¥₹]?)\s*$"

@@ -8,13 +8,13 @@ import numpy as np
 from jax.extend.core import Literal
 from onnx import helper
 
-from funcnet import __version__
-from funcnet.arrays_file import by_path
-from funcnet.errors import FuncnetError
 from funcnet.interop.onnx.decomposing import simpler_form
 from funcnet.interop.onnx.graph import Graph, described
 from funcnet.interop.onnx.rules import RULES, Step, UnsupportedError
-from funcnet.tracing import called_by, scopes_of
+from funcnet.runtime.tracing import called_by, scopes_of
+from funcnet.serialization.arrays import by_path
+from funcnet.util.errors import FuncnetError
+from funcnet.util.version import __version__
 
 OPSET, _IR_VERSION = 18, 8
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from funcnet.symbols import evaluate
+from funcnet.runtime.symbols import evaluate
 
 
 def element_type(dtype: Any) -> int:

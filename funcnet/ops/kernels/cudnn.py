@@ -12,7 +12,7 @@ from jax import Array
 from funcnet.ops.kernels.cuda import cards
 from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.trial import Contest, Trial
-from funcnet.precision import multiplies_in_half
+from funcnet.runtime.precision import multiplies_in_half
 
 IMPLEMENTATION: Any = "cudnn"
 Attend = Callable[[Array, Array, Array], Array]

@@ -9,9 +9,9 @@ import jax
 from jax.extend import backend
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from funcnet.errors import FuncnetError
 from funcnet.ops.kernels.primitive import Choice, chosen, kernel_p
-from funcnet.tracing import programs_in, scopes_of
+from funcnet.runtime.tracing import programs_in, scopes_of
+from funcnet.util.errors import FuncnetError
 
 PLAIN = "plain"
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from funcnet.tracing import KERNEL
+from funcnet.runtime.tracing import KERNEL
 
 Flat = Callable[..., Sequence[Any]]  # from arrays to a list of arrays
 

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 
 import jax
 
-from funcnet.console import log
-from funcnet.errors import FuncnetError
-from funcnet.files import cache_folder, write_atomically
 from funcnet.ops.kernels.cuda import cards
 from funcnet.ops.kernels.cuda.cards import Card
 from funcnet.ops.kernels.cuda.launching import Module, load
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import cache_folder, write_atomically
 
 SECONDS = 180.0
 COMMAND = [sys.executable, "-P", "-m", "funcnet.ops.kernels.contest"]

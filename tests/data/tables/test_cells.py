@@ -143,7 +143,7 @@ def test_typed_cells_keep_their_values():
 
 def test_a_stream_does_not_change_its_style_on_the_way(monkeypatch):
     monkeypatch.setattr("funcnet.data.tables.formats.BLOCK_ROWS", 1)
-    monkeypatch.setattr("funcnet.data.text.BLOCK", 10)
+    monkeypatch.setattr("funcnet.data.encoding.BLOCK", 10)
     files = in_memory("t", b"d,k\n" + b"01/02/2024,k\n" * 400 + b"01/13/2024,k\n")
     with pytest.raises(FuncnetError, match="line 402: '01/13/2024'"):
         for table in stream_table(files, TableOptions(), Expected(["d"])):

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError
-from funcnet.data import text
+from funcnet.data import encoding as text
 from funcnet.data.sources import as_files, in_memory
 from funcnet.data.tables import formats
 from funcnet.data.tables.header import Expected

@@ -15,11 +15,11 @@ from typing import Any
 
 import jax
 
-from funcnet.console import log
-from funcnet.errors import FuncnetError
-from funcnet.files import cache_folder
 from funcnet.ops.kernels.dispatch import Kernel, platforms
 from funcnet.ops.kernels.foreign import Foreign
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import cache_folder
 
 FLAGS = [
     "-std=c++17",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from funcnet.console import log
+from funcnet.util.console import log
 
 PLATFORM = "cuda"
 # For training, and so for trials too: they also choose among cuDNN's algorithms.

@@ -14,7 +14,7 @@ from jax.extend.core import Var
 
 from funcnet.ops.kernels.recurrent.graph import Graph, is_number
 from funcnet.ops.masks import choose
-from funcnet.tracing import programs_in, uses
+from funcnet.runtime.tracing import programs_in, uses
 
 Arrays = Sequence[Array]
 

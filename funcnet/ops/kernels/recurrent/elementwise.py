@@ -13,7 +13,7 @@ from jax.extend.core import Literal
 
 from funcnet.ops.kernels.recurrent.cell import Arrays, Core, UnsuitedError
 from funcnet.ops.kernels.recurrent.source import Writer
-from funcnet.tracing import called_by
+from funcnet.runtime.tracing import called_by
 
 
 class Counts(NamedTuple):

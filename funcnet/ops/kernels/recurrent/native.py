@@ -13,7 +13,7 @@ from funcnet.ops.kernels.cpu.library import Library, compiler
 from funcnet.ops.kernels.foreign import source_of
 from funcnet.ops.kernels.recurrent.cell import Core, Operands, UnsuitedError
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise, packed, unpacked
-from funcnet.precision import multiplies_in_half
+from funcnet.runtime.precision import multiplies_in_half
 
 _NARROWEST = 32  # units; below that, building a kernel takes longer than it saves
 _MOST_IN_A_STEP = 2**22  # multiplications, on a lone device: XLA spreads larger products over the cores

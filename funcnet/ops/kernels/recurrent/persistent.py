@@ -19,7 +19,7 @@ from funcnet.ops.kernels.recurrent.cell import Core, Engine, Operands, UnsuitedE
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise, constants_in_c, packed, unpacked
 from funcnet.ops.kernels.recurrent.plan import THREADS, plan
 from funcnet.ops.kernels.trial import Contest, Trial, exported
-from funcnet.precision import multiplies_in_half
+from funcnet.runtime.precision import multiplies_in_half
 
 _TRIED = scan.Loop(32, reverse=False, unroll=scan.UNROLL)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from funcnet.ops.kernels.recurrent.cell import UnsuitedError
-from funcnet.tracing import called_by
+from funcnet.runtime.tracing import called_by
 
 Value = str | list[str]  # an expression that holds everywhere, or one for each block of H columns
 

@@ -1,0 +1,27 @@
+"""Answer each input: a table's rows, examples, images or lines; or forecast from a history."""
+
+import argparse
+import io
+import sys
+
+from funcnet.cli.common import add_inputs, add_run, files_and_overrides, load
+from funcnet.util.console import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_inputs(parser)
+    about = "a table may be .csv, .tsv, .xlsx, .parquet or .jsonl (default: standard output)"
+    parser.add_argument("--out", metavar="FILE", help=about)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    files, overrides = files_and_overrides(arguments.words, most=1)
+    out = sys.stdout.buffer if arguments.out in (None, "-", "/dev/stdout") else arguments.out
+    source = files[0] if files else "-"
+    run = load(arguments, overrides)
+    if out is sys.stdout.buffer and sys.stdout.isatty():
+        run.write_predictions(source, shown := io.BytesIO(), batch_size=arguments.batch_size)
+        sys.stdout.write(printable(shown.getvalue().decode(errors="replace").replace("\r\n", "\n")))
+    else:
+        run.write_predictions(source, out, batch_size=arguments.batch_size)

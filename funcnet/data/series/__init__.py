@@ -1,0 +1,1 @@
+"""Time series: their clocks and steps."""

@@ -1,0 +1,1 @@
+"""Texts: lines, pairs, tagged sentences and corpora, and their tokens."""

@@ -1,0 +1,1 @@
+"""A run folder: making, resuming, loading, sweeping, exporting and reporting."""

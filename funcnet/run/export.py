@@ -1,0 +1,137 @@
+"""A trained model as one file that runs without funcnet, with a description beside it."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from funcnet.run.config import Config
+from funcnet.tasks.core.interface import BATCH, Interface
+from funcnet.tasks.core.task import Task, Weights
+from funcnet.util.errors import FuncnetError, import_extra
+from funcnet.util.files import atomic_writer
+from funcnet.util.version import __version__
+
+ENDINGS = (".onnx", ".stablehlo")
+_TOLERANCE = 1e-4  # of an output's largest value, or of 1
+
+Function = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
+
+
+def export(config: Config, task: Task, weights: Weights, path: Path) -> Path:
+    """Write `path`, and return the file of its description."""
+    if (ending := path.suffix.lower()) not in ENDINGS:
+        raise FuncnetError(f"Cannot export to {path}: its ending must be .onnx or .stablehlo.")
+    if ending == ".onnx" and config.precision == "float64":
+        raise FuncnetError("A run of precision: float64 cannot be exported to ONNX. Use .stablehlo.")
+    interface = task.interface()
+    arrays = jax.device_get({"params": weights.params, "stats": weights.state["stats"]})
+    specs, least = interface.freest(arrays["params"], arrays)
+    if BATCH not in least:
+        raise FuncnetError(
+            f"This model cannot be exported with a free batch size. {_why_not(interface, arrays)}"
+        )
+
+    def function(arrays: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return interface(arrays["params"], arrays, inputs)
+
+    about = _description(config, task, interface, specs, jax.eval_shape(function, arrays, specs), least)
+    if ending == ".onnx":
+        content = _as_onnx(
+            function, arrays, specs, json.dumps({k: v for k, v in about.items() if k != "preprocessing"})
+        )
+        _check_onnx(content, function, arrays, _trial_inputs(interface, specs, least))
+    else:
+        content = _as_stablehlo(function, arrays, specs)
+    described = path.with_name(f"{path.name}.json")
+    with atomic_writer(path) as model_file, atomic_writer(described) as description_file:
+        model_file.write(content)
+        model_file.flush()  # a full disk must show before either is in place
+        description_file.write(json.dumps(about, indent=1).encode() + b"\n")
+    return described
+
+
+def _why_not(interface: Interface, arrays: Any) -> str:
+    try:
+        jax.eval_shape(
+            lambda inputs: interface(arrays["params"], arrays, inputs), interface.specs({}, interface.usual)
+        )
+    except Exception as error:  # whatever the layer raised
+        return " ".join(str(error).split())[:500]
+    return ""
+
+
+def _description(
+    config: Config, task: Task, interface: Interface, inputs: Any, outputs: Any, least: dict[str, int]
+) -> dict[str, Any]:
+    def entry(spec: Any, about: str) -> dict[str, Any]:
+        shape = [size if isinstance(size, int) else str(size) for size in spec.shape]
+        return {"shape": shape, "dtype": str(spec.dtype), "about": about}
+
+    return {
+        "funcnet": __version__,
+        "task": config.task,
+        "inputs": {name: entry(spec, interface.inputs[name].about) for name, spec in inputs.items()},
+        "outputs": {name: entry(spec, interface.outputs[name]) for name, spec in outputs.items()},
+        "sizes": {name: {"least": size, "most": interface.most.get(name)} for name, size in least.items()},
+        "preprocessing": task.preprocessing(),
+    }
+
+
+def _as_stablehlo(function: Function, arrays: Any, specs: dict[str, Any]) -> bytes:
+    closed = jax.jit(lambda **inputs: function(arrays, inputs))
+    return bytes(jax.export.export(closed, platforms=("cpu", "cuda"))(**specs).serialize())
+
+
+def _as_onnx(function: Function, arrays: Any, specs: dict[str, Any], about: str) -> bytes:
+    import_extra("onnx", "onnx")
+    from funcnet.interop.onnx.converting import to_onnx
+
+    return to_onnx(function, arrays, specs, about)
+
+
+def _trial_inputs(
+    interface: Interface, specs: dict[str, Any], least: dict[str, int]
+) -> dict[str, np.ndarray]:
+    sizes = {name: min(size + 4, interface.most.get(name, 2**31)) for name, size in least.items()} | {
+        BATCH: 3
+    }
+    rng, inputs = np.random.default_rng(0), {}
+    for name, spec in specs.items():
+        shape = [sizes.get(str(size), size) for size in spec.shape]
+        inputs[name] = rng.uniform(0, 2, shape).astype(spec.dtype)  # 0 and 1 are ids in any vocabulary
+        if name.endswith("lengths"):
+            steps = name.removesuffix("lengths") + "time"
+            longest = sizes.get(steps) or interface.usual[steps]
+            inputs[name] = np.array(
+                [longest, max(longest - 2, least.get(steps, longest)), longest], spec.dtype
+            )
+    return inputs
+
+
+def _check_onnx(content: bytes, function: Function, arrays: Any, inputs: dict[str, np.ndarray]) -> None:
+    """A user's own layer may meet a case that the conversion gets wrong, and that must not go unseen."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.device_get(jax.jit(function)(arrays, inputs))
+    try:
+        found = runtime.InferenceSession(content, options, ["CPUExecutionProvider"]).run(
+            list(expected), inputs
+        )
+    except Exception as error:  # it has no error class of its own
+        raise FuncnetError(f"ONNX Runtime cannot run this model, so nothing was written: {error}") from error
+    for (name, ours), theirs in zip(expected.items(), found, strict=True):
+        scale = np.abs(ours).max(tuple(range(max(ours.ndim - 1, 1))), initial=1, where=np.isfinite(ours))
+        if ours.shape != theirs.shape or not np.allclose(
+            theirs / scale, ours / scale, 0, _TOLERANCE, equal_nan=True
+        ):
+            raise FuncnetError(
+                f"ONNX Runtime gives other {name} than JAX, so nothing was written. Use .stablehlo."
+            )

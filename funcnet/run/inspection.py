@@ -1,0 +1,43 @@
+"""The model of a config or a run, without training it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import optax
+
+from funcnet.reports import Inspection
+from funcnet.run.config import read_config
+from funcnet.run.init_from import Origins
+from funcnet.run.pretrained import is_pretrained
+from funcnet.run.run import load
+from funcnet.runtime import devices
+from funcnet.runtime.precision import stored_in
+from funcnet.tasks.core.interface import inspect_task
+from funcnet.training.sharding import BatchSharding, count_rows
+from funcnet.training.step import Stepper
+from funcnet.util.errors import SettingError
+
+
+def inspect_source(source: str | None, overrides: Sequence[str]) -> Inspection:
+    """A config's data is read, as it decides the sizes of the first and the last layer."""
+    if source is not None and (is_pretrained(source) or Path(source).is_dir()):
+        return load(source, device="cpu", overrides=overrides).inspect()
+    origins = Origins(None, Path())
+    config = read_config(source, overrides, origins.defaults)
+    setup = dataclasses.replace(config.setup, start=origins.start(config.init_from))
+    task, dataset = config.task_class.prepare(setup)
+    found, config = inspect_task(task), config.settled(dataset.setup)
+    try:
+        chosen = devices.select(config.device)
+    except SettingError:  # a config for another machine
+        return found
+    with config.computing():
+        batches = stored_in(config.precision, dataset.shapes or [next(iter(dataset.batches(0)))])
+        params, state = jax.eval_shape(lambda: stored_in(config.precision, task.init(jax.random.key(0))))
+        split = BatchSharding(chosen, config.training.batch_size or count_rows(batches[0]))
+        stepper = Stepper(task.loss, optax.identity(), split, config.precision, config.training.remat)
+        return found._with_kernels(
+            stepper.kernels_for(params, state, batches), devices.describe(split.devices)
+        )

@@ -1,0 +1,59 @@
+"""Reading the config of a run in any released format."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from funcnet.config.structure import keys_of
+from funcnet.run.config import Config, read_config
+from funcnet.run.manifest import read_manifest
+from funcnet.serialization.formats import CONFIG_FILE, PREPROCESSING_FILE
+from funcnet.tasks import TASKS
+from funcnet.util.files import require_own_files
+
+# Version 1 had none of these keys, and did what these values say.
+_DATA_IN_VERSION_1 = {
+    "duplicates": "apart",
+    "case_sensitive": True,
+    "ordered": False,
+    "sentinels": "keep",
+    "first_year": 1969,
+    "quoting": True,
+    "white": 65535,
+}
+
+
+def read_run_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
+    """With the keys that have come since set so that its data is read and split as it was."""
+    manifest = read_manifest(folder)
+    unset = _from_version_1(folder, str(manifest.get("task"))) if manifest["format_version"] < 2 else {}
+    return read_config(folder / CONFIG_FILE, overrides, unset=unset)
+
+
+def _from_version_1(folder: Path, task: str) -> dict[str, Any]:
+    keys = keys_of(TASKS[task].Data) if task in TASKS else {}
+    data = {key: value for key, value in _DATA_IN_VERSION_1.items() if key in keys}
+    data |= {"layout": "label_first"} if task == "text_classification" else {}
+    require_own_files(folder, PREPROCESSING_FILE)
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # loading it names the fault
+        fitted = json.loads((folder / PREPROCESSING_FILE).read_bytes())
+        if task == "tagging":
+            schemed = all(re.fullmatch(r"O|[BIESLU]([-_].+)?", tag) for tag in fitted["tags"])
+            data["entities"] = None if schemed else False
+        if task == "table":
+            data["types"] = _types_that_inference_would_change(fitted["features"]) or None
+    return {"data": data, "training": {"min_valid": 0}}
+
+
+def _types_that_inference_would_change(features: list[dict[str, Any]]) -> dict[str, str]:
+    from funcnet.data.tables.dates import is_named_as_dates  # Arrow is imported on use
+
+    return {
+        feature["name"]: feature["kind"]
+        for feature in features
+        if any(re.search(r"\d", name) for name in feature["categories"])
+        or (feature["kind"] == "number" and is_named_as_dates(feature["name"]))
+    }

@@ -1,0 +1,229 @@
+"""A run folder as an object: load, evaluate, predict, generate."""
+
+import gzip
+import os
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import jax
+
+from funcnet.data.sources import Download, Files, as_files
+from funcnet.data.splits import SPLITS
+from funcnet.layers.base import Layer, Params, State, new_state
+from funcnet.reports import Inspection
+from funcnet.run.config import Config
+from funcnet.run.export import export
+from funcnet.run.manifest import check_fitted_files, read_manifest
+from funcnet.run.migrations import read_run_config
+from funcnet.run.pretrained import is_pretrained, open_pretrained
+from funcnet.runtime import devices
+from funcnet.runtime.precision import stored_in
+from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays
+from funcnet.serialization.formats import METRICS_FILE, MODEL_FILE, REPORT_FILE
+from funcnet.tasks.core.interface import inspect_task
+from funcnet.tasks.core.task import Task, Weights
+from funcnet.training.lock import LOCK_FILE
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import atomic_writer, require_own_files
+from funcnet.util.settings import as_tuple, is_among, require, require_seed, require_whole
+
+PathLike = str | os.PathLike[str]
+
+_OVERRIDABLE = ("device", "data.train", "data.valid", "data.test")
+_ALSO_OURS = (METRICS_FILE, REPORT_FILE, LOCK_FILE)
+
+
+class Run:
+    """A trained model with its preprocessing, from `funcnet.train` or `funcnet.load`.
+
+    Attributes:
+        folder: Where it is saved.
+        config: Its settings, with every default filled in.
+        outcome: How its training ended: `reason`, `message`, `step` and the `best` validation record.
+            None while it goes on, or if it was killed.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        task: Task,
+        weights: Weights,
+        manifest: dict[str, Any],
+        overridden: Sequence[str] = (),
+    ) -> None:
+        self.folder = folder
+        self.config = config
+        self.outcome: dict[str, Any] | None = manifest.get("outcome")
+        self._hashes, self._manifest = manifest["data_sha256"], manifest
+        self._task, self._for_files, self._weights = task, task.for_other_files(overridden), weights
+
+    def __repr__(self) -> str:
+        return f"<funcnet.Run {self.config.task} in {self.folder}>"
+
+    @property
+    def model(self) -> Layer:
+        """The body and the head, as one layer."""
+        return self._task.model
+
+    @property
+    def params(self) -> Params:
+        return self._weights.params
+
+    @property
+    def state(self) -> State:
+        return self._weights.state
+
+    def evaluate(self, *files: Any, batch_size: int | None = None) -> dict[str, Any]:
+        """Score `files` as one split. Without any, the run's test split, or else its validation split.
+
+        In place of paths, give the data itself: a table, a mapping of arrays, or `x, y`.
+        """
+        require_whole("batch_size", batch_size, 1)
+        if not files or self._task.reads_own_data:
+            announce_sources(self.config)
+        if files:
+            named, split = {}, self._for_files.read_split(as_files(files[0] if len(files) == 1 else files))
+        else:
+            name, split = self._task.held_out(self._hashes)
+            named = {"split": name}
+        with self.config.computing():
+            return {**named, **self._task.evaluate(self._weights, split, batch_size)}
+
+    def predict(self, inputs: Any, *, batch_size: int | None = None) -> list[Any]:
+        """An answer for each input, in order. `inputs` is a path, or the inputs themselves."""
+        if isinstance(inputs := _checked(inputs, batch_size), list | tuple) and not inputs:
+            return []
+        with self.config.computing():
+            return list(self._for_files.predict(self._weights, inputs, batch_size))
+
+    def write_predictions(
+        self, inputs: Any, out: BinaryIO | PathLike, *, batch_size: int | None = None
+    ) -> None:
+        """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
+        inputs = _checked(inputs, batch_size)
+        if not isinstance(out, str | os.PathLike):
+            with self.config.computing():
+                self._for_files.write_predictions(self._weights, inputs, batch_size, out, "")
+            return
+        self._check_not_needed(Path(out), inputs)
+        name = Path(out).name.lower()
+        with atomic_writer(Path(out)) as file, self.config.computing() as stack:
+            sink: Any = (
+                stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
+            )
+            suffix = Path(name.removesuffix(".gz")).suffix
+            self._for_files.write_predictions(self._weights, inputs, batch_size, sink, suffix)
+
+    def generate(
+        self,
+        prompt: str = "",
+        length: int = 400,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> str:
+        """`prompt` and `length` tokens more. Temperature 0 is greedy. Without a seed, each call differs."""
+        require_whole("length", length, 0, 2**30)
+        require(0 <= temperature <= 1e30, "temperature", f"must be from 0 to 1e30, but is {temperature}.")
+        require_whole("top_k", top_k, 1)
+        require(top_p is None or 0 < top_p <= 1, "top_p", f"must be above 0 and at most 1, but is {top_p}.")
+        seed = secrets.randbits(32) if seed is None else seed
+        require_seed(seed)
+        sampling = {"temperature": float(temperature), "top_k": top_k, "top_p": top_p}
+        with self.config.computing():
+            return self._task.generate(self._weights, prompt, length, seed, **sampling)
+
+    def inspect(self) -> Inspection:
+        """Each layer's shape, parameters, FLOPs and kernels, and pictures of the computation."""
+        found, kernels = inspect_task(self._task), self._manifest.get("kernels")
+        return found if kernels is None else found._with_kernels(kernels, str(self._manifest.get("device")))
+
+    def export(self, path: PathLike) -> Path:
+        """Write a `.onnx` or `.stablehlo` file. Return the JSON file beside it that describes its inputs."""
+        with self.config.computing():
+            return export(self.config, self._task, self._weights, Path(path))
+
+    def _check_not_needed(self, out: Path, inputs: Any) -> None:
+        if not out.exists():
+            return
+        target = Path(os.path.realpath(out))
+        if isinstance(inputs, Files) and inputs.holds(out):
+            raise FuncnetError(f"--out {out} would overwrite the input.")
+        sources = [source for split in SPLITS for source in as_tuple(getattr(self.config.data, split))]
+        if str(target) in {os.path.realpath(source) for source in sources if isinstance(source, str)}:
+            raise FuncnetError(f"--out {out} would overwrite the run's own data.")
+        ours = target.suffix in (".safetensors", ".json", ".yaml") or target.name in _ALSO_OURS
+        if target.is_relative_to(self.folder.resolve()) and ours:
+            raise FuncnetError(f"--out {out} would overwrite a file of the run.")
+
+
+def announce_sources(config: Config) -> None:
+    """A run may be a stranger's, so what its config would have read is said first."""
+    named = {f"data.{split}": getattr(config.data, split) for split in SPLITS} | {
+        "init_from": config.init_from
+    }
+    for key, value in named.items():
+        if places := [
+            getattr(source, "url", source) for source in as_tuple(value) if isinstance(source, str | Download)
+        ]:
+            log.info("The run's %s is %s", key, ", ".join(map(repr, places)))
+
+
+def _checked(inputs: Any, batch_size: int | None) -> Any:
+    require_whole("batch_size", batch_size, 1)
+    return as_files(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+
+
+def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
+    """Open a run, or a GPT-2 model by `hf:NAME` or its folder. Import any layers of your own first."""
+    if is_pretrained(os.fspath(folder)):
+        return _load_pretrained(os.fspath(folder), device, overrides)
+    folder = Path(folder)
+    manifest = read_manifest(folder)
+    config = saved = read_run_config(folder, [f"device={device}"])
+    task, keys = saved.task_class, [assignment.partition("=")[0] for assignment in overrides]
+    free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
+    free += ["decoding"] * bool(task.Decoding)
+    for key in keys:
+        if not is_among(key, free):
+            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
+    if overrides:
+        config = read_run_config(folder, [f"device={device}", *overrides])
+    if config.data.fractions != saved.data.fractions:
+        raise FuncnetError("The data's paths can be set on a trained run, but not its shares.")
+    return open_run(folder, manifest, config, keys)
+
+
+def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
+    if overrides:
+        raise FuncnetError(f"{name} is a pretrained model and no run, so it has no keys to set.")
+    folder, config, task, params = open_pretrained(name, device)
+    chosen, shapes = devices.select(device), jax.eval_shape(lambda: task.init(jax.random.key(0))[0])
+    params = jax.device_put(fill(shapes, by_path(params), folder), chosen[0])
+    return Run(folder, config, task, Weights(params, new_state(), chosen), {"data_sha256": {}})
+
+
+def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden: Sequence[str] = ()) -> Run:
+    chosen = devices.select(config.device)
+    path = folder / MODEL_FILE
+    require_own_files(folder, MODEL_FILE)
+    if not path.exists():
+        raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
+    task = config.task_class.load(config.setup, folder)
+    check_fitted_files(folder, manifest)
+    try:
+        arrays = load_arrays(path)[0]
+    except DamagedFileError as error:
+        raise DamagedFileError(f"{error} To make it again: funcnet train --out {folder} --resume") from error
+    with config.computing():
+        params, state = jax.eval_shape(lambda: stored_in(config.precision, task.init(jax.random.key(0))))
+        saved = fill({"params": params, "stats": state["stats"]}, arrays, path)
+        saved = jax.device_put(saved, chosen[0])
+    weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
+    return Run(folder, config, task, weights, manifest, overridden)

@@ -1,0 +1,1 @@
+"""Devices, hosts, precision, memory and caches."""

@@ -1,0 +1,1 @@
+"""Arrays, settings and whole models in files."""

@@ -1,0 +1,1 @@
+"""The `arrays` task: any model, on vectors, sequences or grids of numbers."""

@@ -1,0 +1,160 @@
+"""What the arrays of the `arrays` task mean: steps, features and the kind of target."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from funcnet.data.arrays import column_names, read_arrays
+from funcnet.data.labels import Categories
+from funcnet.data.sources import Files
+from funcnet.data.storage import pieces
+from funcnet.data.targets import are_classes
+from funcnet.util.errors import FuncnetError
+
+_MOST_NUMBERED_CLASSES = 10_000
+_MOST_COMPARED = 1 << 26  # numbers of x, with y
+_FEW_INTEGERS = 20
+_IGNORED = -100  # the label that PyTorch passes over
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayExamples:
+    name: str
+    x: np.ndarray
+    lengths: np.ndarray | None
+    columns: list[str] | None  # of a data frame
+    per_step: bool = False
+    objective: str | None = None
+    flat: bool = False  # y has no axis of outputs
+    targets: Any = None
+
+    def contents(self) -> list[Any]:
+        return [self.x, self.lengths, self.targets]
+
+    @property
+    def features(self) -> np.ndarray:
+        """`x` with a last axis of features, which one number for each example or step lacks."""
+        stepped = self.lengths is not None or self.per_step
+        return self.x[..., None] if self.x.ndim == 1 + stepped else self.x
+
+    def mask(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.lengths is None else np.arange(self.x.shape[1]) < self.lengths[rows, None]
+
+    def real_cells(self, rows: np.ndarray, axes: int) -> np.ndarray | bool:
+        """The mask, such that it broadcasts to rows of that many axes."""
+        mask = self.mask(rows)
+        return True if mask is None else np.expand_dims(mask, tuple(range(2, axes)))
+
+    def real_values(self, rows: np.ndarray) -> np.ndarray:
+        return self.features[rows] if self.lengths is None else self.features[rows][self.mask(rows)]
+
+    def seems_padded(self) -> bool:
+        """Whether some sequence ends in a step of zeros or NaN, or in the same step twice."""
+        last, inner = self.x[:, -1], tuple(range(1, self.x.ndim - 1))
+        return bool(((last == 0) | (last != last) | (last == self.x[:, -2:][:, 0])).all(inner).any())
+
+    def check_values(self, rows: np.ndarray, vocabulary_size: int | None) -> int:
+        """Refuse infinities, or ids out of range. Return how many values are NaN."""
+        absent = 0
+        for part in pieces(self.x, rows) if vocabulary_size or self.x.dtype.kind == "f" else ():
+            values, real = self.x[part], self.real_cells(part, self.x.ndim)
+            wrong, needed = np.isinf(values), "a finite number"
+            if vocabulary_size is not None:
+                wrong = ~((values >= 0) & (values < vocabulary_size) & (values == values.round()))
+                needed = f"an id from 0 to {vocabulary_size - 1}, by the embedding's vocabulary_size"
+            if (wrong & real).any():
+                at = np.argwhere(wrong & real)[0]
+                place = [int(part[at[0]]), *at[1:].tolist()]
+                raise FuncnetError(f"{self.name}: x{place} is {values[tuple(at)]}, and must be {needed}.")
+            absent += int((np.isnan(values) & real).sum())
+        return absent
+
+
+def read_examples(files: Files, data: Any, labelled: bool, fitted: Any = None) -> ArrayExamples:
+    arrays = read_arrays(files, labelled)
+    x, lengths = arrays["x"], arrays.get("lengths")
+    if lengths is not None:
+        if lengths.ndim != 1 or x.ndim < 2:
+            raise FuncnetError(f"In {files.name}, lengths must be [examples], and x [examples, steps, ...].")
+        if (wrong := ~((lengths >= 1) & (lengths <= x.shape[1]) & (lengths % 1 == 0))).any():
+            at = wrong.argmax()
+            raise FuncnetError(
+                f"{files.name}: lengths[{at}] is {lengths[at]}, and must be from 1 to {x.shape[1]}."
+            )
+        lengths = np.array(lengths, int)
+    examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
+    if not labelled:
+        return examples
+    examples = _with_targets(examples, np.array(arrays["y"]), data)
+    return dataclasses.replace(examples, targets=data.labels(examples.targets, fitted))
+
+
+def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExamples:
+    x, name = examples.x, examples.name
+    matching = y.ndim >= 2 and y.shape[:2] == x.shape[:2]
+    per_step = data.per_step
+    if per_step is None:
+        one_hot = y.ndim == 2 and _is_one_hot(y)
+        per_step = (
+            matching
+            and not one_hot
+            and y.shape[1] > 1
+            and (x.ndim > 2 or y.ndim > 2 or examples.lengths is not None)
+        )
+    if (per_step and not matching) or y.ndim > 2 + per_step:
+        raise FuncnetError(
+            f"y in {name} is {list(y.shape)}. With x {list(x.shape)} it must be [examples] or "
+            "[examples, outputs] or, with data.per_step, [examples, steps] or [examples, steps, outputs]."
+        )
+    flat = y.ndim == 1 + per_step
+    y = y[..., None] if flat else y
+    real = np.broadcast_to(examples.real_cells(np.arange(len(y)), y.ndim) if per_step else True, y.shape)
+    if y.dtype.kind == "i" and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
+        real = real & (y != _IGNORED)
+    objective = data.objective or _objective(y[real].reshape(-1, y.shape[-1]), x)
+    if y.dtype.kind in "US" and objective != "classification":
+        raise FuncnetError(f"y in {name} is text, which {objective} cannot take.")
+    if y.dtype.kind == "f" and np.isinf(y[real]).any():
+        raise FuncnetError(
+            f"{name}: y{np.argwhere(np.isinf(y) & real)[0, : 1 + per_step].tolist()} is infinite."
+        )
+    targets: Any
+    if objective == "classification":
+        targets = _classes(y, real[..., 0], name)
+    else:
+        targets = np.where(real, y.astype(float), np.nan)
+    return dataclasses.replace(examples, per_step=per_step, objective=objective, flat=flat, targets=targets)
+
+
+def _is_one_hot(y: np.ndarray) -> bool:
+    known = y[(y == y).all(1)]
+    return y.dtype.kind not in "US" and bool(np.isin(known, (0, 1)).all() and (known.sum(1) == 1).all())
+
+
+def _objective(y: np.ndarray, x: np.ndarray) -> str:
+    """For targets `[count, outputs]`."""
+    if y.dtype.kind in "US" or (y.shape[1] > 1 and _is_one_hot(y)):
+        return "classification"
+    if y.shape[1] > 1:
+        return "multilabel" if np.isin(y[y == y], (0, 1)).all() else "regression"
+    values, whole = y[:, 0].astype(float), y.dtype.kind != "f"
+    vectors = x.T if x.ndim == 2 and len(x) == len(y) and x.size <= _MOST_COMPARED else None
+    kinds = np.unique(values)
+    counting = len(kinds) and kinds[0] in (-1, 0, 1) and 0.9 * np.ptp(kinds) < len(kinds)
+    if whole and not counting and len(kinds) <= min(_FEW_INTEGERS, max(2, len(y) / 2)):
+        return "classification"
+    numbered = are_classes(values, vectors, "y", _MOST_NUMBERED_CLASSES if whole else 30)
+    return "classification" if numbered else "regression"
+
+
+def _classes(y: np.ndarray, real: np.ndarray, name: str) -> Categories:
+    if y.shape[-1] > 1:
+        if not _is_one_hot(y[real]):
+            raise FuncnetError(
+                f"y in {name} has {y.shape[-1]} outputs and is not one-hot, so it is not one class."
+            )
+        y = np.where(np.isnan(y).any(-1), np.nan, y.argmax(-1))[..., None]
+    found, codes = Categories.of(y[real][:, 0]), np.full(real.shape, -1, np.int32)
+    codes[real] = found.codes
+    return Categories(found.names, codes)

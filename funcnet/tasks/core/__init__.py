@@ -1,0 +1,1 @@
+"""What all tasks share: the contract, its parts, evaluation and prediction."""

@@ -1,0 +1,107 @@
+"""Layers that tasks put around the user's."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from funcnet import ops
+from funcnet.layers import (
+    Attention,
+    Context,
+    Conv1D,
+    Conv2D,
+    Dense,
+    Layer,
+    Parallel,
+    Params,
+    Positions,
+    Recurrent,
+    Sequential,
+    State,
+    TiedOutput,
+)
+from funcnet.layers.container import walk
+from funcnet.ops.masks import unmask
+from funcnet.util.settings import option
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble(Layer):
+    """`members` of one model, each with weights of its own. Weights and outputs have the member first."""
+
+    model: Layer
+    members: int
+
+    def _each(self, function: Callable[..., Any], key: Array | None, *trees: Any) -> Any:
+        keys = None if key is None else jax.random.split(key, self.members)
+        return jax.vmap(function, axis_size=self.members)(keys, *trees)
+
+    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+        return self._each(lambda key: self.model.build(key, x, context), key)
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        def member(key: Array | None, params: Params, state: State) -> tuple[Any, State]:
+            return self.model.forward(params, state, x, dataclasses.replace(context, key=key))
+
+        y, state = self._each(member, context.key, params, state)
+        return y, {**state, "side": mean_of_members(state["side"])}
+
+
+def mean_of_members(tree: Any) -> Any:
+    """Masks are alike in all members."""
+    return jax.tree.map(lambda a: a.mean(0) if jnp.issubdtype(a.dtype, jnp.floating) else a[0], tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolingHead(Dense):
+    """A dense layer on the mean over whatever positions the body has left."""
+
+    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+        values, mask = unmask(x)
+        return super().forward(
+            params, state, ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, context
+        )
+
+
+def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:
+    """`body` with a dense layer for the logits, unless it ends in a tied output."""
+    tied = bool(body) and isinstance(body[-1], TiedOutput)
+    return Sequential([*body, *[Dense(tokens, name="head")] * (not tied)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Ordering:
+    ordered: bool = option(True, "attention that cannot tell the steps' order gets positions; false for sets")
+
+    def with_positions(self, body: Sequence[Layer]) -> list[Layer]:
+        """`body`, with positions before its first attention unless something there shows the order."""
+        for index, layer in enumerate(body if self.ordered else ()):
+            first = next((part for _, part in walk(layer) if _reads_other_steps(part)), None)
+            if isinstance(first, Attention) and not first.rotary:
+                return [*body[:index], *self._positioned(layer), *body[index + 1 :]]
+            if first is not None:
+                break
+        return list(body)
+
+    def _positioned(self, layer: Layer) -> list[Layer]:
+        if isinstance(layer, Parallel):
+            return [dataclasses.replace(layer, layers=[self._branch(each) for each in layer.layers])]
+        if type(layer) is Sequential:
+            return [dataclasses.replace(layer, layers=self.with_positions(layer.layers))]
+        return [Positions("sinusoidal", name="added_positions"), layer]
+
+    def _branch(self, layer: Layer) -> Layer:
+        changed = self.with_positions([layer])
+        return changed[0] if len(changed) == 1 else Sequential(changed, name=layer.name)
+
+
+def _reads_other_steps(layer: Layer) -> bool:
+    if isinstance(layer, Conv1D):
+        return layer.kernel_size not in (1, (1,))
+    return isinstance(layer, Positions | Recurrent | Conv2D) or (
+        isinstance(layer, Attention) and not layer.memory
+    )

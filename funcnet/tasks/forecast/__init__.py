@@ -1,0 +1,1 @@
+"""The `forecast` task: the next steps of one or many time series."""

@@ -1,0 +1,206 @@
+"""From series to a forecasting model's windows: splitting by time, scaling and cutting."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from funcnet.data.labels import some_of
+from funcnet.data.scaling import Scale
+from funcnet.data.series.clock import calendar_features, days_of_month, naive_steps
+from funcnet.tasks.forecast.options import FittedForecast, ForecastData, Role
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+
+if TYPE_CHECKING:
+    from funcnet.tasks.forecast.series import Series
+
+TRAIN, VALID, TEST = range(3)  # places in SPLITS
+_ENOUGH_VALUES = 12
+
+INPUTS = {
+    "history": "The latest values of layout.targets, each (x - mean) / deviation by the series' entry in "
+    "scales. A missing one is the one before it, or 0.",
+    "past": "Likewise of layout.past, with categories one-hot, by past_scale.",
+    "known": "For the same steps and those ahead. First each of cycles: week is the weekday one-hot from "
+    "Monday, and day and year are sin(2πkt) for k = 1 to 4 and then the cosines, with t in days, "
+    "or years of 365.2425 days, since 1970. Then layout.future, as for past, by future_scale.",
+}
+
+
+def parts_by_time(series: "Series", data: ForecastData) -> np.ndarray:
+    """Each step's split. Shares are cut at the same times in all series, and hold a horizon at least."""
+    assert data.horizon is not None
+    parts, times = series.parts.copy(), series.timeline.times
+    valued = times[~np.isnan(series.targets).all(1)].max(initial=-np.inf)  # rows to forecast may follow
+    moments = np.unique(times[(parts == TRAIN) & (times <= valued)])
+    stop = len(moments)
+    for part, name in ((TEST, "test"), (VALID, "valid")):
+        if share := data.fractions.get(name):
+            stop -= int(share) if share >= 1 else max(round(share * len(moments)), data.horizon)
+            if stop <= data.horizon:
+                raise FuncnetError(
+                    f"{series.name} is too short: of its {len(moments):,} steps, data.{name} leaves "
+                    f"{max(stop, 0):,} to train on, and the horizon is {data.horizon}. "
+                    f"Lower data.horizon or data.{name}."
+                )
+            parts[(parts == TRAIN) & (times >= moments[stop])] = part
+    return parts
+
+
+def fit_scales(series: "Series", training: np.ndarray, data: ForecastData) -> FittedForecast:
+    """From the steps where `training` holds, and no others."""
+
+    def with_categories(role: Role) -> Role:
+        if role.kind != "category":
+            return role
+        column = series.columns[role.name][training]
+        return dataclasses.replace(
+            role, categories=sorted(np.array(column.names)[column.counts() > 0].tolist())
+        )
+
+    timeline, targets = series.timeline, np.where(training[:, None], series.targets, np.nan)
+    if (empty := np.isnan(targets).all(0)).any():
+        raise FuncnetError(
+            f"{series.layout.targets[int(empty.argmax())].name} has no value in the training part."
+        )
+    past, future = (
+        [with_categories(role) for role in roles] for roles in (series.layout.past, series.layout.future)
+    )
+    pooled = Scale.fit([targets])
+    scales = {
+        name: _own_scale(own, pooled, data.context)
+        for name, own in zip(timeline.names, np.split(targets, timeline.starts[1:-1]), strict=True)
+        if not np.isnan(own).all(0).any()
+    }
+    cycles = series.layout.clock.cycles(np.ptp(timeline.times[training])) if data.calendar else []
+    past_scale, future_scale = (_covariate_scale(series, roles, training) for roles in (past, future))
+    return FittedForecast(
+        dataclasses.replace(series.layout, past=past, future=future),
+        cycles,
+        scales,
+        pooled,
+        past_scale,
+        future_scale,
+    )
+
+
+def _own_scale(values: np.ndarray, pooled: Scale, context: Any) -> Scale:
+    """Where the values are too few to show a level or a spread, that of all series stands in."""
+    own, known = Scale.fit([values]), ~np.isnan(values)
+    varies = np.where(known, values, np.inf).min(0) < np.where(known, values, -np.inf).max(0)
+    varies &= known.sum(0) >= min(context, _ENOUGH_VALUES)
+    return Scale(
+        np.where(known.any(0), own.mean, pooled.mean).tolist(),
+        np.where(varies, own.deviation, pooled.deviation).tolist(),
+    )
+
+
+def _covariate_scale(series: "Series", roles: list[Role], training: np.ndarray) -> Scale:
+    values = _covariates(series, roles, announce=False)[training]
+    if not values.shape[1]:
+        return Scale([], [])
+    scale = Scale.fit([values])
+    # A rare flag, divided by its deviation, would be huge.
+    flags = (np.isin(values, (0, 1)) | np.isnan(values)).all(0)
+    return Scale(scale.mean, np.where(flags, 1, scale.deviation).tolist())
+
+
+def _covariates(series: "Series", roles: list[Role], announce: bool) -> np.ndarray:
+    """`[steps, features]`, with categories one-hot."""
+    features = [np.zeros((len(series.timeline), 0))]
+    for role in roles:
+        values = series.columns[role.name]
+        if role.kind == "category":
+            values = values.among(role.categories)
+            if announce and (new := values.names[len(role.categories) :]):
+                log.warning("%s has categories that were not trained on: %s.", role.name, some_of(new))
+            features.append(values.codes[:, None] == np.arange(len(role.categories)))
+        else:
+            features.append(values[:, None])
+    return np.concatenate(features, 1)
+
+
+class Windows:
+    """A window is named by its origin: the first step to forecast, which may be just past its series' end."""
+
+    def __init__(self, series: "Series", fitted: FittedForecast, data: ForecastData) -> None:
+        assert data.context is not None and data.horizon is not None
+        self.series, self.timeline, self.fitted = series, series.timeline, fitted
+        self.context, self.horizon = data.context, data.horizon
+        timeline, layout, targets = series.timeline, fitted.layout, series.targets
+        # A series that was not trained on is scaled by its first window, which no scored step is in.
+        scales = [
+            fitted.scales.get(name)
+            or _own_scale(targets[start:stop][: self.context], fitted.pooled, self.context)
+            for name, start, stop in zip(timeline.names, timeline.starts, timeline.starts[1:], strict=False)
+        ]
+        self.mean, self.deviation = (
+            np.array([getattr(s, key) for s in scales]) for key in ("mean", "deviation")
+        )
+        self.targets = ((targets - self.mean[timeline.series]) / self.deviation[timeline.series]).astype(
+            np.float32
+        )
+        self.history = timeline.carried_forward(self.targets, 0)
+        self.past, self.future = (
+            timeline.carried_forward(scale.apply(_covariates(series, roles, announce=True)), 0)
+            for roles, scale in ((layout.past, fitted.past_scale), (layout.future, fitted.future_scale))
+        )
+        self._days = days_of_month(timeline.times, timeline.series)
+        # The calendar goes on for a horizon past each series' end.
+        ahead = np.repeat(np.arange(len(scales)), np.diff(timeline.starts) + self.horizon)
+        steps = np.arange(len(ahead)) - self.horizon * ahead
+        self.calendar = calendar_features(self.times(ahead, steps), fitted.cycles)
+
+    def times(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        first = self.timeline.starts[series]
+        return self.fitted.layout.clock.after(self.timeline.times[first], steps - first, self._days[series])
+
+    def series_of(self, origins: np.ndarray) -> np.ndarray:
+        return self.timeline.series[origins - 1]
+
+    def origins(self, wanted: np.ndarray, short: bool = False) -> np.ndarray:
+        """Those with a whole context and a horizon of `wanted` steps, each of which has a value.
+
+        With `short`, a series whose wanted steps are fewer than a horizon has one at the first of them.
+        """
+        timeline, steps = self.timeline, np.arange(len(self.timeline))
+        inside, valued = (
+            np.append(0, np.cumsum(flags)) for flags in (wanted, ~np.isnan(self.targets).all(1))
+        )
+        first, stop = timeline.starts[timeline.series], timeline.starts[timeline.series + 1]
+        ends = np.minimum(steps + self.horizon, stop)
+        begins = short & wanted & (inside[steps] == inside[first])
+        whole = (steps - first >= self.context) & (begins | (inside[ends] - inside[steps] == self.horizon))
+        return steps[whole & (valued[ends] > valued[steps]) & (valued[steps] > valued[first])]
+
+    def steps_around(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """`[origins, offsets]`. Before a series' start, its first step stands in."""
+        return np.maximum(origins[:, None] + offsets, self.timeline.starts[self.series_of(origins), None])
+
+    def inputs(self, origins: np.ndarray) -> dict[str, Any]:
+        steps = self.steps_around(origins, np.arange(-self.context, self.horizon))
+        series = self.series_of(origins)
+        known = self.calendar[steps + self.horizon * series[:, None]]
+        if self.future.shape[1]:
+            known = np.concatenate([known, self.future[np.minimum(steps, self._lasts(origins))]], 2)
+        before = steps[:, : self.context]
+        return {"history": self.history[before], "past": self.past[before], "known": known}
+
+    def best_naive_mix(self, origins: np.ndarray, season: int, normalize: bool) -> tuple[float, float]:
+        """By least squares, the weights of the last value and the last season around a window's mean."""
+        origins = origins[:: 1 + len(origins) * self.targets.shape[1] * self.context // 2_000_000]
+        history, truth = self.inputs(origins)["history"], self.truth(origins)
+        centre, known = history.mean(1, keepdims=True) * normalize, ~np.isnan(truth)
+        backs = naive_steps(self.horizon, 1), naive_steps(self.horizon, season)
+        naive = np.stack([(history[:, back] - centre)[known] for back in backs], 1).astype(float)
+        last, seasonal = np.linalg.lstsq(naive, (truth - centre)[known], 1e-3)[0].tolist()
+        return last, seasonal
+
+    def truth(self, origins: np.ndarray) -> np.ndarray:
+        """Standardised, `[origins, horizon, targets]`."""
+        steps, lasts = origins[:, None] + np.arange(self.horizon), self._lasts(origins)
+        return np.where((steps <= lasts)[..., None], self.targets[np.minimum(steps, lasts)], np.nan)
+
+    def _lasts(self, origins: np.ndarray) -> np.ndarray:
+        return self.timeline.starts[self.series_of(origins) + 1, None] - 1

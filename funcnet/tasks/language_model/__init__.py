@@ -1,0 +1,1 @@
+"""The `language_model` task: predict each token of a text from those before it."""

@@ -1,0 +1,1 @@
+"""The `seq2seq` task: write a target text for each source text."""

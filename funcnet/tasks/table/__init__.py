@@ -1,0 +1,1 @@
+"""The `table` task: predict one column of a table from the others."""

@@ -1,0 +1,1 @@
+"""The `tagging` task: give each token of a sentence a tag."""

@@ -1,0 +1,1 @@
+"""Errors, files, notices, settings and the registry. Nothing here imports JAX."""

@@ -1,0 +1,3 @@
+"""funcnet's version."""
+
+__version__ = "0.1.0"
