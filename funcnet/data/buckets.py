@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 # The padding that a further bucket must save in each epoch. It decides a saved run's order of examples.
-_LEAST_SAVING, _LEAST_SAVED_SHARE = 4000, 0.02
+_LEAST_SAVING, _LEAST_SAVED_FRACTION = 4000, 0.02
 _LEAST_SHAPE_SAVING = 12_000  # what a further shape must save, to pay for its compilation
 _MOST_CUTS = 256
 _NARROWEST = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class BatchIndex:
     """`rows` are examples' numbers, or -1 for filling. `widths` has an entry for each side of an example."""
 
     rows: np.ndarray
-    widths: tuple[int, ...]
+    widths: tuple[int, ...] = ()
 
 
 class _Bucket(NamedTuple):
@@ -29,8 +29,8 @@ class _Bucket(NamedTuple):
     rows: int
     widths: tuple[int, ...]
 
-    def batch(self, members: np.ndarray) -> Batch:
-        return Batch(_filled(members, self.rows), self.widths)
+    def batch(self, members: np.ndarray) -> BatchIndex:
+        return BatchIndex(_filled(members, self.rows), self.widths)
 
 
 class Buckets:
@@ -57,12 +57,12 @@ class Buckets:
         """How many shapes the batches have."""
         return len(list(self.one_of_each()))
 
-    def one_of_each(self) -> Iterator[tuple[Batch, np.random.Generator]]:
+    def one_of_each(self) -> Iterator[tuple[BatchIndex, np.random.Generator]]:
         """As `batches`, but one for each shape."""
         for bucket in {(bucket.rows, bucket.widths): bucket for bucket in self._buckets}.values():
             yield bucket.batch(bucket.members[: bucket.rows]), np.random.default_rng(0)
 
-    def batches(self, seed: int, start: int) -> Iterator[tuple[Batch, np.random.Generator]]:
+    def batches(self, seed: int, start: int) -> Iterator[tuple[BatchIndex, np.random.Generator]]:
         """Each batch from number `start` on, without end, and its randomness."""
         for epoch in itertools.count(start // self.per_epoch):
             rng = np.random.default_rng([seed, 0, epoch])
@@ -96,7 +96,7 @@ def _best_widths(lengths: np.ndarray, least_saving: int) -> list[int]:
     if len(widths) > _MOST_CUTS:
         widths = np.unique(widths[np.searchsorted(widths, np.geomspace(1, widths[-1], _MOST_CUTS).round())])
     within = np.append(0, np.searchsorted(ordered, widths, "right"))
-    price = max(least_saving, _LEAST_SAVED_SHARE * float(lengths.sum()))
+    price = max(least_saving, _LEAST_SAVED_FRACTION * float(lengths.sum()))
     costs, chosen = [0.0], [list[int]()]
     for end, width in enumerate(widths.tolist(), 1):
         options = np.array(costs) + (within[end] - within[:end]) * width + price
@@ -105,7 +105,7 @@ def _best_widths(lengths: np.ndarray, least_saving: int) -> list[int]:
     return chosen[-1]
 
 
-def batches_to_answer(lengths: np.ndarray, most_rows: int | None, most_tokens: int) -> Iterator[Batch]:
+def batches_to_answer(lengths: np.ndarray, most_rows: int | None, most_tokens: int) -> Iterator[BatchIndex]:
     """Each example once. Shapes come from a short ladder, so that other inputs meet the same ones."""
     widths = np.maximum(2 ** np.ceil(np.log2(np.maximum(lengths.max(1, initial=0), 1))), _NARROWEST)
     order = np.argsort(lengths[:, 0], kind="stable")
@@ -113,7 +113,7 @@ def batches_to_answer(lengths: np.ndarray, most_rows: int | None, most_tokens: i
         members = order[widths[order] == width]
         rows = min(most_rows or max(most_tokens // width, 1), 4 ** math.ceil(math.log(len(members), 4)))
         for start in range(0, len(members), rows):
-            yield Batch(_filled(members[start : start + rows], rows), (width,) * lengths.shape[1])
+            yield BatchIndex(_filled(members[start : start + rows], rows), (width,) * lengths.shape[1])
 
 
 def _filled(rows: np.ndarray, size: int) -> np.ndarray:

@@ -1,22 +1,23 @@
-"""Tasks: each turns files into batches, and a model's outputs into answers."""
+"""The parts that a task is put together from, for a task of your own."""
 
-from funcnet.tasks.arrays.task import ArrayTask
-from funcnet.tasks.core.task import Task
-from funcnet.tasks.forecast.task import ForecastTask
-from funcnet.tasks.images.task import ImageTask
-from funcnet.tasks.language_model.task import LanguageModel
-from funcnet.tasks.seq2seq.task import Seq2Seq
-from funcnet.tasks.table.task import TableTask
-from funcnet.tasks.tagging.task import Tagging
-from funcnet.tasks.text_classification.task import TextClassification
+import importlib
+from functools import partial
 
-TASKS: dict[str, type[Task]] = {
-    "language_model": LanguageModel,
-    "table": TableTask,
-    "arrays": ArrayTask,
-    "image_classification": ImageTask,
-    "forecast": ForecastTask,
-    "text_classification": TextClassification,
-    "tagging": Tagging,
-    "seq2seq": Seq2Seq,
-}
+from funcnet.tasks.core.examples import LabelData
+from funcnet.tasks.core.listed import Features, examples
+from funcnet.tasks.core.objectives import Classes, Labels, Numbers
+from funcnet.tasks.core.pipeline import Pipeline
+from funcnet.tasks.core.setup import Setup
+from funcnet.tasks.core.task import TASKS, Task
+
+__all__ = ["Classes", "Features", "LabelData", "Labels", "Numbers", "Pipeline", "Setup", "Task", "examples"]
+
+
+def _load(module: str) -> Task:
+    return importlib.import_module(module).TASK
+
+
+# Each is imported when a config names it, so that a run pays only for its own task's libraries.
+for _name in ("language_model", "table", "arrays", "image_classification", "forecast", "text_classification", "tagging", "seq2seq"):
+    _module = f"{__name__}.{'images' if _name == 'image_classification' else _name}.task"
+    TASKS.add_lazily(_name, partial(_load, _module), _module)

@@ -1,25 +1,29 @@
 """What the arrays of the `arrays` task mean: steps, features and the kind of target."""
 
 import dataclasses
-from typing import Any
-
 import numpy as np
-
-from funcnet.data.arrays import column_names, read_arrays
+from funcnet.data import duplicates
 from funcnet.data.labels import Categories
 from funcnet.data.sources import Files
+from funcnet.data.splits import split_rows
 from funcnet.data.storage import pieces
-from funcnet.data.targets import are_classes
+from funcnet.tasks.core.examples import Raw, Rows, Targets
+from funcnet.tasks.core.setup import Setup
+from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.tasks.arrays.options import ArrayData
+from funcnet.data.arrays import column_names, read_arrays
+from funcnet.data.targets import are_classes
 
 _MOST_NUMBERED_CLASSES = 10_000
 _MOST_COMPARED = 1 << 26  # numbers of x, with y
 _FEW_INTEGERS = 20
-_IGNORED = -100  # the label that PyTorch passes over
+_IGNORED = -100  # the label that PyTorch skips
+_MANY_RECORDINGS = 7  # for each class
 
 
 @dataclasses.dataclass(frozen=True)
-class ArrayExamples:
+class ArrayExamples(Raw):
     name: str
     x: np.ndarray
     lengths: np.ndarray | None
@@ -27,10 +31,41 @@ class ArrayExamples:
     per_step: bool = False
     objective: str | None = None
     flat: bool = False  # y has no axis of outputs
-    targets: Any = None
+    targets: Targets = dataclasses.field(default_factory=lambda: np.zeros(0))
 
-    def contents(self) -> list[Any]:
+    def contents(self) -> list[object]:
         return [self.x, self.lengths, self.targets]
+
+    def fingerprints(self, fitted: object = None) -> np.ndarray:
+        return duplicates.of_rows(
+            np.where(self.real_cells(rows, self.x.ndim), duplicates.comparable(self.x[rows]), np.inf)
+            for rows in pieces(self.x, np.arange(len(self.x)))
+        )
+
+    def alike(self) -> np.ndarray | None:
+        alike, few = self.fingerprints(), self.x.ndim <= 2 and self.lengths is None
+        natural = few and duplicates.repeat_by_nature(self.x.reshape(len(self.x), -1).T, alike, self.targets)
+        return None if natural else alike
+
+    def split(self, rows: np.ndarray, setup: Setup, alike: np.ndarray | None) -> Rows:
+        """Windows that overlap are held out by whole recordings or, if those are few, by their ends."""
+        if alike is None or (recordings := duplicates.Recordings.find(self.x)) is None:
+            return super().split(rows, setup, alike)
+        count = len(np.unique(recordings.numbers))
+        log.info("x is windows that overlap, from %d recording(s). None reaches into another split.", count)
+        if count >= _MANY_RECORDINGS * (len(self.targets.names) if isinstance(self.targets, Categories) else 1):
+            return super().split(rows, setup, recordings.numbers)
+        parts = split_rows(len(rows), setup.data.fractions, setup.seed, times=recordings.shares()[rows])
+        cut, later = {}, rows[:0]
+        for name, part in reversed(parts.items()):
+            cut[name] = recordings.without_overlap(rows[part], later)
+            later = np.append(later, cut[name])
+            if not len(cut[name]):
+                raise FuncnetError(
+                    f"The windows of {self.name} overlap so far that none is left for the {name} split. "
+                    "Hold out a file of other recordings, or set data.valid=null."
+                )
+        return dict(reversed(cut.items()))
 
     @property
     def features(self) -> np.ndarray:
@@ -56,8 +91,10 @@ class ArrayExamples:
 
     def check_values(self, rows: np.ndarray, vocabulary_size: int | None) -> int:
         """Refuse infinities, or ids out of range. Return how many values are NaN."""
+        if not vocabulary_size and self.x.dtype.kind != "f":
+            return 0
         absent = 0
-        for part in pieces(self.x, rows) if vocabulary_size or self.x.dtype.kind == "f" else ():
+        for part in pieces(self.x, rows):
             values, real = self.x[part], self.real_cells(part, self.x.ndim)
             wrong, needed = np.isinf(values), "a finite number"
             if vocabulary_size is not None:
@@ -71,7 +108,7 @@ class ArrayExamples:
         return absent
 
 
-def read_examples(files: Files, data: Any, labelled: bool, fitted: Any = None) -> ArrayExamples:
+def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExamples:
     arrays = read_arrays(files, labelled)
     x, lengths = arrays["x"], arrays.get("lengths")
     if lengths is not None:
@@ -84,13 +121,10 @@ def read_examples(files: Files, data: Any, labelled: bool, fitted: Any = None) -
             )
         lengths = np.array(lengths, int)
     examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
-    if not labelled:
-        return examples
-    examples = _with_targets(examples, np.array(arrays["y"]), data)
-    return dataclasses.replace(examples, targets=data.labels(examples.targets, fitted))
+    return _with_targets(examples, np.array(arrays["y"]), data) if labelled else examples
 
 
-def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExamples:
+def _with_targets(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> ArrayExamples:
     x, name = examples.x, examples.name
     matching = y.ndim >= 2 and y.shape[:2] == x.shape[:2]
     per_step = data.per_step
@@ -119,11 +153,7 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: Any) -> ArrayExa
         raise FuncnetError(
             f"{name}: y{np.argwhere(np.isinf(y) & real)[0, : 1 + per_step].tolist()} is infinite."
         )
-    targets: Any
-    if objective == "classification":
-        targets = _classes(y, real[..., 0], name)
-    else:
-        targets = np.where(real, y.astype(float), np.nan)
+    targets = _classes(y, real[..., 0], name) if objective == "classification" else np.where(real, y.astype(float), np.nan)
     return dataclasses.replace(examples, per_step=per_step, objective=objective, flat=flat, targets=targets)
 
 

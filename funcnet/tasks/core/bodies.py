@@ -17,8 +17,9 @@ def for_sequences(steps: int, per_step: bool) -> list[Layer]:
     while steps > 48 and not per_step:
         body, steps = [*body, layers.MaxPool(2, ceil_mode=True), convolution], -(-steps // 2)
     body += [layers.GRU(64, bidirectional=True)]
-    summary = layers.Parallel([layers.GlobalAveragePool(), layers.LastStep(bidirectional=True)])
-    return [*body, *[summary] * (not per_step), layers.Dropout(0.1)]
+    if not per_step:
+        body.append(layers.Parallel([layers.GlobalAveragePool(), layers.LastStep(bidirectional=True)]))
+    return [*body, layers.Dropout(0.1)]
 
 
 def for_grids(size: Sequence[int]) -> list[Layer]:

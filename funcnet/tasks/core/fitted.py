@@ -1,80 +1,145 @@
-"""What tasks share whose settings and preprocessing are chosen from the data."""
+"""A task that is fitted to its data: preparing one, saving and loading it, and reading files with it."""
 
 import dataclasses
-import math
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Generic, Self, cast
 
-import pydantic
+import jax
 
-from funcnet.serialization.formats import PREPROCESSING_FILE
-from funcnet.tasks.core.task import Setup, Task, TrainingOptions
+from funcnet.data.sources import Files, as_files
+from funcnet.data.splits import check_unchanged
+from funcnet.layers import Params
+from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
+from funcnet.tasks.core.batchers import Batches
+from funcnet.tasks.core.examples import Examples, drop_copies
+from funcnet.tasks.core.pipeline import Pipeline
+from funcnet.tasks.core.setup import Start
+from funcnet.tasks.core.task import E, F, S, Task
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.files import require_own_files, write_atomically
-from funcnet.util.settings import option
+from funcnet.util.types import Plain
 
 
 @dataclasses.dataclass(frozen=True)
-class SettledTraining(TrainingOptions):
-    """Each null is settled from the data."""
+class Dataset:
+    """What the loop needs of a task's data."""
 
-    default_steps: ClassVar[None] = None
-    needed_to_load: ClassVar[tuple[str, ...]] = ()
-    steps: int | None = option(None, "optimizer steps; null, here and below, is chosen from the data")
-    validate_every: int | None = option(None, "steps between validations; there is always one at the end")  # type: ignore[assignment]
-    checkpoint_every: int | None = option(None, "steps between checkpoints")  # type: ignore[assignment]
-    monitor: str | None = option(None, "the validation metric that picks the best model")  # type: ignore[assignment]
-    batch_size: int | None = None  # type: ignore[assignment]
-
-    def timed(self, batches_per_epoch: float, epochs: float, monitors: list[str]) -> Self:
-        """For a training of `epochs`, unless the config says otherwise. The first of `monitors` is usual."""
-        if self.monitor not in (None, *monitors):
-            problem = f"this data gives no {self.monitor}. {suggest(self.monitor, monitors)}"
-            raise SettingError("training.monitor", problem)
-        steps = self.steps or math.ceil(
-            round((self.epochs or epochs) * batches_per_epoch / self.accumulate, 6)
-        )
-        every = self.validate_every or math.ceil(steps / 20)
-        spacing = every if self.average_checkpoints > 1 else every * math.ceil(min(500, steps) / every)
-        return dataclasses.replace(
-            self,
-            steps=steps if self.epochs is None else None,
-            validate_every=every,
-            checkpoint_every=self.checkpoint_every or spacing,
-            monitor=self.monitor or monitors[0],
-        )
+    batches: Batches
+    valid: Encoded | None
+    hashes: dict[str, str]  # by split
+    summary: str
 
 
-class FittedTask(Task):
-    """A subclass has a dataclass `Fitted` of its preprocessing, which is saved as JSON."""
-
-    Fitted: ClassVar[Any]
-    preprocessing_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, which an exported model's user needs too
-
-    def __init__(self, setup: Setup, fitted: Any) -> None:
-        self.data, self.training, self.decoding = setup.data, setup.training, setup.decoding
-        self.seed, self.fitted = setup.seed, fitted
+class FittedTask(Generic[S, E, F]):
+    def __init__(self, task: Task[S, E, F], setup: S, fitted: F) -> None:
+        self.task, self.fitted, self.pipeline = task, fitted, task.build(setup, fitted)
+        self.setup = cast(S, self.pipeline.setup)  # `build` may infer more
 
     @classmethod
-    def load(cls, setup: Setup, folder: Path) -> Self:
-        path = folder / PREPROCESSING_FILE
-        require_own_files(folder, PREPROCESSING_FILE)
-        settled = {"model": setup.body} | {
-            key: getattr(setup.training, key) for key in setup.training.needed_to_load
-        }
-        if lost := [key for key, value in settled.items() if value is None]:
-            raise FuncnetError(f"The config of {folder} has lost its {' and '.join(lost)}.")
-        try:
-            fitted = pydantic.TypeAdapter(cls.Fitted).validate_json(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise FuncnetError(f"{path} is missing or damaged ({str(error).splitlines()[0]}).") from error
-        return cls(setup, fitted)
+    def fit(cls, task: Task[S, E, F], setup: S, train: E) -> Self:
+        setup, fitted = task.fit(setup, train)
+        if setup.body is None:
+            raise SettingError("model", f"must be given, as the task {task.name} has no default one.")
+        if setup.start and isinstance(setup.start.fitted, type(fitted)):
+            fitted = task.inherit(fitted, setup.start.fitted, setup.start)
+        return cls(task, setup, fitted)
 
-    def preprocessing(self) -> dict[str, Any]:
-        fitted = pydantic.TypeAdapter(self.Fitted).dump_python(self.fitted, mode="json")
-        return dict(fitted) | {key: getattr(self.data, key) for key in self.preprocessing_keys}
+    @classmethod
+    def load(cls, task: Task[S, E, F], setup: S, folder: Path) -> Self:
+        needed = {"model": setup.body} | {key: getattr(setup.training, key) for key in setup.training.needed_to_load}
+        if lost := [key for key, value in needed.items() if value is None]:
+            raise FuncnetError(f"The config of {folder} has lost its {' and '.join(lost)}.")
+        file = task.file
+        require_own_files(folder, file.name)
+        try:
+            fitted = file.parse((folder / file.name).read_text("utf-8"))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise FuncnetError(f"{folder / file.name} is missing or damaged ({cause}).") from error
+        return cls(task, setup, fitted)
 
     def save(self, folder: Path) -> None:
-        write_atomically(
-            folder / PREPROCESSING_FILE, pydantic.TypeAdapter(self.Fitted).dump_json(self.fitted)
-        )
+        file = self.task.file
+        write_atomically(folder / file.name, file.dump(self.fitted))
+
+    def preprocessing(self) -> dict[str, Plain]:
+        """What the words of the pipeline's `interface` refer to."""
+        keys = {key: getattr(self.setup.data, key) for key in self.task.exported}
+        fitted = json.loads(self.task.file.dump(self.fitted))
+        return (fitted if isinstance(fitted, dict) else {"fitted": fitted}) | keys
+
+    def for_other_files(self, overridden: Sequence[str]) -> "FittedTask[S, E, F]":
+        """Without what the config says of its own files, which could silently misread others."""
+        stale = dict.fromkeys(key for key in self.task.of_one_file if f"data.{key}" not in overridden)
+        data = dataclasses.replace(self.setup.data, **stale)
+        return FittedTask(self.task, dataclasses.replace(self.setup, data=data, own_data=self.setup.data), self.fitted)
+
+    def read(self, files: Files) -> E:
+        examples = self.task.read(files, self.setup, self.fitted)
+        return examples.with_targets() if isinstance(examples, Examples) else examples
+
+    def read_split(self, files: Files) -> Encoded:
+        return self.pipeline.encode(self.read(files), files.name)
+
+    def stream(self, given: object) -> Iterable[Encoded]:
+        """What to predict for: files, or the inputs themselves."""
+        return self.pipeline.inputs.stream(given, lambda: self.task.read(as_files(given), self.setup, self.fitted))
+
+    def held_out(self, hashes: Mapping[str, str]) -> tuple[str, Encoded]:
+        """The run's test split or, without one, its validation split."""
+        name, data = self.setup.data.held_out_name(), self.setup.data
+        if name in data.fractions or self.task.reads_own_data:
+            as_resumed = dataclasses.replace(self.setup, start=Start("", self.fitted, resumed=True))
+            examples = _split(self.task, as_resumed)[name]
+        else:
+            examples = self.read(data.files(name))
+        check_unchanged(examples.name, name, examples.sha256(), hashes)
+        return name, self.pipeline.encode(examples, f"the {name} split")
+
+
+def _split(task: Task[S, E, F], setup: S) -> dict[str, E]:
+    return task.split(lambda files: task.read(files, setup, None), setup)
+
+
+def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset]:
+    """Read and split the data, fit the preprocessing on its training split, and plan the training."""
+    splits, data = _split(task, setup), setup.data
+    fitted, unread = FittedTask.fit(task, setup, splits["train"]), [name for name in data.separate if name not in splits]
+    separate = {name: fitted.read(data.files(name)) for name in unread}  # by what was fitted
+    train = drop_copies(splits["train"], list(separate.values()), data, fitted.fitted)
+    if len(train) < len(splits["train"]):
+        fitted = FittedTask.fit(task, setup, train)
+        separate = {name: fitted.read(data.files(name)) for name in unread}
+    splits |= {"train": train, **separate}
+
+    encoded = fitted.pipeline.encode(train, TRAINING)
+    training, monitors = task.plan(fitted.setup, encoded), fitted.pipeline.objective.monitors
+    if training.monitor not in (None, *monitors, *training.own_metrics):
+        raise SettingError("training.monitor", f"this data gives no {training.monitor}. {suggest(training.monitor, monitors)}")
+    training = dataclasses.replace(training, monitor=training.monitor or monitors[0])
+    fitted = FittedTask(task, dataclasses.replace(fitted.setup, training=training), fitted.fitted)
+
+    pipeline = fitted.pipeline
+    batches = pipeline.batcher.training(fitted.setup, encoded, pipeline.inputs.augmentation(encoded))
+    valid = pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
+    sizes = ", ".join(f"{len(examples):,} {name}" for name, examples in splits.items())
+    facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe(), encoded.note, valid and valid.note]
+    facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else None, pipeline.inputs.describe()]
+    hashes = {name: examples.sha256() for name, examples in splits.items()}
+    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)))
+
+
+def check_model(task: Task[S, E, F], setup: S) -> Params | None:
+    """The parameters' shapes, if stand-in data gives them. It raises for what is wrong on any data."""
+    if task.stand_in is None or setup.body is None:
+        return None
+    pipeline = task.build(*task.stand_in(setup))
+
+    def trial() -> Params:
+        params, state = pipeline.init(jax.random.key(0))
+        pipeline.objective.rehearse(pipeline.model, params, state)
+        return params
+
+    return jax.eval_shape(trial)

@@ -24,6 +24,7 @@ from funcnet.layers import (
     State,
     TiedOutput,
 )
+from funcnet.util.types import PyTree
 from funcnet.layers.container import walk
 from funcnet.ops.masks import unmask
 from funcnet.util.settings import option
@@ -36,22 +37,22 @@ class Ensemble(Layer):
     model: Layer
     members: int
 
-    def _each(self, function: Callable[..., Any], key: Array | None, *trees: Any) -> Any:
+    def _each(self, function: Callable[..., PyTree], key: Array | None, *trees: PyTree) -> PyTree:
         keys = None if key is None else jax.random.split(key, self.members)
         return jax.vmap(function, axis_size=self.members)(keys, *trees)
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         return self._each(lambda key: self.model.build(key, x, context), key)
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
-        def member(key: Array | None, params: Params, state: State) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
+        def member(key: Array | None, params: Params, state: State) -> tuple[PyTree, State]:
             return self.model.forward(params, state, x, dataclasses.replace(context, key=key))
 
         y, state = self._each(member, context.key, params, state)
         return y, {**state, "side": mean_of_members(state["side"])}
 
 
-def mean_of_members(tree: Any) -> Any:
+def mean_of_members(tree: PyTree) -> PyTree:
     """Masks are alike in all members."""
     return jax.tree.map(lambda a: a.mean(0) if jnp.issubdtype(a.dtype, jnp.floating) else a[0], tree)
 
@@ -60,7 +61,7 @@ def mean_of_members(tree: Any) -> Any:
 class PoolingHead(Dense):
     """A dense layer on the mean over whatever positions the body has left."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         values, mask = unmask(x)
         return super().forward(
             params, state, ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, context
@@ -69,8 +70,7 @@ class PoolingHead(Dense):
 
 def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:
     """`body` with a dense layer for the logits, unless it ends in a tied output."""
-    tied = bool(body) and isinstance(body[-1], TiedOutput)
-    return Sequential([*body, *[Dense(tokens, name="head")] * (not tied)])
+    return Sequential(body if body and isinstance(body[-1], TiedOutput) else [*body, Dense(tokens, name="head")])
 
 
 @dataclasses.dataclass(frozen=True)

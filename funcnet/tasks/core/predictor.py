@@ -1,48 +1,91 @@
 """Running a trained model on batches, over all its devices."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from funcnet.layers import Params, State
-from funcnet.runtime.precision import Precision, stored_in
-from funcnet.tasks.core.task import Weights
+from funcnet.runtime.precision import stored_in
+from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.training.sharding import BY_ROW, WHOLE, BatchSharding, count_rows
+from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 T = TypeVar("T")
+Function = Callable[[Params, State, Batch], tuple[PyTree, State]]
+"""Its answers have the batch as their first axis."""
+Pieces = Iterator[Sequence[PyTree] | np.ndarray]
+"""An answer for each example, in order, some at a time."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """A model's arrays, and the devices to compute on."""
+
+    params: Params
+    state: State
+    devices: Sequence[jax.Device]
+
+
+class Answering(Protocol):
+    def answers(self, predictor: "Predictor", function: Function, split: Encoded) -> Pieces: ...
+
+
+@dataclasses.dataclass(frozen=True)
 class Predictor:
-    """Compiles `function(params, state, batch)`, whose inputs and outputs all have the batch first."""
+    """A pipeline with weights. `programs` outlives it, so that each function is compiled once."""
 
-    def __init__(self, function: Callable[[Params, State, Any], Any]) -> None:
-        self._function = function
-        self._compiled: dict[Any, Any] = {}
+    function: Function
+    batcher: Answering
+    training_rows: int  # in a batch
+    weights: Weights
+    batch_size: int | None  # as the caller asks
+    programs: dict[tuple[Function, Mesh], Callable[..., PyTree]]
 
-    def __call__(self, weights: Weights, batches: Iterable[tuple[T, Any]]) -> Iterator[tuple[T, Any]]:
-        """Each batch's outputs on the host, with the label that it came with."""
-        models: dict[Any, Any] = {}
-        precision: Precision = (
-            "float64" if jax.tree.leaves(weights.params)[0].dtype == np.float64 else "float32"
+    def __call__(self, split: Encoded, function: Function | None = None, batcher: Answering | None = None) -> Pieces:
+        """The objective's answers, or those of another `function`."""
+        return (batcher or self.batcher).answers(self, function or self.function, split)
+
+    def each(self, split: Encoded, function: Function | None = None, batcher: Answering | None = None) -> list[PyTree]:
+        return list(itertools.chain.from_iterable(self(split, function, batcher)))
+
+    def program(self, function: Function, sharding: BatchSharding) -> Callable[[Batch, PyTree], PyTree]:
+        """From a batch on the host and a carry to the answers and the next carry, on the devices."""
+
+        def on_one_device(params: Params, stats: PyTree, batch: Batch, carry: PyTree) -> PyTree:
+            answers, state = function(params, {"stats": stats, "carry": carry}, batch)
+            return answers, state.get("carry", {})
+
+        if (key := (function, sharding.mesh)) not in self.programs:
+            self.programs[key] = jax.jit(sharding.on_each(on_one_device, (WHOLE, WHOLE, BY_ROW, BY_ROW), BY_ROW))
+        model = sharding.copy_to_each((self.weights.params, self.weights.state["stats"]))
+        wide = any(array.dtype == np.float64 for array in jax.tree.leaves(model[0])[:1])
+        return lambda batch, carry: self.programs[key](
+            *model, sharding.shard(stored_in("float64" if wide else "float32", batch)), carry
         )
 
-        def launch(labelled: tuple[T, Any]) -> tuple[T, int, Any]:
-            label, batch = labelled
-            split = BatchSharding(weights.devices, rows := count_rows(batch))
-            if split.mesh not in self._compiled:
-                on_each = split.on_each(self._function, (WHOLE, WHOLE, BY_ROW), BY_ROW)
-                self._compiled[split.mesh] = jax.jit(on_each)
-            if split.mesh not in models:
-                models[split.mesh] = split.copy_to_each((weights.params, {"stats": weights.state["stats"]}))
-            return (
-                label,
-                rows,
-                self._compiled[split.mesh](*models[split.mesh], split.shard(stored_in(precision, batch))),
-            )
+    def run(self, function: Function, batches: Iterable[tuple[T, Batch]]) -> Iterator[tuple[T, PyTree]]:
+        """Each batch's answers on the host, with the label that it came with."""
+        programs, waiting = {}, []
+        for label, batch in batches:
+            sharding = BatchSharding(self.weights.devices, rows := count_rows(batch))
+            if sharding.mesh not in programs:
+                programs[sharding.mesh] = self.program(function, sharding)
+            waiting.append((label, rows, programs[sharding.mesh](batch, {})[0]))
+            if len(waiting) > 1:  # each is read after the next has been launched, so that the devices never idle
+                yield _fetched(*waiting.pop(0))
+        yield from itertools.starmap(_fetched, waiting)
 
-        # Each is read after the next has been launched, so that the devices never idle.
-        for (label, rows, outputs), _ in itertools.pairwise(itertools.chain(map(launch, batches), [None])):  # type: ignore[misc]
-            yield label, jax.tree.map(lambda array: np.asarray(array)[:rows], outputs)  # noqa: B023
+
+def _fetched(label: T, rows: int, answers: PyTree) -> tuple[T, PyTree]:
+    return label, jax.tree.map(lambda array: np.asarray(array)[:rows], answers)
+
+
+def require_finite(finite: bool | np.bool_) -> None:
+    if not finite:
+        raise FuncnetError("The model's outputs are not finite, so it has no answers for this input.")

@@ -1,12 +1,23 @@
 """Scores from counts and ranks, in float64."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
+import jax
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from funcnet.layers import Masked
+from funcnet.reports.figures import Figure, Passage, Picture, Table, shortened
+from funcnet.runtime.devices import on_the_host
+from funcnet.util.types import Plain
+
+Scores = dict[str, Plain]
+_SCORED_AT_ONCE = 1 << 22  # outputs
 
 
-def ratio(part: Any, whole: Any) -> Any:
+def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
     """`part / whole`, or 0 where there is no whole."""
     return np.asarray(part, float) / np.maximum(whole, 1)
 
@@ -20,7 +31,7 @@ def precision_recall_f1(right: np.ndarray, answered: np.ndarray, true: np.ndarra
     }
 
 
-def by_name(names: Any, columns: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+def by_name(names: Iterable[object], columns: dict[str, np.ndarray]) -> dict[str, Scores]:
     return {
         str(name): {key: values[n].item() for key, values in columns.items()} for n, name in enumerate(names)
     }
@@ -44,8 +55,23 @@ def errors(squared: float, absolute: float) -> dict[str, float]:
     return {"rmse": math.sqrt(squared), "mse": float(squared), "mae": float(absolute)}
 
 
-def mean_loss(errors: np.ndarray, kind: str) -> float:
-    """The mean of `training.loss` over standardised errors."""
-    size = np.abs(errors)
-    bound = {"squared": size, "huber": np.minimum(size, 1)}.get(kind)
-    return float(np.mean(size if bound is None else bound * (size - bound / 2)))
+def in_float64(loss: Callable[[Array, Array], Masked]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """The function that training differentiates, for scoring: it gives those of the losses that count."""
+    compiled = jax.jit(lambda outputs, targets: loss(outputs, targets))
+
+    def losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        rows, found = max(_SCORED_AT_ONCE // math.prod(outputs.shape[1:]), 1), [np.zeros(0)]
+        with jax.enable_x64(True), on_the_host():
+            for start in range(0, len(outputs), rows):
+                part = compiled(outputs[start : start + rows].astype(float), targets[start : start + rows])
+                found.append(np.asarray(part.values)[np.asarray(part.mask)])
+        return np.concatenate(found)
+
+    return losses
+
+
+def mistakes_table(rows: Sequence[Sequence[tuple[str, object]]]) -> Figure:
+    if not rows:
+        return Passage("Worst mistakes", "There are none on the validation data.")
+    cells = [[cell if isinstance(cell, Picture) else shortened(cell) for _, cell in row] for row in rows]
+    return Table("Worst mistakes", [name for name, _ in rows[0]], cells)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from funcnet.data.text.tokenizer import MOST_WORDS, Tokenizer
 from funcnet.layers import Embedding, Layer
 from funcnet.layers.container import walk
-from funcnet.tasks.core.task import Axes, Setup
+from funcnet.tasks.core.setup import Axes, Setup
 
 
 class Words(tuple[str, ...]):

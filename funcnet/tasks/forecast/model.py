@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from funcnet.layers import Context, Dense, Flatten, Layer, Params, Sequential, State
+from funcnet.util.types import PyTree
 from funcnet.layers.container import Wiring
 
 _SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
@@ -24,10 +25,10 @@ class Naive(Layer):
     season: int
     start: tuple[float, float]
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         return {"scale": jnp.array(self.start, jnp.float32) / _NAIVE_GAIN}, {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         last, seasonal = _NAIVE_GAIN * params["scale"]
         repeated = jnp.tile(x[:, -self.season :, 0], (1, -(-self.horizon // self.season)))
         return last * x[:, -1:, 0] + seasonal * repeated[:, : self.horizon], state
@@ -65,11 +66,11 @@ class Forecaster(Sequential):
             parts["effects"] = Sequential([Dense(32, activation="relu"), output(self.targets)])
         return parts
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         context = context._with_rows_repeated(self.targets)
         return super().forward(params, state, x, context)
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> PyTree:
         effects = wiring.run("effects", x["known"]) if self.knows_future else None
         windows, centre, spread = wiring.call(self._windows, x["history"], x["past"], effects)
         terms = [wiring.run("linear", windows)]

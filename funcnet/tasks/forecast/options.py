@@ -9,6 +9,9 @@ from funcnet.data.series.timeline import Gaps, Repeats
 from funcnet.data.sources import Given, Source
 from funcnet.data.splits import Splits
 from funcnet.data.tables.options import Habit, TableOptions
+from funcnet.layers import Layer
+from funcnet.tasks.core.options import Inferred, RowTraining, inferred
+from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.util.settings import PATHS, as_tuple, option, require, require_counts
 
 Names = str | tuple[str, ...]
@@ -17,7 +20,7 @@ Names = str | tuple[str, ...]
 @dataclasses.dataclass(frozen=True)
 class _Roles(Splits):
     valid: Annotated[int | float | Source | Given | None, PATHS] = option(
-        0.15, "later files; the latest share, or steps"
+        0.15, "later files; the latest fraction, or steps"
     )
     test: Annotated[int | float | Source | Given | None, PATHS] = option(None, "likewise, and later still")
     time: Names | None = option(
@@ -31,9 +34,9 @@ class _Roles(Splits):
     past: Names = option((), "columns that are read up to the present")
     future: Names = option((), "columns that are known in advance")
     calendar: bool = option(True, "use the time of day, the weekday and the time of year")
-    horizon: int | None = option(None, "steps to forecast; null is a season, if the data is long enough")
-    context: int | None = option(None, "steps of history that the model reads; null is chosen from the data")
-    season: int | None = option(None, "steps in the main cycle; null goes by the step, as 24 for hours")
+    horizon: Inferred[int] = inferred("steps to forecast; null is a season, if the data is long enough")
+    context: Inferred[int] = inferred("steps of history that the model reads; null is chosen from the data")
+    season: Inferred[int] = inferred("steps in the main cycle; null goes by the step, as 24 for hours")
     quantiles: tuple[float, ...] = option((), "to forecast too, such as [0.1, 0.9]")
     normalize: Literal["window", "none"] = option("window", "window scales each history by itself, or none")
     gaps: Gaps = option("error", "error, previous or zero, for steps without a row")
@@ -57,11 +60,11 @@ class ForecastData(TableOptions, _Roles):
         require(
             earlier,
             "test",
-            "must be later than valid, so it cannot be a share of train when valid is a file.",
+            "must be later than valid, so it cannot be a fraction of train when valid is a file.",
         )
 
-    def _is_fraction(self, share: float) -> bool:
-        return not (isinstance(share, int) and share >= 1)
+    def _is_fraction(self, fraction: float) -> bool:
+        return not (isinstance(fraction, int) and fraction >= 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,3 +102,6 @@ class FittedForecast:
     future_scale: Scale
     naive: tuple[float, float] = (0, 0)  # the best mix of the last value and the last season
     ends: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # by series, of each split
+
+
+ForecastSetup = Setup[ForecastData, RowTraining, None, Layers]

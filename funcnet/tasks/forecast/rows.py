@@ -1,7 +1,6 @@
 """Where each series' forecast begins, and the rows that `predict` writes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from funcnet.tasks.forecast.options import Layout
 from funcnet.tasks.forecast.windows import Windows
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import Plain
 
 
 def present_origins(windows: Windows) -> np.ndarray:
@@ -19,8 +19,8 @@ def present_origins(windows: Windows) -> np.ndarray:
     valued = np.where(~np.isnan(windows.targets).all(1) & given, np.arange(len(timeline)), -1)
     origins = np.maximum.reduceat(valued, timeline.starts[:-1]) + 1
 
-    def of(index: Any) -> str:
-        return f" of the series {timeline.names[int(index)]!r}" * bool(layout.series)
+    def of(index: int) -> str:
+        return f" of the series {timeline.names[index]!r}" if layout.series else ""
 
     seen = np.logical_or.reduceat(~np.isnan(windows.targets) & given[:, None], timeline.starts[:-1])
     if not seen.all():
@@ -54,7 +54,7 @@ def present_origins(windows: Windows) -> np.ndarray:
 
 def forecast_columns(
     windows: Windows, origins: np.ndarray, standard: np.ndarray, quantiles: Sequence[float]
-) -> dict[str, Any]:
+) -> dict[str, Plain]:
     """The predictions table, from the model's standardised answers for each series."""
     if not np.isfinite(standard).all():
         raise FuncnetError(f"The forecast is not finite. Is there a huge value in {windows.series.name}?")
@@ -63,7 +63,7 @@ def forecast_columns(
     values = significant(standard * deviation + windows.mean[:, None, :, None], deviation)
     rows = np.repeat(series, windows.horizon)
     times = windows.times(rows, (origins[:, None] + np.arange(windows.horizon)).ravel())
-    columns: dict[str, Any] = windows.series.names_by_column(rows)
+    columns: dict[str, Plain] = windows.series.names_by_column(rows)
     whole = times if (times % 1).any() else times.astype(int)
     columns[layout.time.name] = whole if layout.clock.tick == "number" else windows.series.spell(times)
     for index, role in enumerate(layout.targets):
@@ -72,15 +72,15 @@ def forecast_columns(
     return columns
 
 
-def widened(columns: dict[str, Any], layout: Layout) -> dict[str, Any]:
+def widened(columns: dict[str, Plain], layout: Layout) -> dict[str, Plain]:
     """The same with a column for each time. Each series has a row, and one more for each quantile."""
     times = list(columns[layout.time.name])
     values = [name for name in columns if name not in (*layout.series, layout.time.name)]
-    rows: dict[tuple[str, ...], dict[Any, float]] = {}
+    rows: dict[tuple[str, ...], dict[object, float]] = {}
     for index, time in enumerate(times):
         for name in values:
             series = tuple(columns[key][index] for key in layout.series)
             rows.setdefault((*series, name), {})[time] = columns[name][index]
-    keys = [*layout.series, *["forecast"] * (len(values) > 1)]
+    keys = [*layout.series, "forecast"] if len(values) > 1 else layout.series
     names = {key: [row[n] for row in rows] for n, key in enumerate(keys)}
     return names | {str(time): [row.get(time) for row in rows.values()] for time in sorted(set(times))}

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class Series:
     name: str
     layout: Layout
     timeline: Timeline
-    columns: dict[str, Any]
+    columns: dict[str, Categories | np.ndarray]
     parts: np.ndarray
     offset: float | None  # from UTC, of the clock that the times are on
     own_offset: float | None  # of the file's latest time
@@ -64,7 +63,7 @@ def read_series(
     parts: Mapping[str, Files],
     data: ForecastData,
     layout: Layout | None,
-    end: Any = None,
+    end: str | float | None = None,
     history: Sequence[Table] = (),
 ) -> Series:
     """The files of some of `SPLITS`, together. Without a `layout`, the first of them shows it.
@@ -109,7 +108,7 @@ def read_series(
         roles = [list(map(_role, columns)) for columns in (targets, past, future)]
         layout = Layout(time, keys, roles[0], roles[1], roles[2], clock, offset, habits, ids is not None)
     finer = [] if isinstance(data.time, tuple) else time_parts(first.names)
-    advice = f" If a time takes several columns, set data.time=[{','.join(finer)}]." * bool(finer)
+    advice = f" If a time takes several columns, set data.time=[{','.join(finer)}]." if finer else ""
     timeline = Timeline.of(
         times,
         series,
@@ -122,7 +121,7 @@ def read_series(
     )
     forecast = [role.name for role in layout.targets]
 
-    def by_step(role: Role) -> Any:
+    def by_step(role: Role) -> Categories | np.ndarray:
         values = read_column(table, role.name, role.kind, role.style).values[rows]
         if isinstance(values, Categories):
             codes = np.full(len(timeline), -1, np.int32)
@@ -216,11 +215,11 @@ def _time_role(table: Table, data: ForecastData, wide: bool) -> Role:
     if data.time is None and not wide:
         if len(dated := _dated(table)) != 1:
             parts = ",".join(time_parts(table.names))
-            mend = (
+            fix = (
                 f"data.time=[{parts}]" if parts else "data.time or, if each has a column, set data.wide=true"
             )
             raise FuncnetError(
-                f"Say where the times are, with {mend}. {table.name} has: {some_of(table.names, 30)}."
+                f"Say where the times are, with {fix}. {table.name} has: {some_of(table.names, 30)}."
             )
         return Role(dated[0], "date")
     name = table.own_name("_".join(as_tuple(data.time)) or "time", "time")
@@ -258,7 +257,7 @@ def _times(table: Table, time: Role) -> tuple[np.ndarray, float | None]:
     return times - offsets + latest, latest
 
 
-def _end(end: Any, time: Role, times: np.ndarray, data: ForecastData) -> float:
+def _end(end: str | float, time: Role, times: np.ndarray, data: ForecastData) -> float:
     files = dataclasses.replace(find_files(Given({"end": [str(end)]})), name="data.end")
     table = read_table(
         files,

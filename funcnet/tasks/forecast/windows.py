@@ -12,8 +12,7 @@ from funcnet.tasks.forecast.options import FittedForecast, ForecastData, Role
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
-if TYPE_CHECKING:
-    from funcnet.tasks.forecast.series import Series
+from funcnet.tasks.forecast.series import Series
 
 TRAIN, VALID, TEST = range(3)  # places in SPLITS
 _ENOUGH_VALUES = 12
@@ -28,16 +27,15 @@ INPUTS = {
 }
 
 
-def parts_by_time(series: "Series", data: ForecastData) -> np.ndarray:
-    """Each step's split. Shares are cut at the same times in all series, and hold a horizon at least."""
-    assert data.horizon is not None
+def parts_by_time(series: Series, data: ForecastData) -> np.ndarray:
+    """Each step's split. Fractions are cut at the same times in all series, and hold a horizon at least."""
     parts, times = series.parts.copy(), series.timeline.times
     valued = times[~np.isnan(series.targets).all(1)].max(initial=-np.inf)  # rows to forecast may follow
     moments = np.unique(times[(parts == TRAIN) & (times <= valued)])
     stop = len(moments)
     for part, name in ((TEST, "test"), (VALID, "valid")):
-        if share := data.fractions.get(name):
-            stop -= int(share) if share >= 1 else max(round(share * len(moments)), data.horizon)
+        if fraction := data.fractions.get(name):
+            stop -= int(fraction) if fraction >= 1 else max(round(fraction * len(moments)), data.horizon)
             if stop <= data.horizon:
                 raise FuncnetError(
                     f"{series.name} is too short: of its {len(moments):,} steps, data.{name} leaves "
@@ -48,7 +46,7 @@ def parts_by_time(series: "Series", data: ForecastData) -> np.ndarray:
     return parts
 
 
-def fit_scales(series: "Series", training: np.ndarray, data: ForecastData) -> FittedForecast:
+def fit_scales(series: Series, training: np.ndarray, data: ForecastData) -> FittedForecast:
     """From the steps where `training` holds, and no others."""
 
     def with_categories(role: Role) -> Role:
@@ -85,7 +83,7 @@ def fit_scales(series: "Series", training: np.ndarray, data: ForecastData) -> Fi
     )
 
 
-def _own_scale(values: np.ndarray, pooled: Scale, context: Any) -> Scale:
+def _own_scale(values: np.ndarray, pooled: Scale, context: int) -> Scale:
     """Where the values are too few to show a level or a spread, that of all series stands in."""
     own, known = Scale.fit([values]), ~np.isnan(values)
     varies = np.where(known, values, np.inf).min(0) < np.where(known, values, -np.inf).max(0)
@@ -96,7 +94,7 @@ def _own_scale(values: np.ndarray, pooled: Scale, context: Any) -> Scale:
     )
 
 
-def _covariate_scale(series: "Series", roles: list[Role], training: np.ndarray) -> Scale:
+def _covariate_scale(series: Series, roles: list[Role], training: np.ndarray) -> Scale:
     values = _covariates(series, roles, announce=False)[training]
     if not values.shape[1]:
         return Scale([], [])
@@ -106,7 +104,7 @@ def _covariate_scale(series: "Series", roles: list[Role], training: np.ndarray) 
     return Scale(scale.mean, np.where(flags, 1, scale.deviation).tolist())
 
 
-def _covariates(series: "Series", roles: list[Role], announce: bool) -> np.ndarray:
+def _covariates(series: Series, roles: list[Role], announce: bool) -> np.ndarray:
     """`[steps, features]`, with categories one-hot."""
     features = [np.zeros((len(series.timeline), 0))]
     for role in roles:
@@ -124,8 +122,7 @@ def _covariates(series: "Series", roles: list[Role], announce: bool) -> np.ndarr
 class Windows:
     """A window is named by its origin: the first step to forecast, which may be just past its series' end."""
 
-    def __init__(self, series: "Series", fitted: FittedForecast, data: ForecastData) -> None:
-        assert data.context is not None and data.horizon is not None
+    def __init__(self, series: Series, fitted: FittedForecast, data: ForecastData) -> None:
         self.series, self.timeline, self.fitted = series, series.timeline, fitted
         self.context, self.horizon = data.context, data.horizon
         timeline, layout, targets = series.timeline, fitted.layout, series.targets
@@ -178,7 +175,7 @@ class Windows:
         """`[origins, offsets]`. Before a series' start, its first step stands in."""
         return np.maximum(origins[:, None] + offsets, self.timeline.starts[self.series_of(origins), None])
 
-    def inputs(self, origins: np.ndarray) -> dict[str, Any]:
+    def inputs(self, origins: np.ndarray) -> dict[str, np.ndarray]:
         steps = self.steps_around(origins, np.arange(-self.context, self.horizon))
         series = self.series_of(origins)
         known = self.calendar[steps + self.horizon * series[:, None]]

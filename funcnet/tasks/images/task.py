@@ -1,42 +1,38 @@
-"""The `image_classification` task."""
+"""The parts of the `image_classification` task, put together."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
-
-import jax
+from typing import Literal
 import numpy as np
-from jax import Array
-
-from funcnet.data.duplicates import of_rows
-from funcnet.data.encoding import ENCODING, require_encoding
-from funcnet.data.images.decoding import Fit, Form
-from funcnet.data.images.sets import Images, holds_both_parts, read_images, shifted_and_flipped
+from funcnet.data import duplicates
+from funcnet.data.buckets import BatchIndex
 from funcnet.data.scaling import Scale
-from funcnet.data.sources import Files
+from funcnet.data.sources import Files, as_files
 from funcnet.data.splits import Splits
 from funcnet.data.storage import pieces
-from funcnet.layers import Layer, Params, Sequential, State
-from funcnet.reports.figures import (
-    Picture,
-)
+from funcnet.layers import Sequential
 from funcnet.tasks.core import bodies
-from funcnet.tasks.core.interface import BATCH, Interface, Port
-from funcnet.tasks.core.labelled import Labelled, LabelOptions
+from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batchers import in_pieces, Augment, RowBatcher
+from funcnet.tasks.core.examples import Examples, LabelData, Raw, Targets
+from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.layers import PoolingHead
-from funcnet.tasks.core.objectives import Classes
-from funcnet.tasks.core.task import Setup, Weights
+from funcnet.tasks.core.objectives import Classes, inherit_scales
+from funcnet.tasks.core.options import Inferred, inferred, LabelTraining, Threshold
+from funcnet.tasks.core.parts import Inputs
+from funcnet.tasks.core.pipeline import Pipeline
+from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.tasks.core.task import Task, adamw
 from funcnet.util.settings import as_tuple, option, require_positive, require_whole
-
-if TYPE_CHECKING:
-    from funcnet.data.tables.writing import Answers
+from funcnet.data.encoding import ENCODING, require_encoding
+from funcnet.data.images.decoding import Fit, Form
+from funcnet.data.images.sets import holds_both_parts, read_images, shifted_and_flipped
+from funcnet.reports.figures import Picture
 
 _SCALED_IMAGES = 10_000
-
-
 @dataclasses.dataclass(frozen=True)
-class ImageData(LabelOptions, Splits):
+class ImageData(LabelData):
     target: str | None = option(None, "the column of labels, in a table that lists the images")
     columns: tuple[str, ...] | None = option(None, "that table's names, if it has no header")
     encoding: str | None = option(None, ENCODING)
@@ -46,7 +42,7 @@ class ImageData(LabelOptions, Splits):
     )
     channels: Literal[1, 3] | None = option(None, "1 or 3; null is 1 if all images are grey")
     fit: Fit = option("stretch", "stretch, crop or pad an image of other proportions")
-    crop: int | None = option(None, "train on crops shifted by up to this many pixels; null is size / 16")
+    crop: Inferred[int] = inferred("train on crops shifted by up to this many pixels; null is size / 16")
     flip: bool = option(False, "train on mirror images too")
     broken: Literal["error", "skip"] = option("error", "error or skip, for an image that cannot be read")
 
@@ -78,91 +74,96 @@ class FittedImages:
     scale: Scale  # by channel
 
 
-class ImageTask(Labelled):
-    Data = ImageData
-    Fitted = FittedImages
-    default_optimizer: ClassVar[dict[str, Any]] = {
-        "name": "adamw",
-        "learning_rate": 3e-3,
-        "weight_decay": 0.1,
-    }
-    of_one_file = ("encoding",)
-    overridable = ("broken", "rename_labels", "target", "columns", "white")
-    inherited = ("data.size", "data.channels", "data.fit", "training.members")
-    preprocessing_keys = ("fit", "white")
-    answer_rows = 128
-    unit = "images"
 
-    @classmethod
-    def read(cls, files: Files, data: ImageData, fitted: FittedImages | None) -> Images:
-        images = read_images(files, data, labelled=True, training=fitted is None)
-        return dataclasses.replace(images, targets=data.labels(images.targets, fitted))
+ImageSetup = Setup[ImageData, LabelTraining, Threshold, Layers]
 
-    @classmethod
-    def fingerprints(cls, raw: Images, fitted: FittedImages | None) -> np.ndarray:
-        return of_rows(raw.pixels[rows] for rows in pieces(raw.pixels, np.arange(len(raw.pixels))))
 
-    @classmethod
-    def fit(cls, setup: Setup, raw: Images, rows: np.ndarray) -> tuple[Setup, FittedImages]:
-        objective = Classes.fit(raw.targets[rows], setup.data.positive)
-        count = len(rows)
-        *size, channels = raw.pixels.shape[1:]
-        scale = Scale.fit(
-            raw.pixels[part] for part in pieces(raw.pixels, rows[:: 1 + count // _SCALED_IMAGES])
-        )
-        crop = min(size) // 16 if setup.data.crop is None else setup.data.crop
-        data = dataclasses.replace(
-            setup.data, size=tuple(size), channels=channels, crop=crop, white=raw.white
-        )
-        training = setup.training.settled(
-            count,
-            objective.monitors(setup.training),
-            batch_size=32 if count < 5000 else 64,
-            seen=max(min(40 * count, 300_000), 2 * count, 6400),
-        )
-        body = bodies.for_grids(size) if setup.body is None else setup.body
-        return dataclasses.replace(setup, body=body, data=data, training=training), FittedImages(
-            objective, scale
-        )
+@dataclasses.dataclass(frozen=True)
+class LabelledImages(Raw):
+    name: str
+    pixels: np.ndarray
+    targets: Targets
+    paths: list[str] | None
+    white: float | None
 
-    def assemble(self, body: list[Layer]) -> Layer:
-        return Sequential([*body, PoolingHead(self.objective.outputs, name="head")])
+    def contents(self) -> list[object]:
+        return [self.pixels, self.targets]
 
-    def init(self, key: Array) -> tuple[Params, State]:
-        x = jax.ShapeDtypeStruct((2, *self.data.form.shape), np.float32)
-        return self.model.init(key, x, inputs={"outputs": self.objective.outputs})
+    def fingerprints(self, fitted: object = None) -> np.ndarray:
+        return duplicates.of_rows(self.pixels[rows] for rows in pieces(self.pixels, np.arange(len(self.pixels))))
 
-    def interface(self) -> Interface:
-        mean, deviation = (
-            np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(self.fitted.scale)
-        )
-        about = (
-            "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
-        )
-        inputs = {"pixels": Port((BATCH, *self.data.form.shape), "float32", about)}
-        return self._interface(inputs, lambda pixels: (pixels - mean) / deviation)
 
-    def show(self, raw: Images, row: int) -> dict[str, Any]:
-        return {"image": Picture.of(raw.pixels[row])} | (
-            {"file": Path(raw.paths[row]).name} if raw.paths else {"example": row}
-        )
+class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
+    noun = "images"
+
+    def __init__(self, data: ImageData, scale: Scale) -> None:
+        self.data, self.scale = data, scale
+        mean, deviation = (np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(scale))
+        about = "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
+        port = Port((BATCH, *data.form.shape), "float32", about)
+        self.ports = Ports({"pixels": port}, lambda pixels: Batch((pixels - mean) / deviation))
+
+    def _taking(self, pixels: np.ndarray, rows: np.ndarray) -> Callable[[BatchIndex], Batch]:
+        return lambda index: Batch(self.scale.apply(pixels[rows[index.rows]]))
+
+    def encode(self, examples: Examples[LabelledImages], where: str) -> Encoded[Targets]:
+        raw, rows = examples.raw, examples.rows
+
+        def shown(place: int) -> dict[str, object]:
+            named = {"file": Path(raw.paths[rows[place]]).name} if raw.paths else {"example": int(rows[place])}
+            return {"image": Picture.of(raw.pixels[rows[place]]), **named}
+
+        return Encoded(len(rows), self._taking(raw.pixels, rows), examples.targets, shown=shown)
+
+    def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
+        images = read_images(as_files(given), self.data, labelled=False, training=False)
+        paths = [path.encode(errors="replace").decode() for path in images.paths or ()]
+        for rows in in_pieces(len(images.pixels)):
+            echo = {"file": [paths[row] for row in rows]} if paths else {"example": rows}
+            yield Encoded(len(rows), self._taking(images.pixels, rows), np.zeros(0), echo=echo)
+
+    def augmentation(self, train: Encoded[Targets]) -> Augment:
+        return lambda x, rng: shifted_and_flipped(x, self.data.crop, self.data.flip, rng)
 
     def describe(self) -> str:
         height, width, channels = self.data.form.shape
-        return f"{height} x {width}, {'grey' if channels == 1 else 'colour'}; {self.objective.describe()}"
+        return f"{height} x {width}, {'grey' if channels == 1 else 'colour'}"
 
-    def encoder(self, raw: Images, rows: np.ndarray, where: str | None) -> Any:
-        return lambda places: self.fitted.scale.apply(raw.pixels[rows[places]])
 
-    def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return shifted_and_flipped(x, self.data.crop, self.data.flip, rng)
+def read(files: Files, setup: ImageSetup, fitted: FittedImages | None) -> Examples[LabelledImages]:
+    images = read_images(files, setup.data, labelled=True, training=fitted is None)
+    assert images.targets is not None
+    targets = setup.data.labels(images.targets, fitted and fitted.objective)
+    return Examples.of(LabelledImages(images.name, images.pixels, targets, images.paths, images.white))
 
-    def tables(self, weights: Weights, files: Files, batch_size: int | None) -> Iterator["Answers"]:
-        from funcnet.data.tables.writing import Answers
 
-        images = read_images(files, self.data, labelled=False, training=False)
-        paths = [path.encode(errors="replace").decode() for path in images.paths or ()]
-        for rows, columns in self.predictions_in_pieces(weights, images, len(images.pixels), batch_size):
-            yield Answers.of(
-                ({"file": [paths[row] for row in rows]} if paths else {"example": rows}) | columns
-            )
+def fit(setup: ImageSetup, train: Examples[LabelledImages]) -> tuple[ImageSetup, FittedImages]:
+    pixels, data = train.raw.pixels, setup.data
+    objective, (*size, channels) = Classes.fit(train.targets, data.positive), pixels.shape[1:]
+    scale = Scale.fit(pixels[part] for part in pieces(pixels, train.rows[:: 1 + len(train) // _SCALED_IMAGES]))
+    crop = min(size) // 16 if data.crop is None else data.crop
+    setup = setup.with_data(size=tuple(size), channels=channels, crop=crop, white=train.raw.white)
+    return setup.with_body(lambda: bodies.for_grids(size)), FittedImages(objective, scale)
+
+
+def plan(setup: ImageSetup, train: Encoded) -> LabelTraining:
+    seen = max(min(40 * train.count, 300_000), 2 * train.count, 6400)
+    return setup.training.for_rows(train.count, batch_size=32 if train.count < 5000 else 64, seen=seen)
+
+
+def build(setup: ImageSetup, fitted: FittedImages) -> Pipeline:
+    objective = fitted.objective.bind(setup)
+    model = Sequential([*setup.body, PoolingHead(objective.outputs, name="head")])
+    return Pipeline(setup, ImageInputs(setup.data, fitted.scale), model, objective, RowBatcher(128))
+
+
+TASK = Task(
+    name="image_classification", read=read, fit=fit, build=build, fitted=FittedImages, plan=plan,
+    inherit=inherit_scales, data=ImageData,
+    default_optimizer=adamw(3e-3, 0.1),
+    unit="images",
+    of_one_file=("encoding",),
+    overridable=("broken", "rename_labels", "target", "columns", "white"),
+    inherited=("data.size", "data.channels", "data.fit", "training.members"),
+    exported=("fit", "white"),
+)

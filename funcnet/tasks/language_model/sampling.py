@@ -1,6 +1,5 @@
 """Sampling from a language model, one token at a time, to any length."""
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,8 @@ from jax import Array, lax
 
 from funcnet import decoding
 from funcnet.data.text.tokens import Vocabulary
-from funcnet.layers import Layer
+from funcnet.layers import Layer, Params
+from funcnet.util.types import Plain, PyTree
 from funcnet.util.settings import as_tuple
 
 
@@ -17,12 +17,12 @@ def sample_ids(
     model: Layer,
     context: int | None,
     vocabulary: Vocabulary,
-    weights: Any,
+    weights: tuple[Params, PyTree],
     seed: Array,
     ids: Array,
     start: Array,
     stop: Array,
-    **how: Any,
+    **how: Plain,
 ) -> Array:
     """`ids`, `[1, length]`, filled in from `start` to `stop`.
 
@@ -32,18 +32,18 @@ def sample_ids(
     (params, stats), never = weights, np.array(as_tuple(vocabulary.unknown), int)
     fresh = model.with_carry(params, {}, 1, inputs={"max_length": context})["carry"]
 
-    def read(carry: Any, tokens: Array) -> tuple[Array, Any]:
+    def read(carry: PyTree, tokens: Array) -> tuple[Array, PyTree]:
         logits, state = model.apply(params, {"stats": stats, "carry": carry}, tokens)
         return logits[:, -1, : len(vocabulary)].at[:, never].set(-jnp.inf), state["carry"]
 
-    def step(carry: Any, last: Array) -> tuple[Array, Any]:
+    def step(carry: PyTree, last: Array) -> tuple[Array, PyTree]:
         return read(carry, last[:, None])
 
-    def step_within(state: Any, last: Array) -> tuple[Array, Any]:
+    def step_within(state: PyTree, last: Array) -> tuple[Array, PyTree]:
         carry, recent, held = state
         half = recent.shape[1]
 
-        def restart(_: Any) -> tuple[Any, Array]:
+        def restart(_: PyTree) -> tuple[PyTree, Array]:
             return read(fresh, recent)[1] if half else fresh, jnp.full_like(held, half)
 
         # It runs at most once. A `cond` would copy the cache for each token.

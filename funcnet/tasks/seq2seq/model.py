@@ -11,8 +11,10 @@ from funcnet import decoding, layers
 from funcnet.data.text.tokenizer import END_ID
 from funcnet.data.text.tokens import UNKNOWN_ID
 from funcnet.layers import Context, Layer, Masked, Params, Sequential, State
+from funcnet.util.types import PyTree
 from funcnet.layers.container import Container, Wiring, branch_at, walk
 from funcnet.layers.key_value_cache import BEAMS
+from funcnet.tasks.core.batch import Batch
 from funcnet.tasks.core.layers import with_token_head
 from funcnet.tasks.seq2seq.options import Halves, Search
 from funcnet.util.errors import SettingError
@@ -44,7 +46,7 @@ class EncoderDecoder(Container):
     def parts(self, context: Context) -> dict[str, Layer]:
         return {"encoder": self.encoder, "decoder": self.decoder}
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> PyTree:
         source, target = x
         memory = wiring.run("encoder", source, vocabulary_size=self.source_tokens)
         sizes = dict.fromkeys(("vocabulary_size", "outputs"), self.target_tokens)
@@ -53,10 +55,10 @@ class EncoderDecoder(Container):
     def _readers(self) -> list[tuple[str, ...]]:
         return [path for path, layer in walk(self.decoder) if getattr(layer, "memory", None) == MEMORY]
 
-    def alignment(self, params: Params, state: State, batch: tuple[Masked, Masked]) -> Array:
+    def alignment(self, params: Params, state: State, batch: Batch) -> tuple[Array, State]:
         """`[batch, target, source]`: the last attention to the encoder, as the mean of its heads."""
-        side = self.apply(params, state, batch, fast=True)[1]["side"]["decoder"]
-        return branch_at(side, self._readers()[-1])["weights"].mean(1)
+        side = self.apply(params, state, batch.x, fast=True)[1]["side"]["decoder"]
+        return branch_at(side, self._readers()[-1])["weights"].mean(1), state
 
     def search(
         self,
@@ -78,14 +80,14 @@ class EncoderDecoder(Container):
         except layers.LayerError as error:
             raise layers.LayerError(f"decoder/{error.key}", error.problem) from error
 
-        def step(carried: Any, last: Array) -> tuple[Array, Any]:
+        def step(carried: PyTree, last: Array) -> tuple[Array, PyTree]:
             before = {**own["decoder"], "carry": carried[0]}
             logits, after = self.decoder.apply(
                 params["decoder"], before, last[:, None], inputs={MEMORY: carried[1]}
             )
             return logits[:, 0].at[:, UNKNOWN_ID].set(-jnp.inf), (after["carry"], carried[1])
 
-        common: dict[str, Any] = {
+        common: dict[str, PyTree] = {
             "end": END_ID,
             "max_length": room,
             "limits": limits,

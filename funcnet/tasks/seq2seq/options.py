@@ -11,7 +11,9 @@ from funcnet.data.text.lines import Rewriting
 from funcnet.data.text.tokens import Tokens
 from funcnet.layers import Layer
 from funcnet.tasks.core.layers import Ordering
-from funcnet.tasks.core.sentences import BucketedTraining
+from funcnet.tasks.core.options import BucketedTraining
+from funcnet.tasks.core.setup import Setup
+from funcnet.util.types import Plain
 from funcnet.util.settings import (
     PATHS,
     as_tuple,
@@ -30,7 +32,7 @@ class PairData(Ordering, Rewriting, Splits):
     train: Annotated[Source | Given | None, PATHS] = option(
         None, "a file of two columns, or [source, target]"
     )
-    valid: Annotated[float | Source | Given | None, PATHS] = option(0.05, "files, a share of train, or null")
+    valid: Annotated[float | Source | Given | None, PATHS] = option(0.05, "files, a fraction of train, or null")
     encoding: str | None = option(None, ENCODING)
     columns: tuple[str, ...] | None = option(
         None, "of a file with more than two, such as [id, source, target]"
@@ -51,7 +53,7 @@ class PairData(Ordering, Rewriting, Splits):
         for size in as_tuple(self.max_vocabulary):
             require_whole("max_vocabulary", size, 3)
 
-    def by_side(self, key: str) -> tuple[Any, Any]:
+    def by_side(self, key: str) -> tuple[Plain, Plain]:
         value = getattr(self, key)
         return value if isinstance(value, tuple) else (value, value)
 
@@ -66,7 +68,7 @@ class Halves:
 
 @dataclasses.dataclass(frozen=True)
 class PairTraining(BucketedTraining):
-    label_smoothing: float = option(0.1, "the share of a token's target spread over all tokens")
+    label_smoothing: float = option(0.1, "the fraction of a token's target spread over all tokens")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,11 +85,11 @@ class Search:
     temperature: float | None = option(
         None, "setting this, top_k or top_p draws at random in place of the beam"
     )
-    top_k: int | None = None
-    top_p: float | None = None
+    top_k: int | None = option(None, "draw from this many of the likeliest tokens")
+    top_p: float | None = option(None, "draw from the likeliest tokens that add up to this")
     seed: int = option(0, "of the draws")
     n_best: int = option(1, "outputs for each input; this and the next two make predict write JSON Lines")
-    scores: bool = False
+    scores: bool = option(False, "write each output's score")
     alignments: bool = option(False, "the attention from each output token to the source's")
 
     def __post_init__(self) -> None:
@@ -95,7 +97,8 @@ class Search:
         require_whole("n_best", self.n_best, 1, 10_000)
         require_whole("max_length", self.max_length, 1, 100_000)
         require_counts(self, "top_k")
-        require_not_negative(self, "length_penalty", *["temperature"] * (self.temperature is not None))
+        require_not_negative(self, "length_penalty")
+        require((self.temperature or 0) >= 0, "temperature", f"must be 0 or more, but is {self.temperature}.")
         require(self.top_p is None or 0 < self.top_p <= 1, "top_p", "must be above 0 and at most 1.")
         require_seed(self.seed)
         require(self.samples or self.n_best <= self.beam, "n_best", f"cannot be above the beam, {self.beam}.")
@@ -103,3 +106,6 @@ class Search:
     @property
     def samples(self) -> bool:
         return any(value is not None for value in (self.temperature, self.top_k, self.top_p))
+
+
+PairSetup = Setup[PairData, PairTraining, Search, Halves]

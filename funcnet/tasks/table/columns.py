@@ -12,6 +12,7 @@ from funcnet import ops
 from funcnet.data.tables.features import FIRST_CATEGORY
 from funcnet.layers import Context, Layer, Params, State
 from funcnet.layers.basic import drop
+from funcnet.util.types import PyTree
 from funcnet.layers.context import key_for
 
 _FREQUENCY = 12.0  # radians per deviation, at the start
@@ -32,7 +33,7 @@ class Columns(Layer):
     size: int
     dropout: float
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         def normal(name: str, rows: int) -> Array:
             return jax.random.normal(key_for(key, name), (rows, self.size))
 
@@ -48,7 +49,7 @@ class Columns(Layer):
             params["table"] = _SPREAD * normal("table", len(own)) * own[:, None]
         return params, {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         vectors = self._numbers(params, x["values"][..., None], x["places"][..., None]) if self.bins else []
         if self.categories:
             sizes = FIRST_CATEGORY + np.array(self.categories)

@@ -2,12 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
-
 import numpy as np
-
-from funcnet.data.labels import Categories, Column, some_of
+from funcnet.data import duplicates
+from funcnet.data.labels import Categories, Column, category_key, some_of
 from funcnet.data.sources import Files
+from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import as_tuple
+import functools
+from funcnet.data.tables.features import reason_to_leave_out
+from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.data.tables.block import Block, find_name
 from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.habits import habit_of
@@ -16,28 +21,54 @@ from funcnet.data.tables.inference import each_column, infer_column, read_column
 from funcnet.data.tables.options import Habit
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.targets import are_classes
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import as_tuple
+
+
+_ROWS_AT_ONCE = 1 << 15
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class TableRows(Raw):
     name: str
     target: str
-    targets: Any
+    targets: Targets
     target_style: str | None
     columns: dict[str, Column]
     declared: frozenset[str] = frozenset()
-    split_keys: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    keys: Rows = dataclasses.field(default_factory=dict)
     habits: dict[str, Habit] = dataclasses.field(default_factory=dict)
 
-    def contents(self) -> list[Any]:
+    def contents(self) -> list[object]:
         return [self.targets, *(self.columns[name].values for name in sorted(self.columns))]
 
+    def split_keys(self) -> Rows:
+        return self.keys or super().split_keys()
 
-def infer(files: Files, data: Any) -> Rows:
-    """The training table."""
+    def fingerprints(self, fitted: object = None) -> np.ndarray:
+        inputs = fitted.features if isinstance(fitted, FittedTable) else self._inputs
+        columns = [_numbered(self.columns[name].values) for name in sorted(each.name for each in inputs)]
+        starts = range(0, len(self.targets), _ROWS_AT_ONCE)
+        return duplicates.of_rows(np.stack([c[n : n + _ROWS_AT_ONCE] for c in columns], 1) for n in starts)
+
+    def alike(self) -> np.ndarray | None:
+        alike, columns = self.fingerprints(), (column.values for column in self._inputs)
+        return None if duplicates.repeat_by_nature(columns, alike, self.targets) else alike
+
+    @functools.cached_property
+    def _inputs(self) -> list[Column]:
+        return useful_columns(self, np.arange(len(self.targets)))[0]
+
+
+def read_rows(files: Files, setup: TableSetup, fitted: FittedTable | None) -> Examples[TableRows]:
+    """The training table or, with `fitted`, another with the columns that the model was trained on."""
+    if fitted is None:
+        return Examples.of(_infer(files, setup.data))
+    table = read_table(files, setup.data, _expected(fitted))
+    targets = _targets(table, fitted.target, fitted.objective.kind, setup.data, fitted)
+    columns = {column.name: column for column in _features(table, setup.data, fitted)}
+    return Examples.of(TableRows(files.name, fitted.target, targets, None, columns))
+
+
+def _infer(files: Files, data: TableData) -> TableRows:
     wanted = data.target or ("y" if files.given is not None and is_pair(files.given.value) else None)
     named = {
         "ignore": as_tuple(data.ignore),
@@ -65,7 +96,7 @@ def infer(files: Files, data: Any) -> Rows:
     targets = _targets(table, target, objective, data, None)
     measured = [column for column in columns.values() if column.kind != "category"]
     measured += [Column(target, "number", targets)] if objective == "regression" else []
-    return Rows(
+    return TableRows(
         files.name,
         target,
         targets,
@@ -77,31 +108,26 @@ def infer(files: Files, data: Any) -> Rows:
     )
 
 
-def read(files: Files, data: Any, fitted: Any) -> Rows:
-    """Another table, with the columns that the model was trained on."""
-    table = read_table(files, data, _expected(fitted))
-    targets = _targets(table, fitted.target, fitted.objective.kind, data, fitted)
-    return Rows(files.name, fitted.target, targets, None, {c.name: c for c in _features(table, data, fitted)})
 
 
-def stream(files: Files, data: Any, fitted: Any) -> Iterator[tuple[Block, list[Column]]]:
+def stream(files: Files, data: TableData, fitted: FittedTable) -> Iterator[tuple[Block, list[Column]]]:
     for table in stream_table(files, data, _expected(fitted)):
         yield table.blocks[0], _features(table, data, fitted)
 
 
-def _expected(fitted: Any) -> Expected:
+def _expected(fitted: FittedTable) -> Expected:
     return Expected(
         [fitted.target, *(feature.name for feature in fitted.features)], [fitted.target], fitted.habits
     )
 
 
-def _features(table: Table, data: Any, fitted: Any) -> list[Column]:
+def _features(table: Table, data: TableData, fitted: FittedTable) -> list[Column]:
     return each_column(
         lambda f: _folded(read_column(table, f.name, f.kind, f.style), data, f.categories), fitted.features
     )
 
 
-def _folded(column: Column, data: Any, known: Sequence[str] = ()) -> Column:
+def _folded(column: Column, data: TableData, known: Sequence[str] = ()) -> Column:
     if not isinstance(column.values, Categories):
         return column
     return dataclasses.replace(column, values=data.folded(column.values, known))
@@ -121,10 +147,33 @@ def _objective(table: Table, target: str, columns: dict[str, Column]) -> str:
     return "classification" if column.kind == "category" or numbered else "regression"
 
 
-def _targets(table: Table, target: str, objective: str, data: Any, fitted: Any) -> Any:
+def _targets(table: Table, target: str, objective: str, data: TableData, fitted: FittedTable | None) -> Targets:
     if objective == "regression":
-        return table.values(target, "number", fitted and fitted.target_style)[:, None]
-    return data.labels(read_labels(table, target), fitted)
+        return table.values(target, "number", fitted.target_style if fitted else None)[:, None]
+    return data.labels(read_labels(table, target), fitted and fitted.objective)
+
+
+def _numbered(values: Categories | np.ndarray) -> np.ndarray:
+    """A column as numbers that are equal where its cells are, in any file."""
+    if isinstance(values, Categories):
+        return np.array([*(hash(category_key(name)) >> 11 for name in values.names), np.nan])[values.codes]
+    return duplicates.comparable(values)
+
+
+def useful_columns(raw: TableRows, rows: np.ndarray) -> tuple[list[Column], dict[str, str]]:
+    """The columns that can teach something, and why each other one cannot."""
+    reasons = {name: reason_to_leave_out(column, rows) for name, column in raw.columns.items()}
+    alone = all(reasons.values())  # then a column that counts the rows is all that there is to learn from
+    left_out = {
+        name: reason
+        for name, reason in reasons.items()
+        if reason == "empty"
+        or (reason and name not in raw.declared and not (alone and reason == "a row count"))
+    }
+    if len(left_out) == len(reasons):
+        shown = "".join(f" {name} is {reason}." for name, reason in list(left_out.items())[:10])
+        raise FuncnetError(f"{raw.name} has no column to learn {raw.target} from.{shown}")
+    return [column for name, column in raw.columns.items() if name not in left_out], left_out
 
 
 def _split_key(table: Table, name: str, key: str) -> np.ndarray:

@@ -1,20 +1,23 @@
 """Reading texts with their labels: a table, labelled lines, or a folder for each class."""
 
-import dataclasses
-import itertools
-import re
+import dataclasses, itertools, re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
 import numpy as np
+from funcnet.data import duplicates
+from funcnet.data.labels import Categories
+from funcnet.data.sources import Files
+from funcnet.tasks.core.examples import Raw, Targets
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import as_tuple
+from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
+from funcnet.tasks.text_classification.targets import from_labels, from_table
 import pyarrow as pa
-
 from funcnet.data.compression import open_bytes
 from funcnet.data.encoding import read_text, text_files
-from funcnet.data.labels import Categories, some_of
-from funcnet.data.sources import Files, InputFile
+from funcnet.data.sources import InputFile
 from funcnet.data.splits import folder_classes, refuse_mixed_splits
 from funcnet.data.storage import ZIP_MAGIC
 from funcnet.data.tables.block import Block, Origin, find_name, tidy
@@ -25,9 +28,6 @@ from funcnet.data.tables.inference import labels_of, read_labels
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.text.labelled_lines import has_labels, labelled_lines, layout_with
 from funcnet.data.text.lines import are_columns, as_text, texts_of
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import as_tuple
 
 _TABLE_SUFFIXES = (".csv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 _USUAL_TEXT, _USUAL_TARGET = "text", "label"
@@ -36,95 +36,57 @@ _USUAL_TEXT, _USUAL_TARGET = "text", "label"
 @dataclasses.dataclass(frozen=True)
 class Columns:
     text: list[str]
-    target: str
+    target: str | list[str]
 
     @property
     def expected(self) -> Expected:
-        return Expected([*self.text, self.target], [self.target])
+        return Expected([*self.text, *as_tuple(self.target)], as_tuple(self.target))
 
 
 @dataclasses.dataclass(frozen=True)
-class Texts:
+class Texts(Raw):
     name: str
     texts: list[str]
-    targets: Any  # `Categories`, or a column of 0 and 1 for each of `names`
     columns: Columns
-    names: list[str] | None = None
-    whole_files: bool = False
+    whole_files: bool
+    targets: Targets
+    kind: str
+    names: list[str] | None  # of the targets' last axis
+    style: str | None
 
-    def contents(self) -> list[Any]:
+    def contents(self) -> list[object]:
         return [self.targets, "\0".join(self.texts)]
 
-
-def columns_of(data: Any, fitted: Any) -> Columns:
-    """Those of a trained run, unless it is told others."""
-    return Columns(list(as_tuple(data.text)) or fitted.text, data.target or fitted.target)
+    def fingerprints(self, fitted: object = None) -> np.ndarray:
+        return duplicates.of_texts(self.texts)
 
 
-def read_texts(files: Files, data: Any, fitted: Any) -> Texts:
-    trained, named = (
-        fitted and columns_of(data, fitted),
-        (data.text, data.target, data.columns) != (None,) * 3,
-    )
-    columns = trained or Columns(list(as_tuple(data.text)) or [_USUAL_TEXT], data.target or _USUAL_TARGET)
-    labels: Categories | list[list[str]]
+def _columns(data: TextLabelData, fitted: FittedTexts | None) -> Columns:
+    """Those of a trained run or the usual ones, unless it is told others."""
+    text, target = (fitted.text, fitted.target) if fitted else ([_USUAL_TEXT], _USUAL_TARGET)
+    return Columns(list(as_tuple(data.text)) or text, list(data.target) if isinstance(data.target, tuple) else data.target or target)
+
+
+def read_texts(files: Files, data: TextLabelData, fitted: FittedTexts | None) -> Texts:
+    columns, named = _columns(data, fitted), (data.text, data.target, data.columns) != (None,) * 3
     if whole_files := _are_whole_files(files, data, fitted, named):
         documents = _documents(files, data)
-        texts, labels = _contents(documents, data), Categories.of(np.array(folder_classes(files, documents)))
-    elif (named and trained is None) or files.given is not None or _is_table(files, data, columns):
+        classes = Categories.of(np.array(folder_classes(files, documents)))
+        texts, targets = _contents(documents, data), from_labels(classes, data, fitted, files.name)
+    elif (named and not fitted) or files.given is not None or _is_table(files, data, columns):
         table = read_table(_as_columns(files, columns), data, columns.expected)
-        columns = trained or _choose_columns(table, data)
-        texts, labels = _texts(table, columns), _labels(table, columns.target)
+        columns = columns if fitted else _choose_columns(table, data)
+        texts, targets = _texts(table, columns), from_table(table, columns.target, data, fitted)
     else:
         refuse_mixed_splits(files.name, files.items)
         pairs = [pair for file in text_files(files, data.encoding) for pair in labelled_lines(file, data)]
         if not pairs:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
-        texts, labels = [text for _, text in pairs], [own for own, _ in pairs]
-    several = fitted.objective.kind == "multilabel" if fitted else None
-    if isinstance(labels, list) and not several and max(map(len, labels)) <= 1:
-        labels = labels_of(pa.array([own[0] if own else None for own in labels], pa.large_string()))
-    if isinstance(labels, list) or several:
-        if several is False:
-            raise FuncnetError(f"Some texts of {files.name} have several labels, but the model gives one.")
-        targets, names = _by_label(labels, data, fitted, files.name)
-        return Texts(files.name, texts, targets, columns, names, whole_files)
-    if len(labels) > 20 and 2 * len(labels.names) > len(labels) and trained is None:
-        shown = some_of([name[:30] for name in labels.names], 3)
-        raise FuncnetError(
-            f"Most labels of {files.name} differ: {shown}. Name the right "
-            "column with data.target or, for a file without a header, give data.columns=[text, label]."
-        )
-    return Texts(files.name, texts, data.labels(labels, fitted), columns, None, whole_files)
+        texts, targets = [text for _, text in pairs], from_labels([own for own, _ in pairs], data, fitted, files.name)
+    return Texts(files.name, texts, columns, whole_files, *targets)
 
 
-def _labels(table: Table, name: str) -> Categories | list[list[str]]:
-    columns = [block.column(name) for block in table.blocks]
-    if not all(map(is_list, columns)):
-        return read_labels(table, name)
-    return [[str(label) for label in own or ()] for cells in columns for own in cells.to_pylist()]
-
-
-def _by_label(
-    labels: Categories | list[list[str]], data: Any, fitted: Any, where: str
-) -> tuple[np.ndarray, list[str]]:
-    """`[texts, labels]` of 0 and 1, and the labels' names."""
-    if isinstance(labels, Categories):
-        labels = [labels.names[code : code + 1] for code in labels.codes.tolist()]
-    found = data.labels(Categories.of(np.array([label for own in labels for label in own], str)), fitted)
-    names = fitted.objective.names if fitted else sorted(found.names)
-    found, rows = found.among(names), np.repeat(np.arange(len(labels)), list(map(len, labels)))
-    if new := found.names[len(names) :]:
-        log.warning("The labels %s in %s were not trained on, and are not scored.", some_of(new), where)
-    known, targets = (
-        (found.codes >= 0) & (found.codes < len(names)),
-        np.zeros((len(labels), len(names)), np.float32),
-    )
-    targets[rows[known], found.codes[known]] = 1
-    return targets, names
-
-
-def _are_whole_files(files: Files, data: Any, fitted: Any, named: bool = False) -> bool:
+def _are_whole_files(files: Files, data: TextLabelData, fitted: FittedTexts | None, named: bool = False) -> bool:
     """Whether each file is one text. In training, that takes folders of files without labels in them."""
     if data.layout is not None or files.given is not None or files.name == "standard input":
         return data.layout == "files" and files.given is None
@@ -136,17 +98,17 @@ def _are_whole_files(files: Files, data: Any, fitted: Any, named: bool = False) 
         return False
     inner = [file for file in files.items if Path(file.name).parent != Path(files.name)] or files.items
     labelled = all(has_labels(file, data) for file in inner[:: len(inner) // 5 + 1])
-    if labelled and not fitted:
+    if not labelled:
+        return True
+    if not fitted:
         raise FuncnetError(
             f"The folders of {files.name} may be classes, but the lines of its files seem to have labels. "
             "Say which count: data.layout=files, data.layout=label_first or data.layout=label_last."
         )
-    return not labelled or (
-        len(folders) > 1 and {folder.name for folder in folders} <= set(fitted.objective.names)
-    )
+    return len(folders) > 1 and {folder.name for folder in folders} <= set(fitted.objective.names or ())
 
 
-def _documents(files: Files, data: Any) -> list[InputFile]:
+def _documents(files: Files, data: TextLabelData) -> list[InputFile]:
     """Without a few files beside the folders, such as a README."""
     inner = [file for file in files.items if Path(file.name).parent != Path(files.name)]
     if 2 * len(inner) <= len(files.items):
@@ -156,15 +118,15 @@ def _documents(files: Files, data: Any) -> list[InputFile]:
     return text_files(Files(files.name, inner), data.encoding)
 
 
-def _contents(documents: Sequence[InputFile], data: Any) -> list[str]:
+def _contents(documents: Sequence[InputFile], data: TextLabelData) -> list[str]:
     return [as_text("".join(read_text(file, data.encoding))).strip() for file in documents]
 
 
 def stream_texts(
-    inputs: Files, data: Any, fitted: Any, size: int = 1 << 14
+    inputs: Files, data: TextLabelData, fitted: FittedTexts, size: int = 1 << 14
 ) -> Iterator[tuple[Block | None, list[str]]]:
     """The texts to classify, some at a time, with their rows if they are a table's, or their files' names."""
-    columns = columns_of(data, fitted)
+    columns = _columns(data, fitted)
     if _are_whole_files(inputs, data, fitted):
         documents = text_files(inputs, data.encoding)
         for part in (documents[start : start + size] for start in range(0, len(documents), size)):
@@ -179,16 +141,16 @@ def stream_texts(
     else:
         lines = texts_of(inputs, data.encoding)
         group = list(itertools.islice(lines, size))
-        known = [*fitted.objective.names, *(data.rename_labels or ())]
+        known = [*(fitted.objective.names or ()), *(data.rename_labels or ())]
         if layout := None if inputs.given else layout_with(known, data.rewritten(group)):
-            log.warning("The lines of %s have labels, which are passed over.", inputs.name)
+            log.warning("The lines of %s have labels, which are skipped.", inputs.name)
         while True:
             yield None, [layout.parted(line)[1] for line in data.rewritten(group)] if layout else group
             if not (group := list(itertools.islice(lines, size))):
                 return
 
 
-def _is_table(files: Files, data: Any, columns: Columns) -> bool:
+def _is_table(files: Files, data: TextLabelData, columns: Columns) -> bool:
     if files.given is not None:
         value = files.given.value
         if hasattr(value, "columns") or isinstance(value, Mapping):
@@ -227,12 +189,12 @@ def _as_columns(files: Files, columns: Columns) -> Files:
             "Expected a table, (text, label) pairs, or a list of texts and one of labels."
         ) from error
     given = dataclasses.replace(
-        files.given, value={columns.text[0]: list(texts), columns.target: list(labels)}
+        files.given, value={columns.text[0]: list(texts), as_tuple(columns.target)[0]: list(labels)}
     )
     return dataclasses.replace(files, given=given)
 
 
-def _choose_columns(table: Table, data: Any) -> Columns:
+def _choose_columns(table: Table, data: TextLabelData) -> Columns:
     """Those named, or those of the usual names, or else the only one left."""
     text = [table.own_name(name, "text") for name in as_tuple(data.text)]
     target = [table.own_name(name, "target") for name in as_tuple(data.target)]
@@ -243,10 +205,10 @@ def _choose_columns(table: Table, data: Any) -> Columns:
         others = [name for name in table.names if name not in (*text, *target)]
         if not chosen and len(others) != 1:
             raise FuncnetError(f"Name a column with data.{key}. {table.name} has: {', '.join(table.names)}.")
-        chosen.extend(others * (not chosen))
-    if target[0] in text:
-        raise FuncnetError(f"data.text and data.target both name the column {target[0]}.")
-    return Columns(text, target[0])
+        chosen.extend([] if chosen else others)
+    if twice := [name for name in target if [*text, *target].count(name) > 1]:
+        raise FuncnetError(f"data.text and data.target both name the column {twice[0]}, or name it twice.")
+    return Columns(text, target if len(target) > 1 else target[0])
 
 
 def _texts(table: Table, columns: Columns) -> list[str]:

@@ -1,0 +1,131 @@
+"""Arrays of any shape as a model's input, and its answers by example or by step."""
+
+import dataclasses, itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
+import jax
+import numpy as np
+from funcnet.data.buckets import BatchIndex
+from funcnet.data.sources import as_files
+from funcnet.layers import Layer, LayerError, Masked
+from funcnet.training import Record
+from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.examples import Examples, Targets
+from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
+from funcnet.tasks.core.parts import Inputs
+from funcnet.tasks.core.words import learned_positions
+from funcnet.tasks.core.writers import Columns, Predicted, TableWriter
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
+from funcnet.tasks.arrays.options import ArrayData, FittedArrays
+from funcnet.tasks.core.batchers import in_pieces
+
+if TYPE_CHECKING:
+    from funcnet.data.tables.writing import Answers
+
+
+class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
+    def __init__(self, data: ArrayData, fitted: FittedArrays, model: Layer, outputs: int) -> None:
+        self.data, self.fitted, self.model, self.outputs = data, fitted, model, outputs
+        self.ports = self._ports(fitted.shape)
+
+    def _ports(self, shape: tuple[int, ...]) -> Ports:
+        fitted, ids, length = self.fitted, self.fitted.scale is None, max(self.fitted.shape[:1], default=1)
+        shape = (*shape, 1) if fitted.adds_axis else shape
+        free = {2: ("time",), 3: ("height", "width")}.get(len(shape) + ids, ())
+        about = "Ids." if ids else "(x - scale.mean) / scale.deviation along the last axis, with 0 in place of NaN."
+        x = Port((BATCH, *free, *shape[len(free) :]), "int32" if ids else "float32", about)
+        return Ports(
+            {"x": x, "lengths": LENGTHS} if fitted.ragged else {"x": x},
+            lambda x, lengths=None: Batch(x if lengths is None else Masked.from_lengths(x, lengths)),
+            sizes={"vocabulary_size": fitted.vocabulary_size, "max_length": length},
+            usual=dict(zip(free, shape, strict=False)),
+            most={"time": learned_positions(self.model, length)},
+            per_step=bool(self.data.per_step),
+        )
+
+    def _takes(self, shape: tuple[int, ...]) -> bool:
+        """Another length or size will do, if the same weights fit it."""
+        trained, same_features = self.fitted.shape, self.fitted.adds_axis or self.fitted.scale is None
+        if shape == trained or len(shape) != len(trained) or not (same_features or shape[-1] == trained[-1]):
+            return shape == trained
+        inits = (partial(self._ports(each).init, self.model, outputs=self.outputs) for each in (trained, shape))
+        try:
+            ours, theirs = (jax.eval_shape(init, jax.random.key(0)) for init in inits)
+        except LayerError:
+            return False
+        return bool(ours == theirs)
+
+    def _check(self, raw: ArrayExamples, rows: np.ndarray, where: str) -> None:
+        fitted = self.fitted
+        if None not in (raw.columns, fitted.columns) and raw.columns != fitted.columns:
+            raise FuncnetError(f"x has the columns {raw.columns}, but training had {fitted.columns}.")
+        if not self._takes(shape := raw.x.shape[1:]):
+            raise FuncnetError(f"An example of x in {raw.name} is {list(shape)}, but training had {list(fitted.shape)}.")
+        if fitted.ragged and raw.lengths is None and raw.seems_padded():
+            raise FuncnetError(
+                f"{raw.name} has no lengths, unlike the training data, and some of its sequences end as if "
+                "they were padded. Give their lengths."
+            )
+        if absent := raw.check_values(rows, fitted.vocabulary_size):
+            log.warning("%d value(s) of x in %s are NaN, and are read as the mean.", absent, where)
+
+    def _take(self, raw: ArrayExamples, rows: np.ndarray, index: BatchIndex) -> Batch:
+        scale, rows = self.fitted.scale, rows[index.rows]
+        x, mask = raw.x[rows][..., None] if self.fitted.adds_axis else raw.x[rows], raw.mask(rows)
+        if mask is not None:
+            x = np.where(raw.real_cells(rows, x.ndim), x, x.dtype.type(0))
+        x = x.astype(np.int32) if scale is None else np.nan_to_num(scale.apply(x), copy=False)
+        return Batch(x if mask is None else Masked(x, mask))  # type: ignore[arg-type]
+
+    def encode(self, examples: Examples[ArrayExamples], where: str) -> Encoded[Targets]:
+        raw, rows = examples.raw, examples.rows
+        self._check(raw, rows, where)
+        take = partial(self._take, raw, rows)
+        return Encoded(len(rows), take, examples.targets, shown=lambda place: {"example": int(rows[place])})
+
+    def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
+        raw = read_examples(as_files(given), self.data, labelled=False)
+        self._check(raw, np.arange(len(raw.x)), raw.name)
+        for rows in in_pieces(len(raw.x)):
+            steps = raw.mask(rows) if self.data.per_step else None
+            if self.data.per_step and steps is None:
+                steps = np.ones((len(rows), raw.x.shape[1]), bool)
+            yield Encoded(len(rows), partial(self._take, raw, rows), raw.targets, echo=(rows, steps))
+
+    def describe(self) -> str:
+        each = "step (data.per_step: true)" if self.data.per_step else "example (data.per_step: false)"
+        return f"x is {list(self.fitted.shape)}, with a target for each {each}"
+
+
+class ArrayWriter(TableWriter):
+    """A piece's `echo` is its rows, and their real steps if the answers are by step."""
+
+    def tables(self, predicted: Predicted) -> Iterator["Answers"]:
+        def flattened(piece: Encoded, columns: Columns) -> tuple[Encoded, Columns]:
+            rows, steps = piece.echo
+            if steps is None:
+                return dataclasses.replace(piece, echo={"example": rows}), columns
+            at = np.nonzero(steps)
+            echo = {"example": rows[at[0]], "step": at[1]}
+            return dataclasses.replace(piece, echo=echo), {name: values[at] for name, values in columns.items()}
+
+        return super().tables(itertools.starmap(flattened, predicted))
+
+    def records(self, predicted: Predicted) -> Iterator[Record]:
+        for piece, columns in predicted:
+            for n in range(piece.count):
+                own = slice(None if piece.echo[1] is None else piece.echo[1][n].sum())
+                yield {name: v[n, own] if v.ndim > 1 else v[n : n + 1].tolist()[0] for name, v in columns.items()}
+
+    def write(self, predicted: Predicted, out: BinaryIO, suffix: str) -> None:
+        if suffix != ".npz":
+            super().write(predicted, out, suffix)
+            return
+        steps, parts = zip(*((piece.echo[1], columns) for piece, columns in predicted), strict=True)
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if steps[0] is not None:
+            arrays["lengths"] = np.concatenate(steps).sum(1)
+        np.savez(out, **{name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()})

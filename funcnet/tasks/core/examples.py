@@ -1,0 +1,155 @@
+"""Examples as they were read, and dividing them among the splits so that none is on two sides."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, Self, TypeVar
+
+import numpy as np
+
+from funcnet.data import duplicates
+from funcnet.data.labels import Categories
+from funcnet.data.sources import Files
+from funcnet.data.splits import Splits, digest, split_rows
+from funcnet.tasks.core.options import LabelOptions
+from funcnet.tasks.core.setup import Setup
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+
+Targets = Categories | np.ndarray
+"""Classes, or floats with a last axis of outputs and NaN where there is none."""
+Rows = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelData(LabelOptions, Splits):
+    """The `data` section of a task whose examples each have a target. Subclass it for keys of your own."""
+
+
+class Split(Protocol):
+    """The examples of any task."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def sha256(self) -> str:
+        """What tells this data from any other."""
+
+
+class Raw:
+    """The contents of files whose examples each have a target."""
+
+    name: str
+    targets: Targets
+
+    def contents(self) -> list[object]:
+        """What is hashed."""
+        raise NotImplementedError
+
+    def fingerprints(self, fitted: object = None) -> np.ndarray:
+        """A number for each example, which is the same where the model would get the same input."""
+        raise NotImplementedError
+
+    def alike(self) -> np.ndarray | None:
+        """The fingerprints, unless equal inputs are observations of their own."""
+        return self.fingerprints()
+
+    def split_keys(self) -> Rows:
+        """For `split_rows`."""
+        if isinstance(self.targets, Categories) and self.targets.codes.ndim == 1:
+            return {"classes": self.targets.codes}
+        return {}
+
+    def split(self, rows: np.ndarray, setup: Setup, alike: np.ndarray | None) -> Rows:
+        keys = self.split_keys() | ({} if alike is None else {"alike": alike})
+        parts = split_rows(len(rows), setup.data.fractions, setup.seed, **{k: v[rows] for k, v in keys.items()})
+        return {name: rows[part] for name, part in parts.items()}
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        return digest(*self.contents())
+
+
+R = TypeVar("R", bound=Raw, covariant=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples(Generic[R]):
+    """Some `rows` of `raw`, which may be too large to copy. A `part` is one of its splits."""
+
+    raw: R
+    rows: np.ndarray
+    part: bool = False
+
+    @classmethod
+    def of(cls, raw: R) -> Self:  # type: ignore[misc]
+        return cls(raw, np.arange(len(raw.targets)))
+
+    @property
+    def name(self) -> str:
+        return self.raw.name
+
+    @property
+    def targets(self) -> Targets:
+        return self.raw.targets[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def sha256(self) -> str:
+        return digest(self.raw.sha256, self.rows) if self.part else self.raw.sha256
+
+    def with_targets(self) -> Self:
+        targets = self.targets
+        known = targets.codes >= 0 if isinstance(targets, Categories) else ~np.isnan(targets)
+        rows = self.rows[known.any(tuple(range(1, known.ndim)))]
+        if not len(rows):
+            raise FuncnetError(f"No example in {self.name} has a target.")
+        if len(rows) < len(self):
+            log.warning("Left out %d example(s) of %s that have no target.", len(self) - len(rows), self.name)
+        return dataclasses.replace(self, rows=rows)
+
+
+def split_by_rows(read: Callable[[Files], Examples[R]], setup: Setup) -> dict[str, Examples[R]]:
+    """The training files, divided by the fractions in `data`."""
+    data = setup.data
+    whole = read(data.files("train")).with_targets()
+    alike = whole.raw.alike() if data.duplicates == "together" and any(data.fractions.values()) else None
+    rows = whole.raw.split(whole.rows, setup, alike)
+    if alike is not None:  # groups or times may have parted them
+        held_out = [alike[own] for name, own in rows.items() if name != "train"]
+        rows["train"] = rows["train"][duplicates.not_held_out(alike[rows["train"]], held_out, whole.name)]
+    return {name: Examples(whole.raw, own, part=True) for name, own in rows.items()}
+
+
+E = TypeVar("E", bound=Split)
+
+
+def drop_copies(train: E, held_out: Sequence[E], data: Splits, fitted: object) -> E:
+    """Without the examples that held-out files have too."""
+    if not (held_out and data.duplicates == "together" and isinstance(train, Examples)):
+        return train
+    ours, *theirs = (each.raw.fingerprints(fitted)[each.rows] for each in (train, *held_out) if isinstance(each, Examples))
+    if not np.isin(ours, np.concatenate(theirs)).any() or train.raw.alike() is None:
+        return train
+    return dataclasses.replace(train, rows=train.rows[duplicates.not_held_out(ours, theirs, train.name)])
+
+
+class Sentences(Split, Protocol):
+    def __getitem__(self, rows: np.ndarray) -> Self: ...
+
+    def fingerprints(self) -> np.ndarray: ...
+
+
+T = TypeVar("T", bound=Sentences)
+
+
+def split_sentences(read: Callable[[Files], T], data: Splits, whole: T, rows: Rows) -> dict[str, T]:
+    """`whole` by `rows`, and the held-out files, which are read alike whatever is fitted."""
+    splits = {name: whole[own] for name, own in rows.items()} | {name: read(data.files(name)) for name in data.separate}
+    if data.duplicates == "together" and data.separate:
+        train, held_out = splits["train"], [splits[name].fingerprints() for name in data.separate]
+        splits["train"] = train[np.flatnonzero(duplicates.not_held_out(train.fingerprints(), held_out, train.name))]
+    return splits

@@ -1,0 +1,46 @@
+"""Users' own metrics, which `training.metrics` and `training.monitor` can name."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar, Self, SupportsFloat
+
+import numpy as np
+
+from funcnet.util.errors import FuncnetError, SettingError
+from funcnet.util.registry import Named, Registry
+
+METRICS: Registry[type["Metric"]] = Registry("metric")
+# Of records, and the scores that a task may pick its model by.
+_TAKEN = (
+    "step split seconds count loss weighted_loss accuracy f1 auc pr_auc exact_match rmse mse mae bleu chrf "
+    "standardized_mse standardized_mae perplexity bits_per_character token_accuracy baselines"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric(Named):
+    """`function(predictions, targets, **options)`, which gives one number for a whole split."""
+
+    registry = METRICS
+    maximize: ClassVar[bool]
+
+    @classmethod
+    def as_monitor(cls) -> Self:
+        try:
+            return cls()
+        except TypeError as error:
+            problem = f"{cls.name} needs options. List it with them in training.metrics."
+            raise SettingError("training.monitor", problem) from error
+
+    def __call__(self, predictions: object, targets: object) -> float:
+        if np.ndim(value := self.call(predictions, targets)) or not isinstance(value, SupportsFloat):
+            raise FuncnetError(f"The metric {self.name} must give one number, but gave {value!r:.80}.")
+        return float(value)
+
+
+def add_metric(function: Callable[..., SupportsFloat], name: str, maximize: bool) -> None:
+    if name in _TAKEN.split():
+        raise FuncnetError(f"The metric '{name}' is one of funcnet's own scores. Give yours another name.")
+    metric = Metric.from_function(function, name, 2)
+    metric.maximize = maximize
+    METRICS.add(name, metric, function)

@@ -1,0 +1,183 @@
+"""One class for each example or step."""
+
+import dataclasses
+import math
+import re
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from funcnet.data.labels import Categories, category_key, loosely, some_of
+from funcnet.layers import Masked, Params
+from funcnet.ops.masks import unmask
+from funcnet.reports.figures import Figure, confusion
+from funcnet.tasks.core.examples import Targets
+from funcnet.tasks.core.losses import for_labels, id_losses
+from funcnet.tasks.core.objectives.rows import LabelSetup, RowObjective
+from funcnet.tasks.core.scores import Scores, areas, by_name, in_float64, precision_recall_f1, ratio
+from funcnet.tasks.core.writers import Columns
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError, SettingError, suggest
+from funcnet.util.settings import require
+
+_MOST_CLASSES = 10_000
+_MOST_CONFUSED = 1000  # classes; the matrix grows with their square
+_YES = ("1", "true", "yes", "y", "positive", "pos")
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """The classes of the training split. `fit` finds them, and `bind` gives their objective."""
+
+    names: list[str]
+    counts: list[int]
+    positive: int | None  # of two classes
+    kind: Literal["classification"] = "classification"
+
+    @classmethod
+    def fit(cls, targets: Targets, positive: object = None) -> "Classes":
+        """`positive` names one of two classes, as `data.positive` does."""
+        if not isinstance(targets, Categories):
+            raise FuncnetError("Classes are texts, whole numbers or truth values, but these targets are floats.")
+        found = {name: n for name, n in zip(targets.names, targets.counts().tolist(), strict=True) if n}
+        if not 2 <= len(found) <= _MOST_CLASSES:
+            raise FuncnetError(
+                f"Classification needs from 2 to {_MOST_CLASSES:,} classes, but the training part has "
+                f"{len(found):,}: {some_of(list(found))}."
+            )
+        names = sorted(found, key=lambda n: (int(n), n) if re.fullmatch(r"-?\d{1,18}", n) else (math.inf, n))
+        counts = [found[name] for name in names]
+        if positive is not None:
+            require(len(names) == 2, "data.positive", f"is for two classes, but there are {len(names)}.")
+            return cls(names, counts, _index(names, positive, "data.positive"))
+        chosen = max((1, 0), key=lambda n: (names[n].lower() in _YES, -counts[n]))
+        return cls(names, counts, chosen if len(names) == 2 else None)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The names, as whole numbers or truth values if they all are."""
+        keys = [category_key(name) for name in self.names]
+        if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key, re.ASCII) for key in keys):
+            return np.array(keys, np.int64)
+        return np.array(keys) == "true" if set(keys) == {"true", "false"} else np.array(self.names, object)
+
+    def bind(self, setup: LabelSetup, target: str = "") -> "Classification":
+        """The objective. Its `outputs` is the size of the head, which gives logits."""
+        return Classification(self, setup, target)
+
+
+class Classification(RowObjective[Categories]):
+    """The answers are log-probabilities."""
+
+    kind = "classification"
+    exports = {"probabilities": "Of each class, in the order of objective.names."}  # noqa: RUF012
+
+    def __init__(self, classes: Classes, setup: LabelSetup, target: str) -> None:
+        names, training, self.classes, self.positive = classes.names, setup.training, classes, classes.positive
+        about = f"{len(names)} classes ({some_of(names)})"
+        self.monitors = ["loss", "accuracy", "f1"]
+        if self.positive is not None:
+            about += f", of which {names[self.positive]!r} is positive"
+            self.monitors += ["auc", "pr_auc"]
+        super().__init__(setup, target, len(names), names, about)
+        self.refuse("decoding.threshold", self.positive is None and self.threshold != 0.5)
+        self.loss, self.weights = for_labels(training.loss, training.label_smoothing), None
+        self._scored = in_float64(partial(id_losses, self.loss))  # without smoothing or weights
+        if given := training.class_weights:
+            weights = 1 / np.array(classes.counts) if given == "balanced" else np.ones(len(names))
+            if isinstance(given, dict):
+                weights[[_index(names, name, "training.class_weights") for name in given]] = list(given.values())
+            self.weights = weights * sum(classes.counts) / (weights @ classes.counts)  # their mean is 1
+            self.monitors = ["weighted_loss", *self.monitors]
+
+    def losses(self, params: Params, outputs: Array | Masked, y: Array) -> Masked:
+        weights = None if self.weights is None else self.weights.astype(np.float32)
+        return id_losses(self.loss, outputs, y, y >= 0, self.training.label_smoothing, weights)
+
+    def side_targets(self, y: Array) -> Masked:
+        return Masked(y, y >= 0)
+
+    def combine(self, members: Array) -> Array:
+        return jax.nn.logsumexp(jax.nn.log_softmax(members), 0)
+
+    def answer(self, params: Params, outputs: Array | Masked, y: None) -> Array:
+        return jax.nn.log_softmax(unmask(outputs)[0])
+
+    def exported(self, params: Params, outputs: Array | Masked) -> dict[str, Array]:
+        return {"probabilities": jnp.exp(self.answer(params, outputs, None))}
+
+    def aligned(self, targets: Targets, where: str) -> tuple[Categories, np.ndarray]:
+        """Classes that the model lacks come after its own, and are announced."""
+        assert isinstance(targets, Categories)
+        targets = targets.among(self.classes.names)
+        if new := targets.names[self.outputs :]:
+            near = not set(map(loosely, new)).isdisjoint(map(loosely, self.classes.names))
+            log.warning(
+                "%d label(s) in %s were not trained on, and are scored as wrong: %s.%s",
+                *((targets.codes >= self.outputs).sum(), where, some_of(new)),
+                " If they are other spellings of known ones, set data.rename_labels." if near else "",
+            )
+        return targets, targets.codes
+
+    def values(self, answers: np.ndarray) -> np.ndarray:
+        return np.exp(answers)
+
+    def choose(self, answers: np.ndarray) -> np.ndarray:
+        if self.positive is None:
+            return answers.argmax(-1)
+        return np.where(np.exp(answers[..., self.positive]) >= self.threshold, self.positive, 1 - self.positive)
+
+    def predictions(self, answers: np.ndarray) -> Columns:
+        chances = {f"probability_{name}": np.exp(answers[..., n]) for n, name in enumerate(self.classes.names)}
+        return {"prediction": self.classes.labels[self.choose(answers)], **chances}
+
+    def scores(self, answers: np.ndarray, targets: Categories) -> Scores:
+        answers, true = answers[targets.codes >= 0], targets.codes[targets.codes >= 0]
+        size, prior = len(targets.names), np.log(ratio(self.classes.counts, sum(self.classes.counts)))
+        known = true < self.outputs
+
+        def scored(answers: np.ndarray, chosen: np.ndarray) -> tuple[Scores, Columns]:
+            losses = self._scored(answers[known], true[known])
+            scores = {"loss": float(losses.mean()) if len(losses) else math.nan}
+            if self.weights is not None:
+                scores["weighted_loss"] = float(ratio(losses @ self.weights[true[known]], len(losses)))
+            right, answered, present = (np.bincount(a, minlength=size) for a in (true[true == chosen], chosen, true))
+            each = precision_recall_f1(right, answered, present)
+            scores["accuracy"] = float(right.sum() / len(true))
+            if self.positive is None:
+                return scores | {"f1": float(each["f1"][answered + present > 0].mean())}, each
+            curves = areas(answers[:, self.positive], true == self.positive)
+            return scores | {"f1": float(each["f1"][self.positive]), **curves}, each
+
+        scores, each = scored(answers, chosen := self.choose(answers))
+        majority = scored(np.broadcast_to(prior, answers.shape), np.full(len(true), prior.argmax()))[0]
+        matrix = None
+        if size <= _MOST_CONFUSED:
+            matrix = np.bincount(true.astype(int) * size + chosen, minlength=size**2).reshape(size, size).tolist()
+        return {
+            "count": len(true),
+            **scores,
+            **({} if self.positive is None else {"positive": self.classes.names[self.positive]}),
+            "unknown_labels": int((~known).sum()),
+            "baselines": {"majority": majority},
+            "per_class": by_name(targets.names, each),
+            "confusion": matrix,
+        }
+
+    def mistakes(self, answers: np.ndarray, targets: Categories) -> tuple[np.ndarray, Columns, list[Figure]]:
+        true, chosen, names = targets.codes, self.choose(answers), np.array(targets.names, object)
+        sure = np.exp(np.take_along_axis(answers, chosen[..., None], -1)[..., 0])
+        cells = {"true": names[true], "predicted": names[chosen], "probability": sure.round(3)}
+        matrix = confusion(targets.names, true[true >= 0], chosen[true >= 0])
+        return np.where((true >= 0) & (true != chosen), sure, 0), cells, [matrix]
+
+
+def _index(names: list[str], name: object, key: str) -> int:
+    for spelling in (category_key, loosely):
+        if len(found := [n for n, known in enumerate(names) if spelling(known) == spelling(str(name))]) == 1:
+            return found[0]
+    raise SettingError(key, f"{name!r} is not a class. {suggest(name, names)}")

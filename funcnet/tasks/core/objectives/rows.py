@@ -1,0 +1,121 @@
+"""What the objectives share whose answer for an example is one array."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from funcnet.data.labels import category_key
+from funcnet.layers import Masked, Params
+from funcnet.ops.masks import unmask
+from funcnet.reports.figures import Figure, Passage, Picture, Table, shortened, worst
+from funcnet.runtime.devices import on_the_host
+from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.examples import LabelData, Targets
+from funcnet.tasks.core.options import LabelTraining, Threshold
+from funcnet.tasks.core.parts import Objective
+from funcnet.tasks.core.predictor import Predictor, require_finite
+from funcnet.tasks.core.scores import Scores, mistakes_table
+from funcnet.tasks.core.setup import Axes, Setup
+from funcnet.tasks.core.starting import head_axes
+from funcnet.tasks.core.writers import Columns
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require
+from funcnet.util.types import PyTree
+
+T = TypeVar("T", bound=Targets)
+LabelSetup = Setup[LabelData, LabelTraining, Threshold]
+
+
+class RowObjective(Objective[Targets, Columns], Generic[T]):
+    """`names` are those of the outputs, and `target` that of the column."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, setup: LabelSetup, target: str, outputs: int, names: list[str] | None, about: str) -> None:
+        self.training, self.threshold = setup.training, setup.decoding.threshold
+        self.chosen = hasattr(setup.data, "objective")
+        self.target, self.outputs, self.names, self.about = target, outputs, names, about
+
+    def refuse(self, key: str, is_set: object) -> None:
+        require(not is_set, key, f"does not apply, as the target is {self.about}.")
+
+    def refuse_class_options(self, setup: LabelSetup) -> None:
+        self.refuse("training.class_weights", setup.training.class_weights)
+        self.refuse("training.label_smoothing", setup.training.label_smoothing)
+        self.refuse("data.positive", setup.data.positive is not None)
+
+    @abc.abstractmethod
+    def aligned(self, targets: Targets, where: str) -> tuple[T, np.ndarray]:
+        """The targets in the model's order, and as `y`."""
+
+    @abc.abstractmethod
+    def scores(self, answers: np.ndarray, targets: T) -> Scores: ...
+
+    @abc.abstractmethod
+    def values(self, answers: np.ndarray) -> np.ndarray:
+        """Probabilities, or numbers in the target's units."""
+
+    @abc.abstractmethod
+    def predictions(self, answers: np.ndarray) -> Columns: ...
+
+    @abc.abstractmethod
+    def mistakes(self, answers: np.ndarray, targets: T) -> tuple[np.ndarray, Columns, list[Figure]]:
+        """How wrong each answer is, what to show of it, and any other figures."""
+
+    def answer(self, params: Params, outputs: PyTree, y: PyTree) -> PyTree:
+        return unmask(outputs)[0]
+
+    def with_targets(self, split: Encoded[Targets], where: str) -> Encoded[Targets]:
+        targets, y = self.aligned(split.source, where)
+        return dataclasses.replace(split, source=targets, y=y)
+
+    def _answers(self, predictor: Predictor, split: Encoded[Targets]) -> tuple[np.ndarray, T]:
+        answers = np.concatenate(list(predictor(split)) or [np.zeros((0, self.outputs), np.float32)])
+        return answers, split.source  # type: ignore[return-value]
+
+    def score(self, predictor: Predictor, split: Encoded[Targets]) -> Scores:
+        return self.scores(*self._answers(predictor, split))
+
+    def compare(self, predictor: Predictor, split: Encoded[Targets]) -> tuple[np.ndarray, np.ndarray]:
+        answers, targets = self._answers(predictor, split)
+        true = getattr(targets, "codes", targets)
+        known = true >= 0 if true.ndim < answers.ndim else ~np.isnan(true).all(-1)
+        return self.values(answers[known]), true[known]
+
+    def predict(self, predictor: Predictor, piece: Encoded[Targets]) -> Columns:
+        answers = self._answers(predictor, piece)[0]
+        require_finite(np.isfinite(answers).all())
+        return self.predictions(answers)
+
+    def figures(self, predictor: Predictor, valid: Encoded[Targets] | None) -> list[Figure]:
+        """Of an example with several targets, the worst is shown."""
+        if valid is None:
+            return []
+        errors, cells, others = self.mistakes(*self._answers(predictor, valid))
+        rows = []
+        for example in worst(errors.reshape(len(errors), -1).max(1)):
+            at = np.unravel_index(errors[example].argmax(), errors.shape[1:])
+            row = [(name, values[example, *at]) for name, values in cells.items()]
+            if self.names and self.kind != "classification":
+                row.append(("label", self.names[at[-1]]))
+            elif errors[example].size > 1:
+                row.append(("at", ", ".join(map(str, at))))
+            rows.append([*row, *valid.shown(example).items()])
+        return [*others, mistakes_table(rows)]
+
+    def describe(self) -> str:
+        return f"{self.target or 'the target'} is {self.about}" + (f" (data.objective: {self.kind})" if self.chosen else "")
+
+    def named_axes(self) -> Axes:
+        numbered = [f"{self.kind} {self.target} {n}" for n in range(self.outputs)]
+        return head_axes(list(map(category_key, self.names or ())) or numbered)
+
+    def columns(self, targets: Targets, where: str) -> np.ndarray:
+        assert isinstance(targets, np.ndarray)
+        if targets.shape[-1] != self.outputs:
+            raise FuncnetError(f"{where} has {targets.shape[-1]} target(s) each, but the model gives {self.outputs}.")
+        return targets

@@ -1,0 +1,116 @@
+"""The contracts of a pipeline's inputs and its objective."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from jax import Array
+
+from funcnet.layers import Layer, Masked, Params, State
+from funcnet.reports.figures import Figure
+from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batchers import Augment
+from funcnet.tasks.core.interface import Ports
+from funcnet.tasks.core.predictor import Predictor, Weights
+from funcnet.tasks.core.scores import Scores
+from funcnet.tasks.core.setup import Axes
+from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
+
+E = TypeVar("E")  # examples as they were read
+S = TypeVar("S")  # what the objective reads of them
+P = TypeVar("P")  # predictions for some examples
+
+
+class Inputs(abc.ABC, Generic[E, S]):
+    """Turns examples into arrays, by what was fitted on the training split."""
+
+    ports: Ports
+    noun = "examples"  # what the splits are counted in
+
+    @abc.abstractmethod
+    def encode(self, examples: E, where: str) -> Encoded[S]:
+        """Anything doubtful is announced as being in `where`."""
+
+    def stream(self, given: object, read: Callable[[], E]) -> Iterable[Encoded[S]]:
+        """What to predict for, in pieces. `read` reads `given` whole, by the task's reader."""
+        return [self.encode(read(), "the input")]
+
+    def augmentation(self, train: Encoded[S]) -> Augment:
+        """What changes `x` of each training batch at random."""
+        return lambda x, rng: x
+
+    def describe(self) -> str:
+        return ""
+
+    def named_axes(self) -> Axes:
+        """Along these, `init_from` matches earlier weights by name."""
+        return {}
+
+
+class Objective(abc.ABC, Generic[S, P]):
+    """What the model is asked for: the loss, the answers and the scores."""
+
+    outputs: int  # of the head
+    monitors: Sequence[str] = ("loss",)  # the scores that validation gives, the default first
+    exports: Mapping[str, str]  # what `exported` gives, each with a description
+
+    # These are traced by JAX.
+
+    @abc.abstractmethod
+    def losses(self, params: Params, outputs: PyTree, y: PyTree) -> Masked: ...
+
+    def side_targets(self, y: PyTree) -> PyTree:
+        """What layers find in `context.inputs["targets"]`."""
+        return y
+
+    def combine(self, members: Array) -> Array:
+        """One model's outputs, from those of an ensemble's members."""
+        return members.mean(0)
+
+    def answer(self, params: Params, outputs: PyTree, y: PyTree) -> PyTree:
+        """What the `Predictor` gives for each example."""
+        return outputs
+
+    @abc.abstractmethod
+    def exported(self, params: Params, outputs: PyTree) -> dict[str, Array]: ...
+
+    def rehearse(self, model: Layer, params: Params, state: State) -> None:
+        """Use the model in any further way that may not suit it, so that a config is refused early."""
+
+    # These run on the host.
+
+    def with_targets(self, split: Encoded[S], where: str) -> Encoded[S]:
+        return split
+
+    @abc.abstractmethod
+    def score(self, predictor: Predictor, split: Encoded[S]) -> Scores: ...
+
+    def validate(self, predictor: Predictor, split: Encoded[S]) -> Scores:
+        """The scores taken during training, which may leave out slow ones."""
+        return self.score(predictor, split)
+
+    @abc.abstractmethod
+    def compare(self, predictor: Predictor, split: Encoded[S]) -> tuple[object, object]:
+        """The predictions and the targets, as a user's metric takes them."""
+
+    @abc.abstractmethod
+    def predict(self, predictor: Predictor, piece: Encoded[S]) -> P: ...
+
+    def figures(self, predictor: Predictor, valid: Encoded[S] | None) -> list[Figure]:
+        """What the report shows of the model at work."""
+        return []
+
+    def describe(self) -> str:
+        return ""
+
+    def named_axes(self) -> Axes:
+        return {}
+
+    def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: float | None) -> str:
+        raise FuncnetError("Only a language model generates text.")
+
+    def preview(self, weights: Weights, seed: int) -> str | None:
+        """Something to show at the end of a training."""
+        return None

@@ -1,0 +1,107 @@
+"""A task's parts put together: initialisation, the loss, evaluation and prediction, each written once."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, Generic
+
+import jax
+from jax import Array
+from typing_extensions import TypeVar
+
+from funcnet.layers import Context, Layer, Masked, Params, State
+from funcnet.ops.masks import choose, unmask
+from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batchers import Batcher, RowBatcher
+from funcnet.tasks.core.interface import Interface
+from funcnet.tasks.core.layers import Ensemble, mean_of_members
+from funcnet.tasks.core.parts import Inputs, Objective
+from funcnet.tasks.core.predictor import Predictor, Weights
+from funcnet.tasks.core.scores import Scores
+from funcnet.tasks.core.setup import Axes, Setup
+from funcnet.tasks.core.writers import TableWriter, Writer
+from funcnet.util.types import PyTree
+
+E, S, P = TypeVar("E", default=Any), TypeVar("S", default=Any), TypeVar("P", default=Any)
+
+
+class Pipeline(Generic[E, S, P]):
+    """What a task's `build` gives. `model` is the body between the inputs' stem and the objective's head.
+
+    By default examples are batched by rows, and predictions are written as a table.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        inputs: Inputs[E, S],
+        model: Layer,
+        objective: Objective[S, P],
+        batcher: Batcher | None = None,
+        writer: Writer | None = None,
+        *,
+        carries: bool = False,
+    ) -> None:
+        self.setup, self.inputs, self.objective, self.carries = setup, inputs, objective, carries
+        self.batcher, self.writer = batcher or RowBatcher(), writer or TableWriter()
+        members = getattr(setup.training, "members", None) or 1
+        self.model = model if members == 1 else Ensemble(model, members, name=model.kind)
+        self._predictor = partial(Predictor, self._answer, self.batcher, setup.training.batch_size or 1, programs={})
+
+    def init(self, key: Array) -> tuple[Params, State]:
+        params, state = self.inputs.ports.init(self.model, key, self.objective.outputs)
+        if self.carries:
+            state = self.model.with_carry(params, state, self.setup.training.batch_size)
+        return params, state
+
+    def loss(self, params: Params, state: State, batch: Batch, context: Context) -> tuple[Masked, State]:
+        """The loss function for `training.fit`."""
+        if self.carries:
+            fresh = self.model.build_carry(params, len(batch.fresh), context)
+            state = {**state, "carry": jax.tree.map(partial(choose, batch.fresh), fresh, state["carry"])}
+        inputs = {**(batch.inputs or {}), "targets": self.objective.side_targets(batch.y)}
+        outputs, state = self.model.apply(params, state, batch.x, context=context, inputs=inputs)
+        if isinstance(self.model, Ensemble):
+            return mean_of_members(jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)), state
+        return self.objective.losses(params, outputs, batch.y), state
+
+    def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
+        outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
+        return self.objective.combine(unmask(outputs)[0]) if isinstance(self.model, Ensemble) else outputs, state
+
+    def _answer(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
+        outputs, state = self._outputs(params, state, batch, fast=True)
+        return self.objective.answer(params, outputs, batch.y), state
+
+    def interface(self) -> Interface:
+        """The model as a function of named arrays, to inspect and to export."""
+
+        def function(params: Params, state: State, batch: Batch) -> dict[str, Array]:
+            return self.objective.exported(params, self._outputs(params, state, batch, fast=False)[0])
+
+        return Interface(function, self.inputs.ports, self.objective.exports)
+
+    def named_axes(self) -> Axes:
+        return self.inputs.named_axes() | self.objective.named_axes()
+
+    def predictor(self, weights: Weights, batch_size: int | None = None) -> Predictor:
+        return self._predictor(weights, batch_size)
+
+    def encode(self, examples: E, where: str) -> Encoded[S]:
+        return self.objective.with_targets(self.inputs.encode(examples, where), where)
+
+    def evaluate(
+        self, weights: Weights, split: Encoded[S], batch_size: int | None = None, *, validating: bool = False
+    ) -> Scores:
+        predictor = self.predictor(weights, batch_size)
+        scores = (self.objective.validate if validating else self.objective.score)(predictor, split)
+        # Without a finite loss the training stops, and a metric of NaN may raise.
+        if (metrics := self.setup.training.own_metrics) and math.isfinite(scores.get("loss", 0)):
+            predictions, targets = self.objective.compare(predictor, split)
+            scores |= {name: metric(predictions, targets) for name, metric in metrics.items()}
+        return scores
+
+    def predict(self, weights: Weights, pieces: Iterable[Encoded[S]], batch_size: int | None = None) -> Iterator[tuple[Encoded[S], P]]:
+        """Each piece with its predictions, for the writer."""
+        predictor = self.predictor(weights, batch_size)
+        return ((piece, self.objective.predict(predictor, piece)) for piece in pieces)

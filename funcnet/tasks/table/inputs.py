@@ -1,0 +1,89 @@
+"""A table's columns as a model's input."""
+
+from collections.abc import Callable, Iterator
+import numpy as np
+from funcnet.data.buckets import BatchIndex
+from funcnet.data.sources import as_files
+from funcnet.tasks.core.batch import TRAINING, Batch, Encoded
+from funcnet.tasks.core.examples import Examples, Targets
+from funcnet.tasks.core.interface import BATCH, Port, Ports
+from funcnet.tasks.core.parts import Inputs
+from funcnet.tasks.core.setup import Axes
+from funcnet.data.tables.features import FIRST_CATEGORY, Encoder
+from funcnet.tasks.table.columns import Columns
+from funcnet.tasks.table.options import FittedTable, TableData
+from funcnet.tasks.table.rows import TableRows, stream
+
+class TableInputs(Inputs[Examples[TableRows], Targets]):
+    """`stem` is the layer that takes them."""
+
+    noun = "rows"
+
+    def __init__(self, data: TableData, fitted: FittedTable) -> None:
+        self.data, self.fitted, self.features = data, fitted, fitted.features
+        bins = tuple(len(number.edges) - 1 for feature in self.features for number in feature.numbers)
+        sizes = tuple(len(feature.categories) for feature in self.features if feature.kind == "category")
+        self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout)
+        numbers, categories = (BATCH, len(bins)), (BATCH, len(sizes))
+        inputs = {
+            "values": Port(
+                numbers,
+                "float32",
+                "A column for each of the numbers of each of the features, in order: z / sqrt(1 + (z / "
+                "5)^2) of z = (x - mean) / deviation, and NaN if x is missing. Of a date, x is the part "
+                "that is named: value (microseconds since 1970), month, day or weekday (from 0 for January,"
+                " the 1st and Monday) or hour (with its fraction).",
+            ),
+            "places": Port(
+                numbers,
+                "float32",
+                "For the same columns, interp(x, edges, [0, 1, 2, ...]), with the median for a missing x.",
+            ),
+            "ids": Port(
+                categories,
+                "int32",
+                "A column for each of the features whose kind is category: 2 + the cell's place among its "
+                "categories, 0 for any other text and 1 if it is missing.",
+            ),
+        }
+        self.ports = Ports(inputs, lambda **x: Batch(x))
+
+    def encode(self, examples: Examples[TableRows], where: str) -> Encoded[Targets]:
+        columns, encode = [examples.raw.columns[feature.name] for feature in self.features], Encoder(self.features)
+        take = _taking(encode(columns, examples.rows))
+        if where != TRAINING:
+            encode.announce(where)
+
+        def shown(place: int) -> dict[str, object]:
+            return {column.name: column.cell(examples.rows[place]) for column in columns[:30]}
+
+        return Encoded(len(examples), take, examples.targets, shown=shown)
+
+    def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
+        files, encode = as_files(given), Encoder(self.features)
+        for block, columns in stream(files, self.data, self.fitted):
+            yield Encoded(len(block), _taking(encode(columns, np.arange(len(block)))), np.zeros(0), echo=block)
+        encode.announce(files.name)
+
+    def describe(self) -> str:
+        lines = ["the inputs are"]
+        for kind in ("number", "date", "category"):
+            if names := [feature.name for feature in self.features if feature.kind == kind]:
+                more = f" and {len(names) - 50} more" if len(names) > 50 else ""
+                lines.append(f"{kind}: {', '.join(names[:50])}{more}")
+        return "\n  ".join([*lines, "data.types.COLUMN=number, date or category changes a column's type."])
+
+    def named_axes(self) -> Axes:
+        numbers = [f"{feature.name}\0{number.part}" for feature in self.features for number in feature.numbers]
+        categories = [
+            f"{feature.name}\0{name!r}"
+            for feature in self.features
+            if feature.kind == "category"
+            for name in (*range(FIRST_CATEGORY), *feature.categories)
+        ]
+        axes: Axes = {f"columns/{name}": {-2: numbers} for name in ("slope", "wave_scale", "wave_bias")}
+        return axes | {"columns/pieces": {-3: numbers}, "columns/table": {-2: categories}}
+
+
+def _taking(x: dict[str, np.ndarray]) -> Callable[[BatchIndex], Batch]:
+    return lambda index: Batch({name: array[index.rows] for name, array in x.items()})
