@@ -1,19 +1,17 @@
 """Finding examples that are equal, or overlap, so that none is both trained on and held out."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from funcnet.data.encoding import BLOCK
 from funcnet.data.labels import Categories
-from funcnet.data.storage import new_array, pieces
-from funcnet.data.text.corpus import Corpus
+from funcnet.data.storage import pieces
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
-_ODD = 0x9E3779B97F4A7C15
+ODD = 0x9E3779B97F4A7C15  # the multiplier of rolling fingerprints
 _FEW_VALUES = 20
 _FIRST_SEARCHED, _MOST_SEARCHED = 5000, 1 << 20  # windows and steps, before all are searched
 
@@ -116,8 +114,8 @@ def _earlier(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     before, distances = np.arange(count), np.zeros(count, int)
     head, tail, backward = np.zeros((3, count), np.uint64)
     for shared in range(1, length):
-        head, backward = head * _ODD + steps[:, shared - 1], backward * _ODD + steps[:, -shared]
-        tail = tail + steps[:, -shared] * pow(_ODD, shared - 1, 1 << 64)
+        head, backward = head * ODD + steps[:, shared - 1], backward * ODD + steps[:, -shared]
+        tail = tail + steps[:, -shared] * pow(ODD, shared - 1, 1 << 64)
         order = tail.argsort()
         match = order[np.searchsorted(tail[order], head) % count]
         found = (tail[match] == head) & (match != np.arange(count))
@@ -125,41 +123,3 @@ def _earlier(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if shared > 1 and 10 * np.isin(head, backward, kind="sort").sum() < found.sum():
             before[found], distances[found] = match[found], length - shared
     return before, distances
-
-
-def without_copies(train: Corpus, held_out: Sequence[Corpus], length: int) -> Corpus:
-    """`train` without its stretches of `length` tokens, a power of two, that a held-out text has too."""
-    known = [hashes[:: length // 4] for part in held_out for _, hashes in _stretches(part, length)]
-    wanted, likely = np.concatenate([np.zeros(0, np.uint64), *known]), np.zeros(1 << 24, bool)
-    likely[wanted >> 40] = True  # a look-up that spares nearly all of the search
-    starts = [np.zeros(0, int)]
-    for start, hashes in _stretches(train, length) if len(wanted) else ():
-        maybe = np.flatnonzero(likely[hashes >> 40])
-        starts.append(start + maybe[np.isin(hashes[maybe], wanted, kind="sort")])
-    copies = np.concatenate(starts)
-    kept = [
-        (start, stop)
-        for start, stop in zip([0, *(copies + length).tolist()], [*copies.tolist(), len(train)], strict=True)
-        if start < stop
-    ]
-    left = sum(stop - start for start, stop in kept)
-    if 10 * left < len(train):  # as a pattern to be learnt is
-        log.warning(
-            "%s says the same over and over, so its held-out score is that of learning by heart.", train.name
-        )
-    elif left < len(train):
-        log.info("Left out %d training token(s) that are held out too (data.duplicates).", len(train) - left)
-        numbers = new_array((left,), train.numbers.dtype)
-        np.concatenate([train.numbers[start:stop] for start, stop in kept], out=numbers)
-        return dataclasses.replace(train, numbers=numbers)
-    return train
-
-
-def _stretches(corpus: Corpus, length: int) -> Iterator[tuple[int, np.ndarray]]:
-    """A block's start, and a fingerprint of the `length` tokens from each of its places."""
-    codes = np.fromiter(map(hash, corpus.pieces), np.int64).view(np.uint64)
-    for start in range(0, len(corpus) - length + 1, BLOCK):
-        hashes, width = codes[corpus.numbers[start : start + BLOCK + length - 1]], 1
-        while width < length:
-            hashes, width = (hashes[:-width] ^ hashes[:-width] >> 29) * _ODD + hashes[width:], 2 * width
-        yield start, hashes

@@ -2,20 +2,19 @@
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from funcnet.data.series.clock import SECOND, format_times, months_of
 from funcnet.data.tables import dates
-from funcnet.data.tables.block import by_column
+from funcnet.data.tables.block import Block, by_column
 from funcnet.data.tables.cells import is_text
-from funcnet.data.tables.options import Habit
+from funcnet.data.tables.options import Habit, TableOptions
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import assignment
-
-if TYPE_CHECKING:
-    from funcnet.data.tables.table import Table
 
 _YEAR_9000 = np.datetime64("9000", "us").astype(float)
 _CODE = re.compile(
@@ -23,7 +22,20 @@ _CODE = re.compile(
 )
 
 
-def habit_of(table: "Table", name: str, kind: str, values: np.ndarray) -> Habit:
+@dataclasses.dataclass(frozen=True)
+class Cells(Protocol):
+    """What these checks read of a table: its cells as they stand in the files."""
+
+    blocks: Sequence[Block]
+    options: TableOptions
+    habits: Mapping[str, Habit]
+
+    def place(self, row: int) -> str: ...
+    def texts(self, name: str) -> pa.Array: ...
+    def offsets(self, name: str) -> np.ndarray: ...
+
+
+def habit_of(table: Cells, name: str, kind: str, values: np.ndarray) -> Habit:
     """Of a column with some value."""
     habit = Habit(float(np.nanmin(values)), float(np.nanmax(values)))
     if kind == "number":
@@ -32,7 +44,7 @@ def habit_of(table: "Table", name: str, kind: str, values: np.ndarray) -> Habit:
     return dataclasses.replace(habit, offsets=np.unique(offsets[offsets == offsets]).tolist())
 
 
-def checked_numbers(table: "Table", name: str, values: np.ndarray) -> np.ndarray:
+def checked_numbers(table: Cells, name: str, values: np.ndarray) -> np.ndarray:
     trained = table.habits.get(name)
     if by_column(table.options.units, name) != "ignore":
         _require_one_unit(table, name, values, trained)
@@ -41,7 +53,7 @@ def checked_numbers(table: "Table", name: str, values: np.ndarray) -> np.ndarray
     return values
 
 
-def _require_one_unit(table: "Table", name: str, values: np.ndarray, trained: Habit | None) -> None:
+def _require_one_unit(table: Cells, name: str, values: np.ndarray, trained: Habit | None) -> None:
     """A bare number is in any unit, except that 40 may mean 40% or 4,000%."""
     parts = np.split(values, np.cumsum([len(block) for block in table.blocks])[:-1])
     found = [(b, b.unit(name), v) for b, v in zip(table.blocks, parts, strict=True) if not np.isnan(v).all()]
@@ -80,7 +92,7 @@ def _are_shares(values: np.ndarray) -> bool:
     return bool(np.nanmax(np.abs(values)) <= 1 and (values % 1 > 0).any())
 
 
-def _refuse_sentinels(table: "Table", name: str, values: np.ndarray, trained: Habit | None) -> None:
+def _refuse_sentinels(table: Cells, name: str, values: np.ndarray, trained: Habit | None) -> None:
     """A value such as -999 stands for none if it lies far from all the others. A cap lies at their edge."""
     kinds, counts = np.unique(values[values == values], return_counts=True)
     ends = dict(zip([*kinds[:3], *kinds[-3:]], [*counts[:3], *counts[-3:]], strict=True))
@@ -105,7 +117,7 @@ def _spelt(value: float) -> str:
     return f"{value:.10g}" if abs(value) > 1e6 else f"{value:.7g}"
 
 
-def _stands_for_none(table: "Table", name: str, row: int, value: str, why: str) -> FuncnetError:
+def _stands_for_none(table: Cells, name: str, row: int, value: str, why: str) -> FuncnetError:
     missing = table.options.missing
     key = "data.missing" if missing and not isinstance(missing, dict) else f"data.missing.{name}"
     markers = ",".join(
@@ -117,7 +129,7 @@ def _stands_for_none(table: "Table", name: str, row: int, value: str, why: str) 
     )
 
 
-def checked_dates(table: "Table", name: str, times: np.ndarray) -> np.ndarray:
+def checked_dates(table: Cells, name: str, times: np.ndarray) -> np.ndarray:
     trained = table.habits.get(name)
     times = _with_centuries(table, name, times, trained)
     if table.options.sentinels == "error" and (endless := times > _YEAR_9000).any():
@@ -139,7 +151,7 @@ def checked_dates(table: "Table", name: str, times: np.ndarray) -> np.ndarray:
     return times
 
 
-def _with_centuries(table: "Table", name: str, times: np.ndarray, trained: Habit | None) -> np.ndarray:
+def _with_centuries(table: Cells, name: str, times: np.ndarray, trained: Habit | None) -> np.ndarray:
     if not any(is_text(block.column(name)) for block in table.blocks):
         return times
     texts = table.texts(name)

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from funcnet.data.duplicates import without_copies
 from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.data.sources import PYTHON_DOCS, Files, Source
 from funcnet.data.splits import Splits
+from funcnet.data.text.copies import without_copies
 from funcnet.data.text.corpus import Corpus, load_corpus
 from funcnet.data.text.tokens import Tokens
 from funcnet.util.errors import FuncnetError
