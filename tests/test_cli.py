@@ -59,7 +59,7 @@ def test_a_bare_train_says_what_it_is_and_gets_a_new_folder(run, caplog):
         (b"a: [", ["book.txt"], "not valid YAML"),
         (None, ["book.txt"], "use data.train=book.txt"),
         (None, ["data.valid=book.txt"], "names the training data itself"),
-        (None, ["data.valid=10%"], "A share is written 0.1"),
+        (None, ["data.valid=10%"], "A fraction is written 0.1"),
         (None, ["gone.yaml"], "gone.yaml: No such file"),
         (None, ["data.train=gone.txt", "model.gru.size=0"], "must be a whole number from 1"),
         (None, ["--out", "book.txt/run"], "not a writable folder"),

@@ -4,7 +4,6 @@ import numbers
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,10 +25,10 @@ def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
         archives = [file for file in files.items if kinds[file.name].startswith(ZIP_MAGIC)]
         singles = [file for file in files.items if kinds[file.name].startswith(NPY_MAGIC)]
         others = [file for file in files.items if file not in (*archives, *singles)]
-        if strays := [file for file in others if not file.found] or others * (not archives and not singles):
-            raise FuncnetError(
-                f"{strays[0].name} is neither an .npz nor an .npy file. For a table, use task=table."
-            )
+        strays = [file for file in others if not file.found]
+        if strays or (others and not archives and not singles):
+            name = (strays or others)[0].name
+            raise FuncnetError(f"{name} is neither an .npz nor an .npy file. For a table, use task=table.")
         refuse_mixed_splits(files.name, [*archives, *singles])
         parts = [*map(_archive, archives), *([_singles(singles)] if singles else [])]
     for arrays in parts:
@@ -39,22 +38,24 @@ def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
     return {name: joined([arrays[name] for arrays in parts], f"{name} in {files.name}") for name in parts[0]}
 
 
-def _by_name(value: Any, needs_targets: bool) -> dict[str, Any]:
+def _by_name(value: object, needs_targets: bool) -> dict[str, object]:
     if isinstance(value, Mapping):
         found = {str(name).lower(): value[name] for name in value}
         if unknown := [name for name in found if name not in NAMES]:
             raise FuncnetError(f"The given data has the key {unknown[0]!r}. {suggest(unknown[0], NAMES)}")
-    else:
-        # With targets a list is `x, y` too, as a config makes a tuple into one. Otherwise it is examples.
-        apart = isinstance(value, tuple | list if needs_targets else tuple) and 2 <= len(value) <= len(NAMES)
-        found = dict(zip(NAMES, value, strict=False)) if apart else {"x": value}
-    return found
+        return found
+    # With targets a list is `x, y` too, as a config makes a tuple into one. Otherwise it is examples.
+    if (isinstance(value, tuple) or (needs_targets and isinstance(value, list))) and 1 < len(value) <= len(
+        NAMES
+    ):
+        return dict(zip(NAMES, value, strict=False))
+    return {"x": value}
 
 
-def _given(found: dict[str, Any]) -> dict[str, np.ndarray]:
+def _given(found: dict[str, object]) -> dict[str, np.ndarray]:
     try:
         arrays = {
-            name: np.asanyarray(v.to_pandas() if hasattr(v, "num_columns") else v)
+            name: np.asanyarray(v.to_pandas() if hasattr(v, "num_columns") and hasattr(v, "to_pandas") else v)
             for name, v in found.items()
         }
     except ValueError as error:
@@ -131,7 +132,7 @@ def _check(arrays: dict[str, np.ndarray], name: str, needs_targets: bool) -> Non
     if 0 in shapes["x"][not needs_targets :]:
         raise FuncnetError(f"x in {name} is empty: its shape is {shapes['x']}.")
     for key, array in arrays.items():
-        if array.dtype.kind not in "biuf" + "US" * (key == "y"):
+        if array.dtype.kind not in ("biufUS" if key == "y" else "biuf"):
             raise FuncnetError(f"{key} in {name} must hold real numbers, but its type is {array.dtype}.")
 
 

@@ -4,7 +4,7 @@ import contextlib
 import gzip
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from funcnet.data.sources import InputFile
 from funcnet.util import limits
@@ -38,7 +38,7 @@ class _Unpacking(gzip.GzipFile):
 
 
 @contextlib.contextmanager
-def open_bytes(file: InputFile) -> Iterator[Any]:
+def open_bytes(file: InputFile) -> Iterator[BinaryIO | gzip.GzipFile]:
     """The file's bytes, unpacked if they are gzip's."""
     with file.open() as raw:
         compressed = raw.read(2) == GZIP_MAGIC

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,9 @@ def comparable(values: np.ndarray) -> np.ndarray:
     return np.where(values == values, values.astype(float) + 0.0, np.nan)
 
 
-def repeat_by_nature(columns: Iterable[np.ndarray | Categories], alike: np.ndarray, targets: Any) -> bool:
+def repeat_by_nature(
+    columns: Iterable[np.ndarray | Categories], alike: np.ndarray, targets: Categories | np.ndarray
+) -> bool:
     """Whether equal rows are observations of their own, as they are in a few columns of a few values each.
 
     New data will have them too, and holding one out whole would leave the model without it.
@@ -50,7 +51,7 @@ def repeat_by_nature(columns: Iterable[np.ndarray | Categories], alike: np.ndarr
         if count > _FEW_VALUES and not isinstance(column, Categories):
             return False
         possible *= count
-    outcomes = of_rows([getattr(targets, "codes", targets)])
+    outcomes = of_rows([targets.codes if isinstance(targets, Categories) else targets])
     mixed = np.bincount(members, outcomes != outcomes[firsts][members]) > 0
     if natural := bool(possible <= 2 * len(kinds) or 2 * sizes[mixed].sum() > sizes[sizes > 1].sum()):
         log.info(
@@ -83,7 +84,9 @@ class Recordings:
     @classmethod
     def find(cls, x: np.ndarray) -> "Recordings | None":
         """If windows of `x`, with their steps on the second or the last axis, begin as others end."""
-        for windows in [x, x.swapaxes(1, 2)] if x.ndim == 3 else [x] * (x.ndim > 1):
+        if x.ndim < 2:
+            return None
+        for windows in [x, x.swapaxes(1, 2)] if x.ndim == 3 else [x]:
             some = windows[: min(_FIRST_SEARCHED, _MOST_SEARCHED // windows.shape[1] + 20)]
             if (_earlier(some)[1] > 0).sum() >= 10:
                 before, places = _earlier(windows)

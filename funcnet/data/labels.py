@@ -4,7 +4,6 @@ import dataclasses
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,13 +31,13 @@ class Categories:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> "Categories":
+    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Categories":
         return Categories(self.names, self.codes[rows])
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes.ravel() + 1, minlength=len(self.names) + 1)[1:]
 
-    def merged(self, renamed: Mapping[str, Any] | None = None) -> "Categories":
+    def merged(self, renamed: Mapping[str, object] | None = None) -> "Categories":
         """With some names replaced, and each category under the first of its spellings."""
         spellings = [str((renamed or {}).get(name, name)) for name in self.names]
         first: dict[str, int] = {}
@@ -67,7 +66,8 @@ class Categories:
         names, codes = list(known), np.full(len(self.names) + 1, -1, np.int32)
         for index in np.flatnonzero(self.counts()).tolist():
             codes[index] = places.setdefault(category_key(self.names[index]), len(names))
-            names += [self.names[index]] * bool(codes[index] == len(names))
+            if codes[index] == len(names):
+                names.append(self.names[index])
         return Categories(names, codes[self.codes])
 
 
@@ -75,10 +75,16 @@ class Categories:
 class Column:
     name: str
     kind: str  # number, date or category
-    values: Any  # float64 with NaN for none, or `Categories`
+    values: Categories | np.ndarray  # float64, with NaN for none
     style: str | None = None  # the decimal mark or date order by which it was read
 
-    def cell(self, row: int) -> Any:
+    @property
+    def numbers(self) -> np.ndarray:
+        """The values of a column that is known to hold numbers or dates."""
+        assert isinstance(self.values, np.ndarray)
+        return self.values
+
+    def cell(self, row: int) -> str | float:
         """Its text or number, and the empty text if it has none."""
         if isinstance(self.values, Categories):
             return [*self.values.names, ""][self.values.codes[row]]
@@ -111,5 +117,5 @@ def _case_has_a_meaning(twins: Mapping[str, list[str]], every: set[str]) -> bool
     return any(len(set(key)) == 1 for key in cased) or (bool(cased) and all(symbols) and "no" not in cased)
 
 
-def some_of(names: Sequence[Any], most: int = 5) -> str:
-    return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")

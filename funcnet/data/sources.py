@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from funcnet.data.labels import some_of
 from funcnet.util.console import log
@@ -82,10 +82,10 @@ class InputFile:
     name: str
     content: bytes | None = None
     found: bool = False
-    spool: Any = None  # a temporary file that holds a long stream
+    spool: IO[bytes] | None = None  # a temporary file that holds a long stream
 
     @classmethod
-    def of_stream(cls, name: str, stream: BinaryIO) -> "InputFile":
+    def of_stream(cls, name: str, stream: IO[bytes]) -> "InputFile":
         """A stream can be read only once, and readers go back."""
         head = stream.read(_MOST_HELD)
         if len(head) < _MOST_HELD:
@@ -100,7 +100,7 @@ class InputFile:
     def path(self) -> Path:
         return Path(self.spool.name if self.spool else self.name)
 
-    def open(self) -> BinaryIO:
+    def open(self) -> io.BytesIO | io.BufferedReader:
         if self.content is not None:
             return io.BytesIO(self.content)
         try:
@@ -112,7 +112,6 @@ class InputFile:
         return self.path.stat().st_size if self.content is None else len(self.content)
 
     def sha256(self) -> str:
-        file: Any
         with self.open() as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -174,7 +173,7 @@ def find_files(source: Source | Given) -> Files:
         raise FuncnetError(f"Cannot read {error.filename or source}: {error.strerror}.") from error
 
 
-def as_files(inputs: Any) -> Files:
+def as_files(inputs: object) -> Files:
     """A path, a list of paths or else data itself, as an argument in Python may be."""
     if isinstance(inputs, Files):
         return inputs

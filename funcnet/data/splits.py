@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -30,20 +30,22 @@ _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 @dataclasses.dataclass(frozen=True)
 class Splits:
     train: Annotated[Source | Given | None, PATHS] = option(None, "a file, a folder, a pattern or a list")
-    valid: Annotated[float | Source | Given | None, PATHS] = option(0.15, "files, a share of train, or null")
+    valid: Annotated[float | Source | Given | None, PATHS] = option(
+        0.15, "files, a fraction of train, or null"
+    )
     test: Annotated[float | Source | Given | None, PATHS] = option(None, "likewise; only evaluate scores it")
     duplicates: Literal["together", "apart"] = option(
         "together", "together keeps equal inputs on one side of a split; apart takes each by itself"
     )
 
     def __post_init__(self) -> None:
-        fractions = {name: share for name, share in self.fractions.items() if self._is_fraction(share)}
+        fractions = {name: value for name, value in self.fractions.items() if self._is_fraction(value)}
         require_fraction(self, *fractions)
         require(sum(fractions.values()) < 1, "test", "and valid together leave nothing to train on.")
         for split in SPLITS:
             require(getattr(self, split) != [], split, "is an empty list.")
 
-    def _is_fraction(self, share: float) -> bool:
+    def _is_fraction(self, value: float) -> bool:
         return True
 
     @property
@@ -64,10 +66,14 @@ class Splits:
     def files(self, split: str) -> Files:
         """A split's files. The training files leave out any that are held out."""
         files = self._find(split)
-        for other in self.separate if split == "train" and files.given is None else ():
+        if split != "train" or files.given is not None:
+            return files
+        for other in self.separate:
             rest = files.without(self._find(other))
             if not rest.items:
-                raise FuncnetError(f"data.{other} names the training data itself. Give it a share, as 0.1.")
+                raise FuncnetError(
+                    f"data.{other} names the training data itself. Give it a fraction, as 0.1."
+                )
             if left_out := len(files.items) - len(rest.items):
                 log.warning("Left %d file(s) out of data.train, as they are in data.%s.", left_out, other)
             files = rest
@@ -78,7 +84,7 @@ class Splits:
         try:
             return find_files(getattr(self, split))
         except FuncnetError as error:
-            hint = " A share is written 0.1, and null turns the split off." * (split != "train")
+            hint = "" if split == "train" else " A fraction is written 0.1, and null turns the split off."
             raise FuncnetError(f"data.{split}: {error}{hint}") from error
 
 
@@ -92,40 +98,38 @@ def folder_classes(files: Files, examples: Sequence[InputFile]) -> list[str]:
     """The folder just under the one that was named or, for patterns and lists, a file's own folder."""
     paths = [Path(os.path.abspath(file.name)) for file in examples]  # noqa: PTH100
     root = Path(os.path.abspath(files.name))  # noqa: PTH100
-    if not root.is_dir() or all(path.parent == root for path in paths):
-        classes = [path.parent.name for path in paths]
-    elif loose := [path.name for path in paths if path.parent == root]:
+    classes, folders = [path.parent.name for path in paths], {path.parent for path in paths}
+    if not root.is_dir():
+        return classes
+    if root not in folders:
+        classes = [path.relative_to(root).parts[0] for path in paths]
+    elif len(folders) > 1:
+        loose = [path.name for path in paths if path.parent == root]
         raise FuncnetError(
             f"{len(loose)} file(s) in {files.name} are in no class's folder: {some_of(loose, 3)}. Move them, "
             f"or name only the folders, as in {Path(files.name, '*', '*')}."
         )
-    else:
-        classes = [path.relative_to(root).parts[0] for path in paths]
     # A train may be a class beside cars, so it takes two.
     found = sorted(set(classes))
     named = set().union(*map(splits_named_in, found))
-    if root.is_dir() and len(found) == 1 and len({path.parent for path in paths}) > 1:
+    if len(found) == 1 and len(folders) > 1:
         raise FuncnetError(
             f"{files.name} has one folder. If the classes are in it, name {Path(files.name, found[0])}."
         )
-    if root.is_dir() and (len(named) > 1 or any(_PART.fullmatch(name) for name in found)):
+    if len(named) > 1 or any(map(_PART.fullmatch, found)):
         first = Path(files.name, max(found, key=lambda name: "train" in splits_named_in(name)))
         raise FuncnetError(
             f"The folders in {files.name} are splits, not classes: {some_of(found)}. Name each by itself, as "
             f"in data.train={first}. If they are classes, use a pattern: {Path(files.name, '*', '*')}."
         )
-    inner = {path.parent.name for path in paths} - set(found)
+    inner = {folder.name for folder in folders} - set(found)
     numbered = len({re.sub(r"\d", "", name) for name in found}) == 1 and re.search(r"[^\W\d]", "".join(inner))
-    if (
-        root.is_dir()
-        and numbered
-        and len({path.parent for path in paths}) == len(inner) * len(found) > len(found)
-    ):
+    if numbered and len(folders) == len(inner) * len(found) > len(found):
         raise FuncnetError(
             f"The folders in {files.name} seem to be parts, each with the classes {some_of(sorted(inner))}. "
             f"If so, name them by a pattern: {Path(files.name, '*', '*', '*')}."
         )
-    if root.is_dir() and (unlabelled := list(filter(_UNLABELLED.fullmatch, found))):
+    if unlabelled := list(filter(_UNLABELLED.fullmatch, found)):
         others = ", ".join(str(Path(files.name, name, "*")) for name in found if name not in unlabelled)
         raise FuncnetError(
             f"The folder {unlabelled[0]} in {files.name} is no class. List the others: [{others}]."
@@ -157,7 +161,7 @@ def check_unchanged(source: str, split: str, found: str, hashes: Mapping[str, st
         )
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A SHA-256 of texts, categories and arrays' contents, which are read a piece at a time."""
     total = hashlib.sha256()
     for part in parts:
@@ -183,7 +187,7 @@ def split_rows(
     times: np.ndarray | None = None,
     alike: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """The rows of `train` and of each share: in proportion by class, whole groups, or the latest times.
+    """The rows of `train` and of each fraction: in proportion by class, whole groups, or the latest times.
 
     Without groups or times, rows with the same number in `alike` stay together.
     """
@@ -201,18 +205,18 @@ def split_rows(
         places = _by_class(np.zeros(len(firsts)) if classes is None else classes[firsts], rng)
         # One very common input, as the empty text may be, would be most of what is held out.
         places[(sizes > 3 * np.median(sizes)) & (2 * sizes > count * sum(fractions.values()))] = 0
-        what = "different " * (len(firsts) < count) + "examples" + " of each class" * (classes is not None)
+        what = "different examples" if len(firsts) < count else "examples"
+        what += "" if classes is None else " of each class"
         places = places[members]
     rows, left, taken = {}, np.ones(count, bool), 0.0
-    for name, share in reversed([(name, share) for name, share in fractions.items() if share]):
-        taken += share
+    for name in reversed([name for name in fractions if fractions[name]]):
+        taken += fractions[name]
         chosen = left & (places >= min(1 - taken, places[left].max()))
         left &= ~chosen
         if not left.any():
-            apart = " data.duplicates=apart holds out copies of what is trained on." * ("different" in what)
-            raise FuncnetError(
-                f"There are too few {what} to hold some out. Add more, or set data.{name}=null.{apart}"
-            )
+            apart = " data.duplicates=apart holds out copies of what is trained on."
+            problem = f"There are too few {what} to hold some out. Add more, or set data.{name}=null."
+            raise FuncnetError(problem + apart if "different" in what else problem)
         rows[name] = np.flatnonzero(chosen)
     return {"train": np.flatnonzero(left), **dict(reversed(rows.items()))}
 

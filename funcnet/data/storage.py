@@ -6,10 +6,12 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from gzip import GzipFile
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import DTypeLike
 
 from funcnet.data.compression import require_unpacked_size
 from funcnet.data.sources import InputFile
@@ -22,7 +24,7 @@ _PIECE = 16 << 20
 _MOST_PACKED = 1100  # deflate shrinks nothing further
 
 
-def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def new_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """In memory if it is small, or else on a temporary file that the system pages in and out."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MOST_IN_MEMORY:
@@ -41,7 +43,7 @@ def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def read_into_array(
-    stream: BinaryIO, shape: tuple[int, ...], dtype: Any, name: str, stored: int
+    stream: IO[bytes] | GzipFile, shape: tuple[int, ...], dtype: DTypeLike, name: str, stored: int
 ) -> np.ndarray:
     """`stored` is the file's size, so that a damaged header cannot ask for the whole disk."""
     short = FuncnetError(f"{name} is cut short: it should hold an array of the shape {shape}.")
@@ -90,7 +92,7 @@ def read_npz(file: InputFile, wanted: tuple[str, ...]) -> tuple[dict[str, np.nda
         return arrays, list(names)
 
 
-def _header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, by_column, dtype = read(stream)
     if dtype.hasobject:
@@ -101,7 +103,7 @@ def _header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, by_column, dtype
 
 
-def _member(stream: Any, name: str, stored: int) -> np.ndarray:
+def _member(stream: IO[bytes], name: str, stored: int) -> np.ndarray:
     shape, by_column, dtype = _header(stream, name)
     array = read_into_array(stream, shape[::-1] if by_column else shape, dtype, name, stored)
     return array.T if by_column else array

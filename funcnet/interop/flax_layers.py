@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,10 @@ from funcnet.ops.masks import choose, remask, unmask
 from funcnet.runtime.devices import is_key
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
+from funcnet.util.types import PyTree
+
+if TYPE_CHECKING:  # Flax is imported on use
+    from flax import linen, nnx
 
 # The arguments by which modules are told that they are training, and the value that says so.
 _TRAINING = {
@@ -27,7 +31,7 @@ _TRAINING = {
 }
 
 
-def from_linen(module: Any, *, pointwise: bool = False, name: str | None = None) -> Layer:
+def from_linen(module: "linen.Module", *, pointwise: bool = False, name: str | None = None) -> Layer:
     """A `flax.linen.Module` as a layer. Its collections other than `params` are the layer's `stats`.
 
     Say `pointwise=True` if it treats each position alone: only then may it take padded sequences, or
@@ -43,7 +47,7 @@ def from_linen(module: Any, *, pointwise: bool = False, name: str | None = None)
     return Linen(_Held(module), pointwise, name=name)
 
 
-def from_nnx(module: Any, *, pointwise: bool = False, name: str | None = None) -> Layer:
+def from_nnx(module: "nnx.Module", *, pointwise: bool = False, name: str | None = None) -> Layer:
     """A `flax.nnx.Module` as a layer, whose `init` gives the weights that it has now. See `from_linen`."""
     from flax import nnx
 
@@ -67,14 +71,16 @@ class _Flax(Layer):
     module: Any
     pointwise: bool
 
-    def _call(self, params: Params, stats: Any, x: Any, key: Array, train: bool) -> tuple[Any, Any]:
+    def _call(
+        self, params: Params, stats: PyTree, x: PyTree, key: Array, train: bool
+    ) -> tuple[PyTree, PyTree]:
         raise NotImplementedError
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, PyTree]:
         self._require_pointwise("go on step by step")
         return {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         x, mask = unmask(x)
         if mask is not None:
             self._require_pointwise("take padded sequences")
@@ -93,8 +99,8 @@ class _Flax(Layer):
         return remask(choose(mask, y), mask), {**state, "stats": stats}
 
     def _on_the_whole_batch(
-        self, params: Params, state: State, x: Any, key: Array, context: Context
-    ) -> tuple[Any, State]:
+        self, params: Params, state: State, x: PyTree, key: Array, context: Context
+    ) -> tuple[PyTree, State]:
         """Its statistics cannot be summed over devices, so each runs it on all rows, and keeps its own."""
         rows = len(jax.tree.leaves(x)[0])
         whole = jax.tree.map(
@@ -111,7 +117,7 @@ class _Flax(Layer):
             )
 
 
-def _without_sown(module: Any) -> Any:
+def _without_sown(module: "nnx.Module") -> "nnx.Module":
     """Sown values would pile up in the state, call after call."""
     from flax import nnx
 
@@ -119,7 +125,7 @@ def _without_sown(module: Any) -> Any:
     return module
 
 
-def _mode(call: Callable[..., Any], train: bool) -> dict[str, bool]:
+def _mode(call: Callable[..., object], train: bool) -> dict[str, bool]:
     return {
         name: value == train
         for name, value in _TRAINING.items()
@@ -129,7 +135,7 @@ def _mode(call: Callable[..., Any], train: bool) -> dict[str, bool]:
 
 @dataclasses.dataclass(frozen=True)
 class Linen(_Flax):
-    def _in_mode(self, train: bool) -> tuple[Any, dict[str, bool]]:
+    def _in_mode(self, train: bool) -> tuple["linen.Module", dict[str, Any]]:
         """The module and its call's arguments. Linen takes a mode as a field or an argument, not as both."""
         module = self.module.parts
         fields = {
@@ -142,12 +148,12 @@ class Linen(_Flax):
         }
         return module.clone(**fields), arguments
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, dict[str, PyTree]]:
         zeros = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), unmask(x)[0])
         module, arguments = self._in_mode(train=False)
         variables = dict(module.init(key, zeros, **arguments))
 
-        def is_sown(value: Any) -> bool:  # such values would pile up in the state, call after call
+        def is_sown(value: object) -> bool:  # such values would pile up in the state, call after call
             return type(value) is tuple
 
         params = variables.pop("params", {})
@@ -155,7 +161,9 @@ class Linen(_Flax):
             k: v for k, v in variables.items() if not any(map(is_sown, jax.tree.leaves(v, is_sown)))
         }
 
-    def _call(self, params: Params, stats: Any, x: Any, key: Array, train: bool) -> tuple[Any, Any]:
+    def _call(
+        self, params: Params, stats: PyTree, x: PyTree, key: Array, train: bool
+    ) -> tuple[PyTree, PyTree]:
         # A stream that is not given falls back on "params".
         rngs, mutable = {"params": key, "dropout": key_for(key, "dropout")}, list(stats) if train else []
         module, arguments = self._in_mode(train)
@@ -165,23 +173,25 @@ class Linen(_Flax):
 
 @dataclasses.dataclass(frozen=True)
 class NNX(_Flax):
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, dict[str, PyTree]]:
         from flax import nnx
 
         _, params, _, stats = self.module.parts
         return jax.tree.map(jnp.array, (nnx.to_pure_dict(params), nnx.to_pure_dict(stats)))
 
-    def _call(self, params: Params, stats: Any, x: Any, key: Array, train: bool) -> tuple[Any, Any]:
+    def _call(
+        self, params: Params, stats: PyTree, x: PyTree, key: Array, train: bool
+    ) -> tuple[PyTree, PyTree]:
         from flax import nnx
 
         graph, own_params, rngs, own_stats = self.module.parts
 
-        def filled(state: Any, values: Any) -> Any:
+        def filled(state: nnx.State, values: PyTree) -> nnx.State:
             state = jax.tree.map(lambda leaf: leaf, state)  # a copy, as replacing changes it
             nnx.replace_by_pure_dict(state, values)
             return state
 
-        def reseed(path: Any, leaf: Array) -> Array:
+        def reseed(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
             if not is_key(leaf):
                 return leaf
             fresh = key_for(key, jax.tree_util.keystr(path))
@@ -191,7 +201,7 @@ class NNX(_Flax):
             graph, filled(own_params, params), jax.tree.map_with_path(reseed, rngs), filled(own_stats, stats)
         )
         module.train() if train else module.eval()
-        arguments: dict[str, Any] = _mode(module.__call__, train)
+        arguments: dict[str, bool | nnx.Rngs] = {**_mode(module.__call__, train)}
         if "rngs" in inspect.signature(module.__call__).parameters:
             arguments["rngs"] = nnx.Rngs(key)
         y = module(x, **arguments)

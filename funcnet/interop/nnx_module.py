@@ -1,15 +1,15 @@
 """A model as a Flax NNX module."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 from flax import nnx
 
 from funcnet.layers.base import Layer, Params, State, new_state
+from funcnet.util.types import PyTree
 
 
-def _values(variables: Any) -> Any:
+def _values(variables: PyTree) -> PyTree:
     return jax.tree.map(
         lambda each: each[...], variables, is_leaf=lambda each: isinstance(each, nnx.Variable)
     )
@@ -27,15 +27,17 @@ class NNXModel(nnx.Module):
     def weights(self) -> tuple[Params, State]:
         return _values(self.params), {**new_state(_values(self.stats)), "carry": _values(self.carry)}
 
-    def __call__(self, x: Any, *, inputs: Mapping[str, Any] | None = None, return_state: bool = False) -> Any:
+    def __call__(
+        self, x: PyTree, *, inputs: Mapping[str, object] | None = None, return_state: bool = False
+    ) -> PyTree:
         train = not self.deterministic
         key = self.rngs.dropout() if train else None
         y, state = self.model.apply(*self.weights(), x, key=key, train=train, inputs=inputs)
-        changed = [(self.carry, state["carry"]), *[(self.stats, state["stats"])] * train]
-        for variables, values in changed:
-            jax.tree.map(_assign, values, variables)
+        jax.tree.map(_assign, state["carry"], self.carry)
+        if train:
+            jax.tree.map(_assign, state["stats"], self.stats)
         return (y, state) if return_state else y
 
 
-def _assign(value: Any, variable: Any) -> None:
+def _assign(value: jax.Array, variable: nnx.Variable[jax.Array]) -> None:
     variable[...] = value

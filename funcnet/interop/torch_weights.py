@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import KeyPath
+from numpy.typing import ArrayLike
 
 from funcnet import layers
 from funcnet.layers import Layer, Params, State
@@ -28,13 +30,14 @@ _KNOWN = (
     layers.Embedding, layers.Dense, layers.SoftmaxOutput, layers.Conv1D, layers.Conv2D,
     layers.BatchNorm, layers.LayerNorm, layers.RMSNorm, layers.GRU, layers.LSTM, layers.Elman,
 )  # fmt: skip
+_Weights = tuple[Params, Params]  # a layer's parameters and statistics
 
 
 def from_torch(
     model: Layer,
     params: Params,
     state: State,
-    state_dict: Mapping[str, Any],
+    state_dict: Mapping[str, ArrayLike],
     *,
     names: Mapping[str, str | None] | None = None,
     check_flatten: bool = True,
@@ -95,10 +98,10 @@ def from_torch(
     return params, {**state, "stats": stats}
 
 
-def _to_numpy(tensor: Any) -> np.ndarray:
+def _to_numpy(tensor: ArrayLike) -> np.ndarray:
     if hasattr(tensor, "detach"):
-        tensor = tensor.detach().cpu()
-        tensor = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+        local = tensor.detach().cpu()
+        tensor = (local.float() if "bfloat16" in str(local.dtype) else local).numpy()
     return np.asarray(tensor)
 
 
@@ -111,7 +114,7 @@ def _check_flatten(model: Layer) -> None:
             )
 
 
-def _find(path: str, layer: Layer, own: Any, modules: Mapping[str, dict[str, np.ndarray]]) -> str:
+def _find(path: str, layer: Layer, own: _Weights, modules: Mapping[str, dict[str, np.ndarray]]) -> str:
     fitting, problems = [], []
     for prefix, tensors in modules.items():
         try:
@@ -133,11 +136,11 @@ def _find(path: str, layer: Layer, own: Any, modules: Mapping[str, dict[str, np.
     )
 
 
-def _convert(layer: Layer, own: Any, tensors: dict[str, np.ndarray]) -> Any:
+def _convert(layer: Layer, own: _Weights, tensors: dict[str, np.ndarray]) -> _Weights:
     """A layer's parameters and statistics, in our layout."""
     unused = set(tensors)
 
-    def take(path: Any, ours: Any) -> Any:
+    def take(path: KeyPath, ours: Array) -> Array:
         *_, cell, name = (None, *(str(getattr(entry, "key", "")) for entry in path))
         if name in _CELL:
             single = cell == "0" and "weight_ih" in tensors  # a GRUCell or the like

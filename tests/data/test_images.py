@@ -170,10 +170,10 @@ def test_a_damaged_file_gives_images_or_our_own_error(kind, at, noise):
     ],
 )
 def test_deep_images_are_scaled_alike_by_the_brightest(tmp_path, name, dtype, white):
-    shares = np.stack([GREY[0], GREY[1] // 20]) / 255
-    for index, image in enumerate(shares):
+    fractions = np.stack([GREY[0], GREY[1] // 20]) / 255
+    for index, image in enumerate(fractions):
         save(tmp_path / f"a/{index}.{name}", (image * white).astype(dtype))
-    np.testing.assert_allclose(read(tmp_path)[0][..., 0], shares * 255, atol=1.01)
+    np.testing.assert_allclose(read(tmp_path)[0][..., 0], fractions * 255, atol=1.01)
 
 
 def test_a_later_image_is_scaled_as_the_training_ones_were(tmp_path):

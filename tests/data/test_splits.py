@@ -6,13 +6,13 @@ from funcnet.data.scaling import Scale
 from funcnet.data.splits import split_rows
 from funcnet.tasks.core.supervised import shuffled_batches
 
-SHARES = {"valid": 0.2, "test": 0.1}
+FRACTIONS = {"valid": 0.2, "test": 0.1}
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_class_is_split_in_proportion_and_the_rarest_is_trained_on(seed):
     classes = np.repeat([0, 1, 2], [200, 50, 1])
-    rows = split_rows(251, SHARES, seed, classes=classes)
+    rows = split_rows(251, FRACTIONS, seed, classes=classes)
     assert sorted(np.concatenate(list(rows.values()))) == list(range(251))
     counts = {name: np.bincount(classes[part], minlength=3).tolist() for name, part in rows.items()}
     assert counts == {"train": [140, 35, 1], "valid": [40, 10, 0], "test": [20, 5, 0]}
@@ -20,10 +20,10 @@ def test_each_class_is_split_in_proportion_and_the_rarest_is_trained_on(seed):
 
 def test_groups_stay_whole_and_later_times_are_held_out():
     keys = np.random.default_rng(0).permutation(np.arange(100) // 5)
-    groups = [set(keys[part]) for part in split_rows(100, SHARES, 0, groups=keys).values()]
+    groups = [set(keys[part]) for part in split_rows(100, FRACTIONS, 0, groups=keys).values()]
     assert list(map(len, groups)) == [14, 4, 2]
     assert len(set.union(*groups)) == 20
-    times = [set(keys[part]) for part in split_rows(100, SHARES, 0, times=keys).values()]
+    times = [set(keys[part]) for part in split_rows(100, FRACTIONS, 0, times=keys).values()]
     assert times == [set(range(14)), {14, 15, 16, 17}, {18, 19}]
     with pytest.raises(FuncnetError, match="too few groups"):
         split_rows(4, {"valid": 0.5}, 0, groups=np.zeros(4))

@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from funcnet.util import limits
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
+if TYPE_CHECKING:  # Pillow is imported on use
+    from PIL.Image import Image as Picture
+
+T = TypeVar("T")
 Fit = Literal["stretch", "crop", "pad"]
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -35,7 +39,7 @@ class Form:
     fit: Fit
     white: float | None = None  # in images of more than 8 bits
 
-    def settled(self, sizes: np.ndarray, channels: int) -> "Form":
+    def inferred(self, sizes: np.ndarray, channels: int) -> "Form":
         """The images' usual size, made smaller if it is large."""
         usual = np.median(sizes, 0)
         height, width = (
@@ -74,18 +78,18 @@ def decode_files(
 
     broken: dict[int, str] = {}
 
-    def each(action: Callable[[int, Any], Any]) -> list[Any]:
-        def attempt(index: int) -> Any:
+    def each(action: Callable[[int, "Picture"], T | None]) -> list[T]:
+        def attempt(index: int) -> T | None:
             try:
                 with files[index].open() as raw, Image.open(raw, formats=_FORMATS) as image:
-                    if (
-                        image.width * image.height > limits.IMAGE_PIXELS
-                    ):  # even if a program has lifted Pillow's
+                    # Even if a program has lifted Pillow's own limit.
+                    if image.width * image.height > limits.IMAGE_PIXELS:
                         raise ValueError(f"it exceeds the limit of {limits.IMAGE_PIXELS} pixels")
                     return action(index, image)
             except Exception as error:  # the decoders have no error class of their own
                 unknown = isinstance(error, Image.UnidentifiedImageError)
                 broken[index] = "it is no image that can be read" if unknown else str(error)
+                return None
 
         with (
             warnings.catch_warnings(action="ignore"),
@@ -95,23 +99,23 @@ def decode_files(
 
     if training:
         facts = np.array(each(lambda _, image: _facts(image)) or [(1, 1, 1, 0)])
-        form = form.settled(facts[:, :2], int(facts[:, 2].max()))
+        form = form.inferred(facts[:, :2], int(facts[:, 2].max()))
         form = form.with_white(facts[:, 3])
     pixels = new_array((len(files), *form.shape), np.uint8)
     each(lambda index, image: pixels.__setitem__(index, conform(image, form)))
+    kept = [index for index in range(len(files)) if index not in broken]
     if broken:
         shown = "; ".join(f"{files[index].name} ({broken[index]})" for index in sorted(broken)[:10])
-        problem = f"{len(broken)} broken image(s): {shown}{'; ...' * (len(broken) > 10)}."
+        problem = f"{len(broken)} broken image(s): {shown}{'; ...' if len(broken) > 10 else ''}."
         if not skip_broken or len(broken) == len(files):
             raise FuncnetError(f"{problem} Remove them, or set data.broken=skip.")
         log.warning("Skipped %s", problem)
-    kept = [index for index in range(len(files)) if index not in broken]
-    for place, index in enumerate(kept if broken else ()):
-        pixels[place] = pixels[index]
+        for place, index in enumerate(kept):
+            pixels[place] = pixels[index]
     return pixels[: len(kept)], kept, form.white
 
 
-def _facts(image: Any) -> tuple[int, int, int, float]:
+def _facts(image: "Picture") -> tuple[int, int, int, float]:
     """Its height and width when upright, its channels and, if it has more than 8 bits, its highest value."""
     # Pillow turns a TIFF itself.
     turned = image.format != "TIFF" and image.getexif().get(_TURNED) in (5, 6, 7, 8)
@@ -120,7 +124,7 @@ def _facts(image: Any) -> tuple[int, int, int, float]:
     return height, width, 1 if image.mode in _GREY_MODES else 3, 0 if deep is None else float(deep.max())
 
 
-def _deep_values(image: Any, original: Any = None) -> np.ndarray | None:
+def _deep_values(image: "Picture", original: "Picture | None" = None) -> np.ndarray | None:
     """Those of an image with more than 8 bits, which Pillow would clip and not scale."""
     if not image.mode.startswith(("I", "F")):
         return None
@@ -133,14 +137,13 @@ def _deep_values(image: Any, original: Any = None) -> np.ndarray | None:
     return values
 
 
-def conform(image: Any, form: Form) -> np.ndarray:
+def conform(image: "Picture", form: Form) -> np.ndarray:
     """Upright, on white where it is transparent, in 8 bits, and of that form."""
     from PIL import Image, ImageOps
 
     height, width, channels = form.shape
-    image.draft(
-        None, (2 * max(height, width),) * 2
-    )  # a large JPEG decodes far faster at a fraction of its size
+    # A large JPEG decodes far faster at a fraction of its size.
+    image.draft(None, (2 * max(height, width),) * 2)
     image, original = ImageOps.exif_transpose(image), image
     if (values := _deep_values(image, original)) is not None:
         high = float(values.max())
@@ -153,6 +156,12 @@ def conform(image: Any, form: Form) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     if image.size != (width, height):
-        resize: Any = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}[form.fit]
+        resize = (
+            Image.Image.resize
+            if form.fit == "stretch"
+            else ImageOps.fit
+            if form.fit == "crop"
+            else ImageOps.pad
+        )
         image = resize(image, (width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(form.shape)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from funcnet.data.images.decoding import is_image
+from funcnet.data.images.options import ImageOptions
 from funcnet.data.labels import Categories, some_of
 from funcnet.data.sources import Files, InputFile, find_files
 from funcnet.data.splits import splits_named_in
@@ -13,7 +13,7 @@ from funcnet.data.tables.block import find_name
 from funcnet.data.tables.header import Expected
 from funcnet.data.tables.inference import read_labels
 from funcnet.data.tables.options import TableOptions
-from funcnet.data.tables.table import Table, read_table
+from funcnet.data.tables.table import read_table
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import as_tuple
@@ -22,12 +22,13 @@ _USUAL = ("label", "class")
 _NO_CLASS = re.compile("(?i)image|img|part|batch|train|test")
 
 
-class _Listing:
+class Listing:
     """A table, with the column that names images in its folder or below."""
 
-    def __init__(self, file: InputFile, data: Any) -> None:
+    def __init__(self, file: InputFile, data: ImageOptions) -> None:
         options = TableOptions(encoding=data.encoding, columns=data.columns, totals="keep")
-        self.table: Table = read_table(Files(file.name, [file]), options, Expected((), as_tuple(data.target)))
+        self.file = file
+        self.table = read_table(Files(file.name, [file]), options, Expected((), as_tuple(data.target)))
         self._folder, self._split = Path(file.name).parent, splits_named_in(Path(file.name).name)
         self._by_name: dict[str, list[Path]] = {}
         for path in (Path(found.name) for found in find_files(str(self._folder)).items if is_image(found)):
@@ -58,9 +59,10 @@ class _Listing:
         return ours or found
 
 
-def listed_images(file: InputFile, data: Any, labelled: bool) -> tuple[list[InputFile], Categories | None]:
-    listing = _Listing(file, data)
-    table, column, pictures = listing.table, listing.column, []
+def listed_images(
+    listing: Listing, data: ImageOptions, labelled: bool
+) -> tuple[list[InputFile], Categories | None]:
+    file, table, column, pictures = listing.file, listing.table, listing.column, []
     if column is None:
         raise FuncnetError(f"No column of {file.name} names images that are in its folder, or below it.")
     if data.columns is None and listing.paths(column):
@@ -86,22 +88,20 @@ def listed_images(file: InputFile, data: Any, labelled: bool) -> tuple[list[Inpu
     return pictures, read_labels(table, table.own_name(data.target or [*usual, *others][0], "target"))
 
 
-def labelling_table(files: Files, tables: Sequence[InputFile], data: Any) -> InputFile | None:
+def labelling_table(files: Files, tables: Sequence[InputFile], data: ImageOptions) -> Listing | None:
     """Of the tables beside a folder's images, the one to train by. None if the folders are the classes."""
     folders = {Path(file.name).parent.name for file in files.items if is_image(file)}
     chosen = []
     for file in tables:
         meant = bool(re.match("(?i)train|label", Path(file.name).name))
         try:
-            listing = _Listing(file, data)
+            listing = Listing(file, data)
         except FuncnetError:
             if meant:
                 raise
             continue
-        table, named = (
-            listing.table,
-            data.target or any(find_name(n, listing.table.names) is not None for n in _USUAL),
-        )
+        table = listing.table
+        named = data.target or any(find_name(name, table.names) is not None for name in _USUAL)
         if (
             not data.target
             and len(folders) > 1
@@ -110,13 +110,13 @@ def labelling_table(files: Files, tables: Sequence[InputFile], data: Any) -> Inp
             return None
         # Any other table may hold sizes, splits or credits.
         if meant or (listing.column and (named or len(folders) == 1 or all(map(_NO_CLASS.search, folders)))):
-            chosen.append(file)
+            chosen.append(listing)
     for word in ("train", "label"):
-        chosen = [file for file in chosen if word in Path(file.name).name.lower()] or chosen
+        chosen = [each for each in chosen if word in Path(each.file.name).name.lower()] or chosen
     if len(chosen) > 1:
-        names = some_of([file.name for file in chosen])
+        names = some_of([each.file.name for each in chosen])
         raise FuncnetError(f"Several tables list the images of {files.name}. Name one: {names}.")
-    for file in chosen:
+    for listing in chosen:
         message = "The labels are those in %s. For the folders' names in their place, name the images as %s."
-        log.info(message, file.name, Path(files.name, "*", "*"))
+        log.info(message, listing.file.name, Path(files.name, "*", "*"))
     return chosen[0] if chosen else None

@@ -3,7 +3,6 @@
 import dataclasses
 import struct
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from funcnet.data.arrays import joined, read_arrays
 from funcnet.data.compression import open_bytes
 from funcnet.data.encoding import read_text
 from funcnet.data.images.decoding import OVERSHOOT, Form, conform, decode_files, is_image
+from funcnet.data.images.options import ImageOptions
 from funcnet.data.labels import Categories
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import folder_classes, splits_named_in
@@ -21,25 +21,29 @@ from funcnet.util.errors import FuncnetError
 _IDX_IMAGES, _IDX_LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 _CIFAR_PIXELS = 3 * 32 * 32
+_Pictures = tuple[list[InputFile], Categories | None]  # files, and their classes
 
 
 @dataclasses.dataclass(frozen=True)
 class Images:
     name: str
     pixels: np.ndarray  # uint8, [images, height, width, channels]
-    targets: Any = None  # `Categories`
+    targets: Categories | None = None
     paths: list[str] | None = None
     white: float | None = None
 
-    def contents(self) -> list[Any]:
+    def contents(self) -> list[np.ndarray | Categories | None]:
         return [self.pixels, self.targets]
 
 
-def read_images(files: Files, data: Any, *, labelled: bool, training: bool) -> Images:
+def read_images(files: Files, data: ImageOptions, *, labelled: bool, training: bool) -> Images:
     """Of a folder with both parts of a packed set, `training` takes the one, and otherwise the test part."""
-    form, table = data.form, _table_of(files, data, labelled)
-    if table is not None or any(map(is_image, files.items)):
-        return _pictures(files, table, data, labelled, training)
+    form = data.form
+    if found := _in_a_table(files, data, labelled) or _in_folders(files, labelled):
+        pictures, classes = found
+        pixels, kept, white = decode_files(pictures, form, data.broken == "skip", training)
+        targets = None if classes is None else classes[kept]
+        return Images(files.name, pixels, targets, [pictures[index].name for index in kept], white)
     if files.given is not None:
         return _arrays(files, form, labelled)
     kinds = {file.name: _kind(file) for file in files.items}
@@ -80,32 +84,24 @@ def _is_test(file: InputFile) -> bool:
     return "test" in splits_named_in(Path(file.name).name)
 
 
-def _pictures(files: Files, table: InputFile | None, data: Any, labelled: bool, training: bool) -> Images:
-    if table is not None:
-        from funcnet.data.images.listing import listed_images  # Arrow is imported on use
-
-        pictures, classes = listed_images(table, data, labelled)
-    else:
-        # Archives made on a Mac unpack with a folder of metadata that is named like the pictures.
-        pictures = files.only(
-            lambda file: is_image(file) and "__MACOSX" not in Path(file.name).parts, "images"
-        )
-        classes = Categories.of(np.array(folder_classes(files, pictures))) if labelled else None
-    pixels, kept, white = decode_files(pictures, data.form, data.broken == "skip", training)
-    targets = None if classes is None else classes[kept]
-    return Images(files.name, pixels, targets, [pictures[index].name for index in kept], white)
-
-
-def _table_of(files: Files, data: Any, labelled: bool) -> InputFile | None:
-    """The table that was named, or the one in a folder that gives its images' labels."""
-    tables = [file for file in files.items if file.name.lower().endswith(_TABLE_SUFFIXES)]
-    if len(files.items) == len(tables) == 1:
-        return tables[0]
-    if not (labelled and tables):
+def _in_folders(files: Files, labelled: bool) -> _Pictures | None:
+    if not any(map(is_image, files.items)):
         return None
-    from funcnet.data.images.listing import labelling_table
+    # Archives made on a Mac unpack with a folder of metadata that is named like the pictures.
+    pictures = files.only(lambda file: is_image(file) and "__MACOSX" not in Path(file.name).parts, "images")
+    return pictures, Categories.of(np.array(folder_classes(files, pictures))) if labelled else None
 
-    return labelling_table(files, tables, data)
+
+def _in_a_table(files: Files, data: ImageOptions, labelled: bool) -> _Pictures | None:
+    """By the table that was named, or the one in a folder that gives its images' labels."""
+    tables = [file for file in files.items if file.name.lower().endswith(_TABLE_SUFFIXES)]
+    named = len(files.items) == len(tables) == 1
+    if not (named or (labelled and tables)):
+        return None
+    from funcnet.data.images.listing import Listing, labelling_table, listed_images  # they need Arrow
+
+    listing = Listing(tables[0], data) if named else labelling_table(files, tables, data)
+    return listed_images(listing, data, labelled) if listing else None
 
 
 def _kind(file: InputFile) -> str | None:
@@ -127,12 +123,12 @@ def _read_idx(file: InputFile, magic: bytes) -> np.ndarray:
         return read_into_array(raw, struct.unpack(f">{magic[3]}I", sizes), np.uint8, file.name, file.size())
 
 
-def _idx(file: InputFile, named: list[InputFile], labelled: bool) -> tuple[np.ndarray, Any]:
+def _idx(file: InputFile, named: list[InputFile], labelled: bool) -> tuple[np.ndarray, np.ndarray]:
     pixels = _read_idx(file, _IDX_IMAGES)[..., None]
     if not pixels.size:
         raise FuncnetError(f"{file.name} is empty: its shape is {pixels.shape[:-1]}.")
     if not labelled:
-        return pixels, None
+        return pixels, np.zeros(0)
     beside = Path(file.name).with_name(
         Path(file.name).name.replace("images", "labels").replace("idx3", "idx1")
     )
@@ -195,21 +191,21 @@ def _as_bytes(x: np.ndarray, name: str) -> np.ndarray:
     if x.dtype == np.uint8 or not len(x):
         return x.astype(np.uint8, copy=False)
     low, high = x.min(), x.max()
-    shares = x.dtype.kind in "fb" and 1 - OVERSHOOT <= low <= high <= OVERSHOOT
+    fractions = x.dtype.kind in "fb" and 1 - OVERSHOOT <= low <= high <= OVERSHOOT
     coarse = high < 16 and x.dtype.kind == "f" and bool((x[:1000] % 1).any())  # rounding would leave little
-    if not shares and (coarse or not 0 <= low <= high <= 255):
+    if not fractions and (coarse or not 0 <= low <= high <= 255):
         raise FuncnetError(
             f"Pixels are from 0 to 255, or floats from 0 to 1, but x in {name} is from {low} to {high}. For "
             "other numbers, use task=arrays."
         )
-    pixels, factor = new_array(x.shape, np.uint8), 255 if shares else 1
+    pixels, factor = new_array(x.shape, np.uint8), 255 if fractions else 1
     for rows in pieces(x, np.arange(len(x))):
         pixels[rows] = np.rint(x[rows].astype(np.float32) * factor).clip(0, 255)
     return pixels
 
 
 def _conformed(x: np.ndarray, form: Form) -> np.ndarray:
-    form = form.settled(np.array([x.shape[1:3]]), min(x.shape[3], 3))
+    form = form.inferred(np.array([x.shape[1:3]]), min(x.shape[3], 3))
     if x.shape[1:] == form.shape:
         return x
     from PIL import Image

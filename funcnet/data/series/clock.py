@@ -136,7 +136,7 @@ class Clock:
             else self.tick
         )
         count = self.step // _UNITS.get(name, 1)
-        return f"{count} {name.replace('_', ' ')}{'s' * (count > 1)}"
+        return f"{count} {name.replace('_', ' ')}{'s' if count > 1 else ''}"
 
     @property
     def season(self) -> int:

@@ -54,7 +54,7 @@ class Timeline:
             return clock.after(times[order[firsts]][codes], steps, days[codes])
 
         def fail(index: int, time: np.ndarray, problem: str) -> FuncnetError:
-            within = f" in the series {series.names[codes[index]]!r}" * (series.names != [""])
+            within = "" if series.names == [""] else f" in the series {series.names[codes[index]]!r}"
             return FuncnetError(
                 f"{place(order[index])}: " + problem.replace("TIME", clock.spell(time, offset)[0] + within, 1)
             )
@@ -80,13 +80,13 @@ class Timeline:
         if absent := int(np.maximum(jumps - 1, 0).sum()):
             at = int((jumps > 1).argmax() if gaps == "error" else jumps.argmax())
             if gaps == "error" or absent > _MOST_FILLED * len(times):
-                mend = (
+                fix = (
                     "Set data.gaps=previous to go on from the last value, or zero."
                     if gaps == "error"
                     else "Check the times."
                 )
                 problem = f"no row for TIME comes before this. {absent:,} step(s) of {clock} have none."
-                raise fail(at + 1, time_of(codes[[at]], steps[[at]] + 1), f"{problem} {mend}")
+                raise fail(at + 1, time_of(codes[[at]], steps[[at]] + 1), f"{problem} {fix}")
             log.info("Filled %d absent step(s) (data.gaps: %s).", absent, gaps)
         starts = np.append(0, np.cumsum(np.maximum.reduceat(steps, firsts) + 1))
         every = np.repeat(np.arange(len(firsts)), np.diff(starts))

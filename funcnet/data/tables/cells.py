@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction, or thousands
 
 
-def to_cells(values: Sequence[Any]) -> pa.Array:
+def to_cells(values: Sequence[object]) -> pa.Array:
     """Python values in their own type or, if they have several, as text."""
     kinds = {type(value) for value in values} - {type(None)}
     numbers = all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds)
@@ -24,7 +23,7 @@ def to_cells(values: Sequence[Any]) -> pa.Array:
     return pa.array([_spelt(value) for value in values], pa.string())
 
 
-def _spelt(value: Any) -> str | None:
+def _spelt(value: object) -> str | None:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return None
     if isinstance(value, float) and re.match(EITHER, str(value)):

@@ -14,7 +14,7 @@ from funcnet.data.tables.cells import as_bools, as_floats, distinct
 from funcnet.data.tables.options import DateOrder
 
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {name[:n]: index for index, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
+MONTH_NUMBERS = {name[:n]: index for index, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _PARTS = r"^(?P<day>.*?)(?:(?:T|,? +|,? at )(?P<time>\d\d?:\d\d.*|\d\d? ?[aApP][mM]))?$"
 _TIME = re.compile(
@@ -115,7 +115,7 @@ def _time(text: str) -> tuple[float, float]:
         return math.nan, math.nan
     hour, minute, second = (float((part or "0").replace(",", ".")) for part in found.group(1, 2, 3))
     half, utc, sign, zone_hours, zone_minutes = found.group(4, 5, 6, 7, 8)
-    clock = ((hour % 12 + 12 * (half == "p") if half else hour) * 60 + minute) * 60 + second
+    clock = ((hour % 12 + {"a": 0, "p": 12}[half] if half else hour) * 60 + minute) * 60 + second
     if minute >= 60 or second >= 60 or clock > 86_400 or (half and hour > 12):
         return math.nan, math.nan
     offset = (
@@ -159,17 +159,17 @@ def _fields(text: str, order: str) -> tuple[str, int | str, int | str]:
     if found := match(r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"):
         return _ordered(found, order)
     if found := match(r"(\d\d?)\.?[- /]?(?:of )?([a-z]+)\.?,?[- /]?(\d{4}|\d\d)"):
-        return found[2], _MONTH_NUMBERS[found[1]], found[0]
+        return found[2], MONTH_NUMBERS[found[1]], found[0]
     if found := match(r"([a-z]+)\.?[- ](\d\d?)(?:, ?|[- ])(\d{4}|\d\d)"):
-        return found[2], _MONTH_NUMBERS[found[0]], found[1]
+        return found[2], MONTH_NUMBERS[found[0]], found[1]
     if found := match(r"(\d{4})[- ]([a-z]+)[- ](\d\d?)"):
-        return found[0], _MONTH_NUMBERS[found[1]], found[2]
+        return found[0], MONTH_NUMBERS[found[1]], found[2]
     if found := (
         match(r"([a-z]+)\.?,?[- ](\d{4})")
         or match(r"([a-z]+)\.?(?:-| ?['’])(\d\d)")
         or match(r"(\d{4})[- ]([a-z]+)")[::-1]
     ):
-        return found[1], _MONTH_NUMBERS[found[0]], 1
+        return found[1], MONTH_NUMBERS[found[0]], 1
     raise ValueError(text)
 
 

@@ -44,9 +44,10 @@ def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Ite
 
     def text_after(lines: int) -> Iterator[str]:
         for block in in_whole_lines(read_text(file, options.encoding), file.name):
-            *passed, block = (block.removesuffix("\n") + "\n").split("\n", lines)
-            lines -= len(passed)
-            yield from [block] * bool(block)
+            *above, block = (block.removesuffix("\n") + "\n").split("\n", lines)
+            lines -= len(above)
+            if block:
+                yield block
 
     head = list(itertools.islice(_lines(text_after(skipped)), 3 * HEAD_ROWS))
     stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None  # as Excel reads it
@@ -63,19 +64,19 @@ def delimited_blocks(file: InputFile, origin: Origin, expected: Expected) -> Ite
     header, start = find_header(rows[:HEAD_ROWS], origin, expected)
     line = rows[start][0] if start < len(rows) else skipped + len(head) + 1
     yield Block(origin, header, [pa.nulls(0)] * len(header), np.zeros(0, int))
-    passed, unclosed = 0, ""
+    idle_rows, unclosed = 0, ""
     for text in text_after(line - 1):
         block, line, unclosed = dialect.block(unclosed + text, line, origin, header)
         idle = _empty_rows(block) | repeated_headers(block)
-        passed += idle.sum()
+        idle_rows += idle.sum()
         yield block.without(idle)
         if len(unclosed) > LINE_CHARACTERS:
             break
     if unclosed:
         raise _unclosed(origin, line)
-    if passed:
+    if idle_rows:
         log.info(
-            "%s: passed over %d row(s) that have only empty cells, or repeat the header.", file.name, passed
+            "%s: skipped %d row(s) that have only empty cells, or repeat the header.", file.name, idle_rows
         )
 
 
@@ -149,9 +150,8 @@ class _Dialect:
         table, odd, starts = self._records("".join(lines), 1)
         single = iter(table.column(0).to_pylist())
         rows = [(first + start, odd.get(n) or [next(single)]) for n, start in enumerate(starts.tolist())]
-        return [row for row in rows[:-1] if filled(row[1])] + [(rows[-1][0], [""])] * bool(
-            starts[-1] < len(lines)
-        )
+        whole = [row for row in rows[:-1] if filled(row[1])]
+        return [*whole, (rows[-1][0], [""])] if starts[-1] < len(lines) else whole
 
     def block(self, text: str, line: int, origin: Origin, header: list[str]) -> tuple[Block, int, str]:
         """The whole rows of `text`, which begins on that line, and the line and the text of one left open."""
@@ -176,18 +176,18 @@ class _Dialect:
                     f"like rows. If they are one cell, set data.quoting=true. {_AS_TEXT}"
                 )
         places = np.delete(np.arange(last + 1), list(odd))
-        mended = {place: cells for place, cells in sorted(odd.items()) if place < last and filled(cells)}
-        for place, cells in mended.items():
+        uneven = {place: cells for place, cells in sorted(odd.items()) if place < last and filled(cells)}
+        for place, cells in uneven.items():
             if len(cells) < width or filled(cells[width:]):
                 raise FuncnetError(
                     f"{origin.name}, line {line + starts[place]}: this row has {len(cells)} cell(s), but the "
-                    f"table has {width} column(s). Mend or remove it. If {self.separator!r} is not the "
+                    f"table has {width} column(s). Fix or remove it. If {self.separator!r} is not the "
                     "separator, set data.separator; if the header is further down, data.skip_rows."
                 )
         table, places = table[: (places < last).sum()], places[places < last]
-        if mended:
-            more = [[cells[n] for cells in mended.values()] for n in range(width)]
-            places = np.append(places, list(mended))
+        if uneven:
+            more = [[cells[n] for cells in uneven.values()] for n in range(width)]
+            places = np.append(places, list(uneven))
             table = pa.concat_tables([table, pa.table(more, schema=table.schema)]).take(places.argsort())
         block = Block(origin, header, table.columns, line + starts[np.sort(places)])
         return block, line + int(starts[last]), "".join(lines[starts[last] :])

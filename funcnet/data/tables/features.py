@@ -124,7 +124,7 @@ def reason_to_leave_out(column: Column, rows: np.ndarray) -> str | None:
         return None
     if _ID_NAME.search(column.name):
         return "id-like" if len(np.unique(cells)) > 0.95 * len(cells) else None
-    whole = column.values
+    whole = column.numbers
     return "a row count" if np.ptp(whole) == len(whole) - 1 and len(np.unique(whole)) == len(whole) else None
 
 

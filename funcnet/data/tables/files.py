@@ -107,7 +107,7 @@ def _only_table_in(file: InputFile, nested: bool) -> InputFile | None:
                     f"{file.name} holds {some_of(names)}. Unpack it, and name the table to read."
                 )
             with archive.open(tables[0]) as member:
-                return InputFile.of_stream(f"{tables[0]} in {file.name}", member)  # type: ignore[arg-type]
+                return InputFile.of_stream(f"{tables[0]} in {file.name}", member)
     except FuncnetError:
         raise
     except Exception as error:  # zipfile has many kinds, for damage and for encryption

@@ -14,8 +14,10 @@ from funcnet.data.encoding import in_whole_lines, read_text
 from funcnet.data.sources import InputFile
 from funcnet.data.tables.block import Block, Origin
 from funcnet.data.tables.cells import is_date, to_cells
+from funcnet.data.tables.dates import MONTH_NUMBERS
 from funcnet.data.tables.header import Expected
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import Plain
 
 BLOCK_ROWS = 1 << 15
 _UNNAMED_INDEX = "__index_level_"  # pandas' row labels
@@ -34,10 +36,9 @@ _PERIODS = {
     "S": ("s", 1),
 }
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
-_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 
 
-def _from_arrow(table: Any, origin: Origin, first_row: int) -> Block:
+def _from_arrow(table: pa.Table | pa.RecordBatch, origin: Origin, first_row: int) -> Block:
     """With what pandas and Hugging Face's datasets keep beside the columns."""
     notes, columns = table.schema.metadata or {}, []
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # the notes are optional
@@ -72,7 +73,7 @@ def _period_starts(field: pa.Field, cells: pa.Array, origin: Origin) -> pa.Array
             f"{origin.name}: {field.name} has periods of {frequency}. Save them by to_timestamp()."
         )
     unit, size = _PERIODS[name]
-    shift = _WEEKDAYS.index(end) - 10 if name == "W" else _MONTHS.index(end or "DEC") - 11
+    shift = _WEEKDAYS.index(end) - 10 if name == "W" else MONTH_NUMBERS[end.lower() or "dec"] - 12
     starts = (np.asarray(cells.fill_null(0)) * size + shift).astype(f"datetime64[{unit}]")
     return pa.array(starts.astype("datetime64[us]"), mask=np.asarray(cells.is_null()))
 
@@ -97,7 +98,7 @@ def parquet_blocks(file: InputFile, origin: Origin, expected: Expected) -> Itera
 
 
 def json_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator[Block]:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+    def records() -> Iterator[tuple[int, dict[str, Plain]]]:
         blocks = in_whole_lines(read_text(file, origin.options.encoding), file.name)
         lines = (line for block in blocks for line in block.removesuffix("\n").split("\n"))
         return (
@@ -112,7 +113,7 @@ def json_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iterator
         yield Block(origin, header, cells, np.array([number for number, _ in part]))
 
 
-def _record(line: str, place: str) -> dict[str, Any]:
+def _record(line: str, place: str) -> dict[str, Plain]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -125,7 +126,7 @@ def _record(line: str, place: str) -> dict[str, Any]:
     return record
 
 
-def is_pair(value: Any) -> bool:
+def is_pair(value: object) -> bool:
     return isinstance(value, list | tuple) and len(value) == 2 and len(getattr(value[0], "shape", ())) == 2
 
 
@@ -144,7 +145,7 @@ def memory_block(value: Any, origin: Origin, expected: Expected) -> Block:
     return Block(origin, [str(name) for name, _ in columns], [c for _, c in columns], np.arange(sizes.pop()))
 
 
-def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[Any, Any]]:
+def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[object, pa.Array]]:
     if hasattr(value, "iloc") and value.ndim == 2:
         levels = [(name, value.index.get_level_values(n)) for n, name in enumerate(value.index.names)]
         labels = [
@@ -186,11 +187,11 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[Any, 
     return [(name, _column(array[:, index])) for index, name in enumerate(given)]
 
 
-def _is_column(value: Any) -> bool:
+def _is_column(value: object) -> bool:
     return isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
-def _column(values: Any) -> Any:
+def _column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if not isinstance(values, list) and np.ndim(values) != 1:

@@ -22,14 +22,15 @@ _CODE = re.compile(
 )
 
 
-@dataclasses.dataclass(frozen=True)
 class Cells(Protocol):
     """What these checks read of a table: its cells as they stand in the files."""
 
-    blocks: Sequence[Block]
-    options: TableOptions
-    habits: Mapping[str, Habit]
-
+    @property
+    def blocks(self) -> Sequence[Block]: ...
+    @property
+    def options(self) -> TableOptions: ...
+    @property
+    def habits(self) -> Mapping[str, Habit]: ...
     def place(self, row: int) -> str: ...
     def texts(self, name: str) -> pa.Array: ...
     def offsets(self, name: str) -> np.ndarray: ...
@@ -72,23 +73,23 @@ def _require_one_unit(table: Cells, name: str, values: np.ndarray, trained: Habi
             | (own > trained.high + room)
             | (unit == "") & (own % 1 == 0) & (own != 0)
         )
-        odd |= (unit == "%") & (trained.high > 2) & (own == own)  # training had no shares
-        as_shares = not (unit and trained.unit) and (not odd.any() or (not unit and _are_shares(own)))
-        if not as_shares:
+        odd |= (unit == "%") & (trained.high > 2) & (own == own)  # training had no fractions
+        as_fractions = not (unit and trained.unit) and (not odd.any() or (not unit and _are_fractions(own)))
+        if not as_fractions:
             row = int((odd if odd.any() else own == own).argmax())
-            mend = (
+            fix = (
                 f"If it is a percentage, set {assignment(f'data.units.{name}', 'percent')}"
                 if not unit
                 else "Convert it"
             )
             raise FuncnetError(
                 f"{block.place(row)}: {block.texts(name)[row].as_py()!r} in {name} has "
-                f"{f'the unit {unit}' if unit else 'no unit'}, but {where} {trained.unit or 'none'}. {mend}. "
+                f"{f'the unit {unit}' if unit else 'no unit'}, but {where} {trained.unit or 'none'}. {fix}. "
                 f"{assignment(f'data.units.{name}', 'ignore')} reads the numbers as they stand."
             )
 
 
-def _are_shares(values: np.ndarray) -> bool:
+def _are_fractions(values: np.ndarray) -> bool:
     return bool(np.nanmax(np.abs(values)) <= 1 and (values % 1 > 0).any())
 
 
@@ -99,7 +100,9 @@ def _refuse_sentinels(table: Cells, name: str, values: np.ndarray, trained: Habi
     suspects = [value for value in ends if _CODE.fullmatch(_spelt(value))]
     suspects += [v for v in kinds[:1] if v <= -100 and ends[v] > 2 and v not in suspects]
     others = np.append(kinds[~np.isin(kinds, suspects)], [trained.low, trained.high] if trained else [])
-    for value in suspects if len(others) else ():
+    if not len(others):
+        return
+    for value in suspects:
         gap, span, many = max(others.min() - value, value - others.max()), np.ptp(others), len(others) > 4
         # A price may be 999, and a refund -99.99.
         plain = ends[value] > 1 or not -100 <= value <= 999

@@ -61,9 +61,9 @@ def find_header(rows: Sequence[Row], origin: Origin, expected: Expected) -> tupl
         if len(rows[0][1]) == len(names) and filled(rows[0][1]) == len(names) > 2 and index > 2:
             raise FuncnetError(
                 f"{origin.name}: the header seems to be {origin.unit} {rows[index][0]}, but the rows "
-                "above it look like data. Say how many to pass over with data.skip_rows."
+                "above it look like data. Say how many to skip with data.skip_rows."
             )
-        log.info("%s: passed over the %d row(s) of text above the table.", origin.name, index)
+        log.info("%s: skipped the %d row(s) of text above the table.", origin.name, index)
     return names, start
 
 

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from funcnet.data.tables.table import Table
 from funcnet.runtime.machine import usable_cores
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _MEASURE = r"^[<>~≤≥] ?-?\d|^-?\d[\d.,]* \D{1,6}$|^-?\d+[.,]\d+\D{0,6}$|^-?\d+$"
 _MOST_STRAYS = 0.1  # with more, it may be a column of categories, some of which look like numbers
@@ -51,14 +52,16 @@ def labels_of(text: pa.Array) -> Categories:
 def infer_column(table: Table, name: str) -> Column:
     """The column in its declared type, or else in the one that its cells show."""
     cells = table.blocks[0].column(name)
-    own = "date" if arrow.is_date(cells) or holds_serials(table, name) else "number" * arrow.is_number(cells)
+    own = "number" if arrow.is_number(cells) else None
+    own = "date" if arrow.is_date(cells) or holds_serials(table, name) else own
     own = "category" if name in table.blocks[0].origin.categorical else own
     if kind := table.declared(name) or own:
         return read_column(table, name, kind)
     text = table.texts(name)
     present = arrow.blanked(text, NO_VALUE).drop_null()
-    sample = sample_of(present)
-    for kind, readings in READINGS.items() if len(sample) else ():
+    if not len(sample := sample_of(present)):
+        return Column(name, "category", categories_of(text))
+    for kind, readings in READINGS.items():
         unread = min(np.isnan(values).mean() for values in readings(sample).values())
         if kind == "number" and unread <= 0.5 and (has_codes(sample) or _are_words(sample)):
             break
@@ -103,7 +106,7 @@ def _are_measures(text: pa.Array, strays: pa.Array | None = None) -> bool:
     return measured and _is_quantity(text) and count_units(text) <= 3
 
 
-def each_column(function: Callable[[Any], T], columns: Sequence[Any]) -> list[T]:
+def each_column(function: Callable[[T], U], columns: Sequence[T]) -> list[U]:
     """In threads, as Arrow and NumPy let go of the interpreter."""
     with concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(function, columns))

@@ -49,7 +49,7 @@ def number_readings(text: pa.Array, only: str | None = None, any_unit: bool = Fa
     bare, units = _parted(kinds)
     if not any_unit:  # a cell in another unit than the column's is no number
         unit = _commonest(units)
-        fits = np.isin(units, [unit, *[""] * (unit != "%")]) | as_bools(pc.equal(bare, "0"))
+        fits = np.isin(units, [unit] if unit == "%" else [unit, ""]) | as_bools(pc.equal(bare, "0"))
         bare = pc.if_else(fits, bare, None)
     factor = 100.0 if not any_unit and unit == "%" else 1.0
     return {mark: np.append(_grouped(bare, mark) / factor, np.nan)[places] for mark in marks}

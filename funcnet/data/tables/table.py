@@ -46,8 +46,9 @@ class Table:
     def require_columns_of(self, options: TableOptions) -> None:
         """A key that is set for a misspelt column would do nothing."""
         for key in ("types", "units", "missing", "first_year"):
-            for name in settings if isinstance(settings := getattr(options, key), dict) else ():
-                self.own_name(name, key)
+            if isinstance(settings := getattr(options, key), dict):
+                for name in settings:
+                    self.own_name(name, key)
 
     def declared(self, name: str) -> str | None:
         """The column's type in `data.types`."""
@@ -96,7 +97,7 @@ class Table:
             problem += f" It is not written as the rest are, or as data.{STYLE_KEYS[kind]} says."
         key = f"data.types.{name}"
         raise FuncnetError(
-            f"{problem} Mend it, or read such cells as missing with {assignment(key, kind)}. If the column "
+            f"{problem} Fix it, or read such cells as missing with {assignment(key, kind)}. If the column "
             f"holds categories, train with {assignment(key, 'category')}."
         )
 

@@ -80,10 +80,10 @@ def _add_up(numbers: np.ndarray, rows: np.ndarray, named: np.ndarray) -> np.ndar
     starts, skipped = [0 * both[0]], 0 * both[0]
     for row in rows.tolist():
         sums = above[row] - skipped - np.array([starts[0], *starts[-50:]]) if row else both[None, 1:].sum(1)
-        tolerance, addends, share = (1e-3, 2, 1 / 3) if named[row] else (1e-6, 5, 0.6)
+        tolerance, addends, fraction = (1e-3, 2, 1 / 3) if named[row] else (1e-6, 5, 0.6)
         fitting = (np.isclose(sums[:, 0], numbers[row], tolerance) & (sums[:, 1] >= addends)).sum(1).max()
         # Beside one huge value, all others vanish, and a second such would seem to be the sum.
-        if fitting >= max(share * np.count_nonzero(numbers[row]), 1) and np.abs(numbers[row]).max() < 1e15:
+        if fitting >= max(fraction * np.count_nonzero(numbers[row]), 1) and np.abs(numbers[row]).max() < 1e15:
             starts.append(above[row] - skipped)
             found[row], skipped = True, skipped + both[row]
     return found

@@ -6,8 +6,8 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,14 +18,18 @@ from funcnet.data.tables.cells import to_cells
 from funcnet.data.tables.header import HEAD_ROWS, Expected, count_named, filled, find_header, repeated_headers
 from funcnet.util.errors import FuncnetError
 
+if TYPE_CHECKING:  # openpyxl is imported on use
+    from openpyxl.worksheet.worksheet import Worksheet
+
 # openpyxl shows neither of these when it reads a row at a time.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(rb'<c r="([A-Z]+\d+)"([^>]*)><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*))?')
+_Rows = list[tuple[int, Sequence[object]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Sheet:
-    rows: list[tuple[int, list[Any]]]  # those that are not empty, with their numbers
+    rows: _Rows  # those that are not empty, with their numbers
     merged: list[tuple[int, int, int, int]]  # first column and row, and last, counted from 1
     uncomputed: list[str]  # the cells of formulas without a value
     units: dict[int, str]  # that the first numbers of a column are shown in
@@ -61,11 +65,11 @@ def workbook_blocks(file: InputFile, origin: Origin, expected: Expected) -> Iter
     yield block.without(repeated_headers(block))
 
 
-def _spelt(row: Any) -> list[str]:
+def _spelt(row: Iterable[object]) -> list[str]:
     return ["" if value is None else str(value) for value in row]
 
 
-def _units(sheet: Any) -> dict[int, str]:
+def _units(sheet: "Worksheet") -> dict[int, str]:
     """A format such as [$€-407]0.00 holds a $ that is no unit."""
     cells = (pair for row in sheet.iter_rows(max_row=HEAD_ROWS) for pair in enumerate(row))
     formats = (
@@ -83,7 +87,7 @@ def _sheets(file: InputFile, origin: Origin) -> dict[str, _Sheet]:
         with open_bytes(file) as raw, warnings.catch_warnings(action="ignore"):  # of styles that it drops
             archive = zipfile.ZipFile(content := io.BytesIO(raw.read()))
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-            origin.serial_shift = 1462 * (book.epoch.year == 1904)
+            origin.serial_shift = 1462 if book.epoch.year == 1904 else 0
             # A program that cannot calculate may save 0 for every formula, and ask the next one to do it.
             stale = any(
                 b"fullCalcOnLoad" in archive.read(n) for n in archive.namelist() if n.endswith("book.xml")
@@ -117,7 +121,7 @@ def _sheets(file: InputFile, origin: Origin) -> dict[str, _Sheet]:
     return sheets
 
 
-def _choose_sheet(sheets: dict[str, list[Any]], origin: Origin, expected: Expected) -> str:
+def _choose_sheet(sheets: dict[str, _Rows], origin: Origin, expected: Expected) -> str:
     wanted, titles = origin.options.sheet, list(sheets)
     if wanted is not None:
         if str(wanted) in sheets:

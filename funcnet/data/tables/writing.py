@@ -10,7 +10,7 @@ import json
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -36,13 +36,13 @@ class Answers:
     origin: Origin | None = None
 
     @classmethod
-    def of(cls, columns: Mapping[str, Any], origin: Origin | None = None) -> "Answers":
+    def of(cls, columns: Mapping[str, Iterable[object]], origin: Origin | None = None) -> "Answers":
         return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()], origin)
 
     @classmethod
-    def beside(cls, block: Block, columns: Mapping[str, Any], announce: bool) -> "Answers":
+    def beside(cls, block: Block, columns: Mapping[str, Iterable[object]], announce: bool) -> "Answers":
         """The input's own cells, and then `columns`, numbered where the input has their names already."""
-        endings = (f"_{n}" * (n > 1) for n in itertools.count(1))
+        endings = (f"_{n}" if n > 1 else "" for n in itertools.count(1))
         ending = next(e for e in endings if all(find_name(name + e, block.names) is None for name in columns))
         if ending and announce:
             log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
@@ -50,7 +50,7 @@ class Answers:
         added = cls.of({name + ending: values for name, values in columns.items()})
         return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
 
-    def rows(self) -> Iterator[tuple[Any, ...]]:
+    def rows(self) -> Iterator[tuple[object, ...]]:
         try:
             return zip(*(cells.to_pylist() for cells in self.cells), strict=True)
         except (OverflowError, ValueError) as error:
@@ -61,7 +61,7 @@ class Answers:
         """The header, with a name that is there twice numbered."""
         return [f"{name}_{n + 1}" if name in self.header[:n] else name for n, name in enumerate(self.header)]
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self) -> Iterator[dict[str, object]]:
         keys = self.keys
         return (dict(zip(keys, row, strict=True)) for row in self.rows())
 
@@ -97,7 +97,8 @@ def _write_delimited(pieces: Iterator[Answers], out: BinaryIO, suffix: str) -> N
     separator = "," if separator == " " or (separator == "\t" and suffix == ".csv") else separator
     marks = {".", ","} & set(origin.styles.values() if origin else ())
     commas = marks == {","} or (not marks and separator == ";")
-    out.write(codecs.BOM_UTF8 * bool(origin and origin.needs_mark))
+    if origin and origin.needs_mark:
+        out.write(codecs.BOM_UTF8)
     header = Answers(first.header, [pa.array([name], pa.large_string()) for name in first.header])
     for piece in itertools.chain([header, first], pieces):
         fields = [_field(cells, separator, commas) for cells in piece.cells]
@@ -182,7 +183,7 @@ def _write_workbook(pieces: Iterator[Answers], out: BinaryIO) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             return None
         fits = isinstance(value, float | datetime.date | datetime.time | np.number | None)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Tagged:
 
 def read_tagged(files: Files, options: ColumnOptions) -> Tagged:
     if files.given is not None:
-        return _given(files)
+        return _given(files.name, files.given.value)
     refuse_mixed_splits(files.name, files.items)
     tagged = Tagged(files.name, [], [])
     for file in text_files(files, options.encoding):
@@ -61,12 +61,14 @@ def read_tagged(files: Files, options: ColumnOptions) -> Tagged:
 def read_tokens(
     files: Files, options: ColumnOptions, tags: Collection[str], known: Callable[[str], bool]
 ) -> list[list[str]]:
-    """Sentences that, with a blank line between them, lie as the input did. Tags in it are passed over."""
+    """Sentences that, with a blank line between them, lie as the input did. Tags in it are skipped."""
     sentences: list[list[str]] = []
     for file in (readable := text_files(files, options.encoding)):
         columns, lines = TokenColumns.of(file, options)
         if (options.layout or columns.layout(tags)) == "sentences":
-            sentences += [*(split_words(line, known) for line in lines), *[[]] * (file is readable[-1])]
+            sentences += [split_words(line, known) for line in lines]
+            if file is readable[-1]:
+                sentences.append([])
         elif columns.rows:
             place = columns.token_place(options, tags) if columns.width > 1 else 0
             sentences += [columns.cells(sentence, place, "token") for sentence in columns.sentences]
@@ -101,8 +103,7 @@ def _is_mark(character: str) -> bool:
     return unicodedata.category(character)[0] == "P"
 
 
-def _given(files: Files) -> Tagged:
-    value: Any = files.given and files.given.value
+def _given(name: str, value: object) -> Tagged:
     try:
         pairs = _listed_pairs(value)
         rows = [
@@ -114,12 +115,12 @@ def _given(files: Files) -> Tagged:
             f"Expected (tokens, tags) for each sentence, as two lists of one length ({error})."
         ) from error
     if not any(rows):
-        raise FuncnetError(f"{files.name} is empty: it holds no sentence.")
-    return Tagged(files.name, *([[pair[side] for pair in row] for row in rows if row] for side in (0, 1)))
+        raise FuncnetError(f"{name} is empty: it holds no sentence.")
+    return Tagged(name, *([[pair[side] for pair in row] for row in rows if row] for side in (0, 1)))
 
 
-def _listed_pairs(value: Any) -> Any:
-    def parted(row: Any) -> Any:
+def _listed_pairs(value: Any) -> Iterable[Sequence[Iterable[object]]]:
+    def parted(row: Mapping[str, Iterable[object]]) -> Sequence[Iterable[object]]:
         names = [name for name in row.keys() if name != "tokens" and name in TAG_NAMES]  # noqa: SIM118
         return row["tokens"], row[names[0] if len(names) == 1 else "tags"]
 
@@ -128,7 +129,7 @@ def _listed_pairs(value: Any) -> Any:
     return (parted(row) if hasattr(row, "keys") else row for row in value)
 
 
-def _listed(items: Any) -> Any:
+def _listed(items: Iterable[object]) -> Iterable[object]:
     if isinstance(items, str):
         raise TypeError(f"{items!r:.40} is a text")
     return items

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, Protocol
 
 from funcnet.data.encoding import NotTextError
 from funcnet.data.labels import loosely, some_of
@@ -13,11 +13,23 @@ from funcnet.data.text.lines import unquoted
 from funcnet.util.errors import FuncnetError
 
 _FASTTEXT = re.compile(r"(?:^|(?<=\s))__label__(\S+)\s*")
-_MARKS = ("\t", ";", "|", "@", ",", " ")
+_MARKS = (";", "|", "@", ",")  # beside the tab and the space, which have rules of their own
 _COMMON_WORDS = {*"i you he she it we they the this that these my our there a an".split()}  # noqa: SIM905
 _AS_A_TABLE = (
     "For a table, name its columns with data.text and data.target, and with data.columns if it has no header."
 )
+
+
+class LineOptions(Protocol):
+    """The `data` keys that these lines are read by."""
+
+    @property
+    def encoding(self) -> str | None: ...
+    @property
+    def quoting(self) -> bool | None: ...
+    @property
+    def layout(self) -> Literal["label_first", "label_last", "files"] | None: ...
+    def lines_of(self, file: InputFile, encoding: str | None) -> list[str]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Layout:
             return _FASTTEXT.findall(line), _FASTTEXT.sub("", line).strip()
         mark = None if self.mark == " " or self.mark not in line else self.mark
         label, text = [*(line.rsplit(mark, 1)[::-1] if self.last else line.split(mark, 1)), "", ""][:2]
-        return [label.strip()] * bool(label.strip()), text.strip()
+        return [label.strip()] if label.strip() else [], text.strip()
 
     def labels(self, lines: Sequence[str]) -> Counter[str]:
         return Counter(label for line in lines for label in self.parted(line)[0])
@@ -42,12 +54,12 @@ def _marked_layouts(lines: Sequence[str]) -> list[Layout]:
         return [Layout(None)]
     if 2 * sum("\t" in line.rstrip() for line in lines) > len(lines):
         return [Layout("\t"), Layout("\t", True)]
-    marks = [mark for mark in _MARKS[1:-1] if all(mark in line for line in lines)]
+    marks = [mark for mark in _MARKS if all(mark in line for line in lines)]
     # In prose a space follows such a mark, and words stand before it.
     return [
         layout
         for layout in (Layout(mark, last) for mark in marks for last in (False, True))
-        if max((label.count(" ") for label in layout.labels(lines)), default=0) <= 2 * (layout.mark != ",")
+        if all(label.count(" ") <= (0 if layout.mark == "," else 2) for label in layout.labels(lines))
         and not (layout == Layout(",", True) and any(re.search(r", [^,]*$", line) for line in lines))
     ]
 
@@ -56,7 +68,7 @@ def _repeat(labels: Counter[str]) -> bool:
     return 2 * len(labels) <= labels.total()
 
 
-def has_labels(file: InputFile, data: Any) -> bool:
+def has_labels(file: InputFile, data: LineOptions) -> bool:
     """Whether a file looks like such lines, and not like one text."""
     try:
         lines = [line for line in data.lines_of(file, data.encoding) if line.strip()]
@@ -70,7 +82,7 @@ def has_labels(file: InputFile, data: Any) -> bool:
     )
 
 
-def labelled_lines(file: InputFile, data: Any) -> list[tuple[list[str], str]]:
+def labelled_lines(file: InputFile, data: LineOptions) -> list[tuple[list[str], str]]:
     every = data.lines_of(file, data.encoding)
     numbered = {
         n: line
@@ -79,14 +91,14 @@ def labelled_lines(file: InputFile, data: Any) -> list[tuple[list[str], str]]:
     }
     if not (lines := list(numbered.values())):
         return []
-    last = {"label_first": False, "label_last": True}.get(data.layout)
+    last = {"label_first": False, "label_last": True}.get(data.layout or "")
     ways = [way for way in _marked_layouts(lines) if way.mark is None or last in (None, way.last)]
     ways = [way for way in ways if way.mark in (None, "\t") or _repeat(way.labels(lines))]
     # Labels repeat, so the side with far fewer kinds is theirs.
     layout = min(ways, key=lambda way: len(way.labels(lines)) * (1 + way.last), default=None)
     layout = layout or (_beside_a_space(file.name, lines) if last is None else Layout(" ", last))
-    for number, line in numbered.items() if layout.mark == "\t" else ():
-        if "\t" not in line:
+    for number, line in numbered.items():
+        if layout.mark == "\t" and "\t" not in line:
             raise FuncnetError(
                 f"{file.name}, line {number}: expected a tab beside the label, as on most lines."
             )
@@ -139,11 +151,9 @@ def _doubt_about(pairs: list[tuple[list[str], str]], labels: Counter[str]) -> st
 def layout_with(known: Sequence[str], lines: Sequence[str]) -> Layout | None:
     """That of lines with `known` labels. A label may be a word too, so with spaces it takes many lines."""
     filled, names = [line for line in lines if line.strip()], set(map(loosely, known))
-    spaced = [Layout(" "), Layout(" ", True)] * (len(filled) >= 20)
-    for layout in (*_marked_layouts(filled), *spaced) if filled else ():
-        share = sum(not names.isdisjoint(map(loosely, layout.parted(line)[0])) for line in filled) / len(
-            filled
-        )
-        if layout.mark is None or share >= 0.95:
+    spaced = [Layout(" "), Layout(" ", True)] if len(filled) >= 20 else []
+    for layout in (*_marked_layouts(filled), *spaced):
+        labelled = sum(not names.isdisjoint(map(loosely, layout.parted(line)[0])) for line in filled)
+        if filled and (layout.mark is None or labelled / len(filled) >= 0.95):
             return layout
     return None

@@ -49,7 +49,7 @@ def unquoted(lines: list[str]) -> list[str]:
     return ["\t".join(c[1:-1].replace('""', '"') if '"' in c else c for c in cells) for cells in rows]
 
 
-def texts_of(inputs: Files | Iterable[Any], encoding: str | None, column: str = "text") -> Iterator[str]:
+def texts_of(inputs: Files | Iterable[object], encoding: str | None, column: str = "text") -> Iterator[str]:
     """The lines of files, or texts given in Python as a file would have given them."""
     if isinstance(inputs, Files) and inputs.given is None:
         return read_lines(inputs, encoding)
@@ -73,14 +73,14 @@ def halved(text: str) -> list[str]:
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 
 
-def are_columns(value: Any) -> bool:
+def are_columns(value: object) -> bool:
     """Whether this is `x, y` and not two pairs. With two in each, the pairs are those written as tuples."""
     if not isinstance(value, list | tuple) or len(value) != 2 or isinstance(value[0], str):
         return False
     return len(value[0]) != 2 or (isinstance(value, tuple) and not isinstance(value[0], tuple))
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     if not isinstance(value, str):
         raise FuncnetError(f"Expected a text, but got {value!r:.80}.")
     return clean(value.encode(errors="replace").decode())

@@ -6,9 +6,12 @@ import io
 import math
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from funcnet.util.errors import FuncnetError
+
+if TYPE_CHECKING:  # it is imported on use
+    from sentencepiece import SentencePieceProcessor
 
 _MOST_LEARNT_FROM = 500_000  # lines
 
@@ -19,9 +22,9 @@ def learn_subwords(lines: Sequence[str], size: int, **options: Any) -> str:
 
     if len(lines) > _MOST_LEARNT_FROM:
         lines = random.Random(0).sample(lines, _MOST_LEARNT_FROM)
-    # On a line of their own too, as SentencePiece passes over any that stand only in "<unk>" or "</s>".
+    # On a line of their own too, as SentencePiece skips any that stand only in "<unk>" or "</s>".
     alphabet = sorted(set().union(*lines))
-    model, reserved = io.BytesIO(), 8 + 256 * options.get("byte_fallback", False)
+    model, reserved = io.BytesIO(), 8 + (256 if options.get("byte_fallback") else 0)
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter([*lines, " ".join(alphabet)]),
@@ -47,7 +50,7 @@ def learn_subwords(lines: Sequence[str], size: int, **options: Any) -> str:
 
 
 @functools.lru_cache(8)
-def processor_of(model: str) -> Any:
+def processor_of(model: str) -> "SentencePieceProcessor":
     import sentencepiece
 
     try:

@@ -113,10 +113,10 @@ class TokenColumns:
         """Of the tokens and of the tags."""
         token, wanted = self.token_place(options), options.tag_column
         if isinstance(wanted, str) and wanted.lower() not in self.names:
-            mend = (
+            fix = (
                 suggest(wanted, self.names) if self.names else "Its columns have no names, so give a number."
             )
-            raise FuncnetError(f"data.tag_column: {self.name} has no column {wanted}. {mend}")
+            raise FuncnetError(f"data.tag_column: {self.name} has no column {wanted}. {fix}")
         if wanted is not None:
             tag = self.names.index(wanted.lower()) if isinstance(wanted, str) else wanted - 1
         else:
@@ -165,7 +165,7 @@ class TokenColumns:
         if strays and len(strays) <= max(len(tags) / 10, 1) and mark_entities(set(tags) - odd):
             raise FuncnetError(
                 f"{self.name}, line {strays[0]}: {some_of(sorted(odd))} does not fit the scheme of the other "
-                "tags, such as B-PER and O. Mend it or, if the tags mark no spans, set data.entities=false."
+                "tags, such as B-PER and O. Fix it or, if the tags mark no spans, set data.entities=false."
             )
 
     def cells(self, sentence: list[Row], place: int, what: str) -> list[str]:

@@ -75,10 +75,7 @@ class Tokenizer:
         if not self.spacing:
             return [word or mark for word, mark in _WORD_OR_MARK.findall(text)]
         text = f" {text} "
-        return [
-            match[1] or " " * (text[match.start() - 1] == " ") + match[2] + " " * (text[match.end()] == " ")
-            for match in _WORD_OR_MARK.finditer(text)
-        ]
+        return [match[1] or _with_spaces(text, *match.span()) for match in _WORD_OR_MARK.finditer(text)]
 
     def in_words(self, name: str) -> str:
         """How `encode` works, for someone who has only these fields, saved under `name`."""
@@ -88,8 +85,9 @@ class Tokenizer:
             cut = "stripped and cut into characters"
         else:
             cut = f"cut into the matches of {_WORD_OR_MARK.pattern}"
-            cut += ", each mark with the spaces beside it" * self.spacing
-        cleaned = ", lower-cased" * self.lowercase + ", given single spaces" * (self.unit != "char")
+            cut += ", each mark with the spaces beside it" if self.spacing else ""
+        cleaned = ", lower-cased" if self.lowercase else ""
+        cleaned += "" if self.unit == "char" else ", given single spaces"
         return (
             f"The text is composed (NFC){cleaned} and {cut}. A token's id is its place in {name}.tokens, "
             f"or 0 if it has none. The id {END_ID} follows the last."
@@ -126,8 +124,12 @@ class Tokenizer:
         if self.unit == "char":
             return "".join(tokens)
         words = [not (self.spacing and _MARK.fullmatch(token)) for token in tokens]
-        spaced = (" " * (n > 0 and words[n - 1] and words[n]) + token for n, token in enumerate(tokens))
+        spaced = (f" {token}" if n and words[n - 1] and words[n] else token for n, token in enumerate(tokens))
         return " ".join("".join(spaced).split())
+
+
+def _with_spaces(text: str, start: int, stop: int) -> str:
+    return text[start - 1 if text[start - 1] == " " else start : stop + 1 if text[stop] == " " else stop]
 
 
 def _count(rows: Iterable[Iterable[str]]) -> Counter[str]:

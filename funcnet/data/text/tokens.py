@@ -52,7 +52,8 @@ class Vocabulary:
         for piece, count in pieces:
             token = token_of(piece, unit)
             counts[token] += count
-            unspaced[token] += count * (token == piece)
+            if token == piece:
+                unspaced[token] += count
         common = [token for token in counts if counts[token] >= min_count and token not in ("", UNKNOWN)]
         common.sort(key=lambda token: (-counts[token], token))
         kept = common if max_size is None else common[: max_size - 1]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import safetensors
@@ -12,9 +12,10 @@ import safetensors
 from funcnet.layers import Dropout, Embedding, Params, Positions, Sequential, State, TiedOutput, Transformer
 from funcnet.layers.base import new_state
 from funcnet.util.errors import FuncnetError, import_extra
+from funcnet.util.types import Plain
 
 HUB_PREFIX = "hf:"
-_ACTIVATIONS: dict[str, Any] = {
+_ACTIVATIONS: dict[str, Literal["gelu", "gelu_tanh", "relu"]] = {
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
     "gelu": "gelu",
@@ -39,8 +40,8 @@ def gpt2_folder(source: str | os.PathLike[str]) -> Path:
     try:
         # The config comes first, so that the weights of another kind of model are never fetched.
         folder = Path(hub.hf_hub_download(name, "config.json", revision=revision or None)).parent
-        settings = gpt2_settings(folder, str(source))
-        for file in ("model.safetensors", "tokenizer.json") if settings else ():
+        gpt2_settings(folder, str(source))
+        for file in ("model.safetensors", "tokenizer.json"):
             hub.hf_hub_download(name, file, revision=revision or None)
     except FuncnetError:
         raise
@@ -52,7 +53,7 @@ def gpt2_folder(source: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def gpt2_settings(folder: Path, name: str | None = None) -> dict[str, Any]:
+def gpt2_settings(folder: Path, name: str | None = None) -> dict[str, Plain]:
     """Its `config.json`, if our layers compute what that describes."""
     try:
         settings = dict(json.loads((folder / "config.json").read_text("utf-8")))

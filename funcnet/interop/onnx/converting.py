@@ -1,12 +1,13 @@
 """A traced program, equation by equation. Going by JAX's primitives covers users' own layers too."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
-from onnx import helper
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from onnx import GraphProto, NodeProto, helper
 
 from funcnet.interop.onnx.decomposing import simpler_form
 from funcnet.interop.onnx.graph import Graph, described
@@ -14,6 +15,7 @@ from funcnet.interop.onnx.rules import RULES, Step, UnsupportedError
 from funcnet.runtime.tracing import called_by, scopes_of
 from funcnet.serialization.arrays import by_path
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 from funcnet.util.version import __version__
 
 OPSET, _IR_VERSION = 18, 8
@@ -21,7 +23,10 @@ _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 
 
 def to_onnx(
-    function: Callable[[Any, Any], dict[str, Any]], weights: Any, inputs: Mapping[str, Any], about: str
+    function: Callable[[PyTree, dict[str, jax.Array]], Mapping[str, jax.Array]],
+    weights: PyTree,
+    inputs: Mapping[str, jax.ShapeDtypeStruct],
+    about: str,
 ) -> bytes:
     """`function(weights, inputs)`, whose inputs and outputs are arrays by name."""
     if (size := sum(array.nbytes for array in jax.tree.leaves(weights))) > _MOST_BYTES:
@@ -51,7 +56,7 @@ def to_onnx(
     return bytes(model.SerializeToString())
 
 
-def _needed(nodes: Sequence[Any], read: set[str]) -> tuple[list[Any], set[str]]:
+def _needed(nodes: Sequence[NodeProto], read: set[str]) -> tuple[list[NodeProto], set[str]]:
     """The nodes that lead to the values in `read`, and all the values that they read."""
     kept = []
     for node in reversed(nodes):
@@ -62,19 +67,23 @@ def _needed(nodes: Sequence[Any], read: set[str]) -> tuple[list[Any], set[str]]:
     return kept[::-1], read
 
 
-def _read_in(body: Any) -> set[str]:
+def _read_in(body: GraphProto) -> set[str]:
     return _needed(body.node, {output.name for output in body.output})[1]
 
 
-def _convert(graph: Graph, program: Any, inputs: Sequence[str], path: tuple[str, ...]) -> list[str]:
+def _type_of(variable: Var | Literal) -> ShapedArray:
+    return cast(ShapedArray, variable.aval)
+
+
+def _convert(graph: Graph, program: ClosedJaxpr, inputs: Sequence[str], path: tuple[str, ...]) -> list[str]:
     jaxpr = program.jaxpr
     constants = (
-        graph.constant(value, var.aval.dtype)
+        graph.constant(value, _type_of(var).dtype)
         for var, value in zip(jaxpr.constvars, program.consts, strict=True)
     )
     names = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
-    def name_of(variable: Any) -> str:
+    def name_of(variable: Var | Literal) -> str:
         if isinstance(variable, Literal):
             return graph.constant(variable.val, getattr(variable.aval, "dtype", None))
         return names[variable]
@@ -92,26 +101,27 @@ def _convert(graph: Graph, program: Any, inputs: Sequence[str], path: tuple[str,
     return list(map(name_of, jaxpr.outvars))
 
 
-def _equation(graph: Graph, equation: Any, inputs: list[str], path: tuple[str, ...]) -> list[str]:
-    name, avals = equation.primitive.name, [variable.aval for variable in equation.invars]
+def _equation(graph: Graph, equation: JaxprEqn, inputs: list[str], path: tuple[str, ...]) -> list[str]:
+    name = equation.primitive.name
     if (called := called_by(equation)) is not None:
         return _convert(graph, called, inputs, path)
     if name == "scan":
         return _scan(graph, equation, inputs, path)
-    if (simpler := simpler_form(name, equation.params, avals, equation.outvars[0].aval)) is not None:
-        specs = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)
+    step = Step(inputs, list(map(_type_of, equation.invars)), _type_of(equation.outvars[0]), equation.params)
+    if (simpler := simpler_form(name, step)) is not None:
+        specs = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in step.types)
         return _convert(graph, jax.make_jaxpr(simpler)(*specs), inputs, path)
     if name not in RULES:
         raise UnsupportedError
-    results = RULES[name](graph, Step(inputs, avals, equation.outvars[0].aval, equation.params))
+    results = RULES[name](graph, step)
     return [results] if isinstance(results, str) else results
 
 
-def _scan(graph: Graph, equation: Any, inputs: list[str], path: tuple[str, ...]) -> list[str]:
+def _scan(graph: Graph, equation: JaxprEqn, inputs: list[str], path: tuple[str, ...]) -> list[str]:
     program, reverse = equation.params["jaxpr"], int(equation.params["reverse"])
     # What is scanned has one more axis outside than inside, and of the rest the carry comes last.
     scanned, stacked = (
-        sum(len(outer.aval.shape) > len(inner.shape) for outer, inner in zip(*pair, strict=True))
+        sum(len(_type_of(outer).shape) > len(inner.shape) for outer, inner in zip(*pair, strict=True))
         for pair in ((equation.invars, program.in_avals), (equation.outvars, program.out_avals))
     )
     fixed, body = len(inputs) - scanned - (len(equation.outvars) - stacked), Graph(graph)

@@ -1,12 +1,13 @@
 """Primitives that ONNX lacks, written in JAX with simpler ones."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from funcnet.interop.onnx.rules import Step
 
 _IN_OTHER_TERMS: dict[str, Callable[..., Array]] = {
     "rsqrt": lambda x: 1 / jnp.sqrt(x),
@@ -21,11 +22,10 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Array]] = {
 }
 
 
-def simpler_form(
-    name: str, params: Mapping[str, Any], inputs: Sequence[Any], out: Any
-) -> Callable[..., Array] | None:
+def simpler_form(name: str, step: Step) -> Callable[..., Array] | None:
+    params = step.params
     if name == "gather":
-        return _simpler_gather(params, inputs[0], out)
+        return _simpler_gather(step)
     if name == "dynamic_slice":
         return partial(_dynamic_slice, params["slice_sizes"])
     if name == "stack":
@@ -37,21 +37,21 @@ def simpler_form(
     return _IN_OTHER_TERMS.get(name)
 
 
-def takes_along_one_axis(params: Mapping[str, Any], operand: Any, out: Any) -> bool:
+def takes_along_one_axis(step: Step) -> bool:
     """Whether a gather is ONNX's: whole slices across one axis, whose place the indices take."""
-    numbers = params["dimension_numbers"]
+    numbers, operand, out = step.params["dimension_numbers"], step.types[0], step.out
     if len(numbers.start_index_map) != 1 or numbers.operand_batching_dims:
         return False
     [axis], rank, wide = numbers.start_index_map, len(operand.shape), len(out.shape)
     return (
         tuple(numbers.collapsed_slice_dims) == (axis,)
-        and all(params["slice_sizes"][n] == operand.shape[n] for n in range(rank) if n != axis)
+        and all(step.params["slice_sizes"][n] == operand.shape[n] for n in range(rank) if n != axis)
         and tuple(numbers.offset_dims) == (*range(axis), *range(wide - (rank - 1 - axis), wide))
     )
 
 
-def _simpler_gather(params: Mapping[str, Any], operand: Any, out: Any) -> Callable[..., Array] | None:
-    numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
+def _simpler_gather(step: Step) -> Callable[..., Array] | None:
+    numbers, sizes, out = step.params["dimension_numbers"], step.params["slice_sizes"], step.out
     batch_axes = [axis for axis in range(len(out.shape)) if axis not in numbers.offset_dims]
 
     def filled(x: Array, indices: Array) -> Array:
@@ -63,7 +63,7 @@ def _simpler_gather(params: Mapping[str, Any], operand: Any, out: Any) -> Callab
         return jnp.where(
             lax.broadcast_in_dim(inside, out.shape, batch_axes),
             taken,
-            jnp.asarray(params["fill_value"], x.dtype),
+            jnp.asarray(step.params["fill_value"], x.dtype),
         )
 
     def by_cell(x: Array, indices: Array) -> Array:
@@ -88,19 +88,19 @@ def _simpler_gather(params: Mapping[str, Any], operand: Any, out: Any) -> Callab
                 )
         return jnp.take(x.reshape(-1), places, 0, mode="clip")
 
-    if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+    if step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
         return filled
-    return None if takes_along_one_axis(params, operand, out) else by_cell
+    return None if takes_along_one_axis(step) else by_cell
 
 
-def _dynamic_slice(sizes: Sequence[Any], x: Array, *starts: Array) -> Array:
+def _dynamic_slice(sizes: Sequence[int], x: Array, *starts: Array) -> Array:
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         if size != x.shape[axis]:
             x = jnp.take(x, jnp.clip(start, 0, x.shape[axis] - size) + jnp.arange(size), axis, mode="clip")
     return x
 
 
-def _tile(repeats: Sequence[Any], x: Array) -> Array:
+def _tile(repeats: Sequence[int], x: Array) -> Array:
     apart = [size for pair in zip(repeats, x.shape, strict=True) for size in pair]
     return lax.broadcast_in_dim(x, apart, range(1, 2 * x.ndim, 2)).reshape(
         [a * b for a, b in zip(repeats, x.shape, strict=True)]

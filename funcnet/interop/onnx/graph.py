@@ -1,20 +1,22 @@
-"""Building an ONNX graph whose sizes may be symbolic."""
+"""Building an ONNX graph. As in JAX, a size that is typed `int` may be symbolic."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from jax import ShapeDtypeStruct
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from funcnet.runtime.symbols import evaluate
 
 
-def element_type(dtype: Any) -> int:
+def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def described(name: str, dtype: Any, shape: Sequence[Any]) -> Any:
+def described(name: str, dtype: DTypeLike, shape: Sequence[int]) -> ValueInfoProto:
     """Only a plain symbol keeps its name, as a runtime takes sizes of one name to be equal."""
     sizes = [
         size if isinstance(size, int) else str(size) if str(size).isidentifier() else None for size in shape
@@ -26,12 +28,12 @@ class Graph:
     """Values are known by their names. A loop's body is a graph that may read its `outer` one's."""
 
     def __init__(self, outer: "Graph | None" = None) -> None:
-        self.nodes: list[Any] = []
+        self.nodes: list[NodeProto] = []
         self.root: Graph = self if outer is None else outer.root
-        self.constants: list[Any] = []
+        self.constants: list[TensorProto] = []
         self.symbols: dict[str, str] = {}
         self._numbers: Iterator[int] = itertools.count()
-        self._known: dict[Any, str] = {}
+        self._known: dict[Hashable, str] = {}
 
     def new_name(self, hint: str = "value") -> str:
         return f"{hint}.{next(self.root._numbers)}"
@@ -44,7 +46,7 @@ class Graph:
         self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return outputs
 
-    def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> str:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None) -> str:
         array, root = np.asarray(value, dtype), self.root
         key = name or (array.dtype, array.shape, array.tobytes())
         if key not in root._known:
@@ -52,10 +54,10 @@ class Graph:
             root.constants.append(numpy_helper.from_array(array, root._known[key]))
         return root._known[key]
 
-    def cast(self, value: str, dtype: Any) -> str:
+    def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.add("Cast", value, to=element_type(dtype))
 
-    def sizes(self, sizes: Sequence[Any]) -> str:
+    def sizes(self, sizes: Sequence[int]) -> str:
         """A vector of int64. What is symbolic is worked out once, in the outermost graph."""
         if all(isinstance(size, int | np.integer) for size in sizes):
             return self.constant(list(sizes), np.int64)
@@ -65,14 +67,14 @@ class Graph:
             root._known[key] = root.add("Concat", *parts, axis=0)
         return root._known[key]
 
-    def size(self, size: Any) -> str:
+    def size(self, size: int) -> str:
         """As a scalar."""
         return self.reshape(self.sizes([size]), ())
 
-    def reshape(self, value: str, shape: Sequence[Any]) -> str:
+    def reshape(self, value: str, shape: Sequence[int]) -> str:
         return self.add("Reshape", value, self.sizes(shape), allowzero=1)
 
-    def transpose(self, value: str, order: Sequence[Any]) -> str:
+    def transpose(self, value: str, order: Sequence[int]) -> str:
         axes = list(map(int, order))
         return value if axes == sorted(axes) else self.add("Transpose", value, perm=axes)
 
@@ -85,7 +87,7 @@ class Graph:
             return self.add("Div", self.add("Sub", operands[0], self.add("Mod", *operands)), operands[1])
         return self.add(name.capitalize(), *operands)
 
-    def name_symbols(self, inputs: Mapping[str, Any]) -> None:
+    def name_symbols(self, inputs: Mapping[str, ShapeDtypeStruct]) -> None:
         for name, spec in inputs.items():
             for axis, size in enumerate(spec.shape):
                 if not isinstance(size, int) and str(size) not in self.symbols:

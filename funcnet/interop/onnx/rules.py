@@ -3,11 +3,12 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from jax.core import ShapedArray
 
 from funcnet.interop.onnx.graph import Graph
 
@@ -21,8 +22,8 @@ class Step:
     """One equation: the names and the types of its inputs, the type of its first output, and its settings."""
 
     inputs: list[str]
-    types: list[Any]
-    out: Any
+    types: list[ShapedArray]
+    out: ShapedArray
     params: Mapping[str, Any]
 
     @property
@@ -68,7 +69,14 @@ def _iota(graph: Graph, step: Step) -> str:
     return graph.add("Expand", aligned, graph.sizes(shape))
 
 
-def _cut(graph: Graph, x: str, starts: Any, ends: Any, axes: Any, strides: Any) -> str:
+def _cut(
+    graph: Graph,
+    x: str,
+    starts: Sequence[int],
+    ends: Sequence[int],
+    axes: Sequence[int],
+    strides: Sequence[int],
+) -> str:
     return graph.add("Slice", x, *map(graph.sizes, (starts, ends, axes, strides))) if len(axes) else x
 
 
@@ -115,7 +123,7 @@ def _reduce(operator: str, graph: Graph, step: Step) -> str:
     x = graph.cast(step.inputs[0], np.int32) if step.of_truths else step.inputs[0]
     reduced = graph.add(operator, x, graph.sizes(step.params["axes"]), keepdims=0, noop_with_empty_axes=1)
     if operator in ("ReduceMax", "ReduceMin") and np.issubdtype(step.out.dtype, np.floating):
-        # ONNX Runtime passes over NaN here, which would make a confident answer of a bad input.
+        # ONNX Runtime skips NaN here, which would make a confident answer of a bad input.
         only_nan = graph.add("Where", graph.add("IsNaN", x), x, graph.constant(0, step.out.dtype))
         axes = graph.sizes(step.params["axes"])
         reduced = graph.add(
@@ -203,7 +211,7 @@ _SAME = {
 }
 _REDUCING = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
 
-RULES: dict[str, Callable[[Graph, Step], Any]] = {
+RULES: dict[str, Callable[[Graph, Step], str | list[str]]] = {
     **{name: partial(_same, operator) for name, operator in _SAME.items()},
     **{name: partial(_logical, name.capitalize()) for name in ("and", "or", "xor", "not")},
     **{f"reduce_{name}": partial(_reduce, f"Reduce{operator}") for name, operator in _REDUCING.items()},

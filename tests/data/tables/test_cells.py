@@ -80,14 +80,14 @@ def test_dates_in_their_usual_spellings(cell, time):
         ("01-02-03", ",", "date_order=ymd", {"date_order": "ymd"}, 11356 * 864e8),
     ],
 )
-def test_an_ambiguous_cell_names_the_key_that_settles_it(cell, separator, words, key, value):
+def test_an_ambiguous_cell_names_the_key_that_decides_it(cell, separator, words, key, value):
     if words:
         with pytest.raises(FuncnetError, match=f"line 2.*{words}"):
             column(cell, separator=separator)
     assert column(cell, separator=separator, **key) == [value]
 
 
-def test_other_columns_settle_a_style_before_the_training_data_does(caplog):
+def test_other_columns_decide_a_style_before_the_training_data_does(caplog):
     assert columns_of("a;b\n1.234;0,5\n", "a") == {"a": [1234], "b": [0.5]}
     assert table_of("a,b\n1.234,0.5\n", "a").values("a", "number", earlier=",").tolist() == [1.234]
     assert not caplog.text

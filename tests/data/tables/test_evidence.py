@@ -140,7 +140,7 @@ def test_numbers_in_one_unit_are_numbers(spelt):
 
 @pytest.mark.parametrize("odd", [["500 g"] * 9, ["<5"] * 20, ["unknown"] * 9])
 def test_measures_with_many_other_cells_are_asked_about(odd):
-    cells = [*(f"{n}.5" + " kg" * (odd[0] == "500 g") for n in range(12)), *odd]
+    cells = [*(f"{n}.5 kg" if odd[0] == "500 g" else f"{n}.5" for n in range(12)), *odd]
     for keys in remedies(lambda: column(cells), "is not a number"):
         assert len(column(cells, **keys)) == len(cells)
 
@@ -169,12 +169,12 @@ def later(tmp_path, training, cells, **keys):
 
 
 def test_a_unit_is_fitted_with_its_column(tmp_path):
-    shares, dollars = ["10%", "35%", "60%"], ["$10", "$35", "$60"]
-    assert later(tmp_path, shares, ["40%"]) == later(tmp_path, shares, ["0.4"]) == [0.4]
+    percents, dollars = ["10%", "35%", "60%"], ["$10", "$35", "$60"]
+    assert later(tmp_path, percents, ["40%"]) == later(tmp_path, percents, ["0.4"]) == [0.4]
     assert later(tmp_path, dollars, ["50"]) == later(tmp_path, dollars, ["50 USD"]) == [50]
-    percent, bare = remedies(lambda: later(tmp_path, shares, ["40"]), "no unit, but training had %")
-    assert later(tmp_path, shares, ["40"], **percent) == [0.4]
-    assert later(tmp_path, shares, ["40"], **bare) == [40]
+    percent, bare = remedies(lambda: later(tmp_path, percents, ["40"]), "no unit, but training had %")
+    assert later(tmp_path, percents, ["40"], **percent) == [0.4]
+    assert later(tmp_path, percents, ["40"], **bare) == [40]
     [ignore] = remedies(lambda: later(tmp_path, dollars, ["¥50"]), r"the unit ¥, but training had \$")
     assert later(tmp_path, dollars, ["¥50"], **ignore) == [50]
     with pytest.raises(FuncnetError, match="the unit %, but training had none"):
@@ -219,7 +219,7 @@ def test_a_later_file_has_the_century_of_the_training_one(tmp_path):
     assert later(tmp_path, born, ["3/25/40", "3/25/10"]) == [day(1940, 3, 25), day(2010, 3, 25)]
 
 
-def test_a_column_of_money_is_not_settled_by_a_programs_fractions():
+def test_a_column_of_money_is_not_inferred_from_a_programs_fractions():
     with pytest.raises(FuncnetError, match=r"data.decimal"):
         columns_of("rent,stars\n834 €,3.5\n1.251 €,4\n")
 

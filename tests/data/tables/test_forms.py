@@ -1,4 +1,4 @@
-"""Each form that people save a table in gives what the clean file does, or a message with the mend."""
+"""Each form that people save a table in gives what the clean file does, or a message with the fix."""
 
 import contextlib
 import csv
@@ -46,7 +46,7 @@ def written(separator=",", number="{}", marks=",.", date="%Y-%m-%d", header=True
 
     out = io.StringIO()
     writer = csv.writer(out, delimiter=separator, **{"lineterminator": "\n", **dialect})
-    writer.writerows([*[NAMES] * header, *(map(spelt, row) for row in ROWS)])
+    writer.writerows([*([NAMES] if header else []), *(map(spelt, row) for row in ROWS)])
     return out.getvalue()
 
 
@@ -187,7 +187,7 @@ def test_a_folder_of_several_splits_is_refused(tmp_path, names, mixed):
         assert columns_of(tmp_path, "y")["y"] == [2, 2]
 
 
-def test_keys_settle_the_sheet_and_the_layout():
+def test_keys_choose_the_sheet_and_the_layout():
     assert columns_of(workbook([["y"], [1]], [["y"], [2]]), "y", sheet="s1") == {"y": [2]}
     assert columns_of("y:b\nb:y\n1:2\n", "y", separator=":", skip_rows=1) == {"b": [1], "y": [2]}
 
