@@ -45,7 +45,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.base
 
-# The version that docs/performance.md was measured against.
+# The version that docs/reference/performance.md was measured against.
 $(VENV)/.peers: pyproject.toml | $(BIN)/pip
 	@$(BIN)/pip install --quiet --editable '.[peers]' 'torch==2.13.0' >&2
 	@touch $@

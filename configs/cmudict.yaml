@@ -1,4 +1,4 @@
-# English words to phonemes (CMUdict), with an attention LSTM. docs/results.md has its word error and time.
+# English words to phonemes (CMUdict), with an attention LSTM. docs/reference/results.md has its word error and time.
 task: seq2seq
 data:
   train:

@@ -1,5 +1,5 @@
 # A small residual net with batch norm, on Fashion-MNIST as Debian's dataset-fashion-mnist installs it.
-# docs/results.md has its accuracy and time.
+# docs/reference/results.md has its accuracy and time.
 task: image_classification
 data:
   train: /usr/share/datasets/fashion-mnist

@@ -1,4 +1,4 @@
-# English to German photo captions (Multi30k), with a small Transformer. docs/results.md has its BLEU and time.
+# English to German photo captions (Multi30k), with a small Transformer. docs/reference/results.md has its BLEU and time.
 task: seq2seq
 data:
   duplicates: apart  # the published split, in which one sentence is there twice

@@ -1,5 +1,5 @@
 # A character GRU on Tiny Shakespeare: the first 90% to train, the last 10% to validate.
-# docs/results.md has its loss and time.
+# docs/reference/results.md has its loss and time.
 task: language_model
 data:
   train:

@@ -1,4 +1,4 @@
-# nanoGPT's recipe for a CPU, on Tiny Shakespeare. docs/results.md has its loss and time.
+# nanoGPT's recipe for a CPU, on Tiny Shakespeare. docs/reference/results.md has its loss and time.
 task: language_model
 data:
   train:

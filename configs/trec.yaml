@@ -1,4 +1,4 @@
-# Six kinds of question (TREC), with three bidirectional GRUs over words. See docs/results.md.
+# Six kinds of question (TREC), with three bidirectional GRUs over words. See docs/reference/results.md.
 task: text_classification
 data:
   train:

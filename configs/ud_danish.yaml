@@ -1,4 +1,4 @@
-# Danish parts of speech (Universal Dependencies 1.3), with the default tagger. See docs/results.md.
+# Danish parts of speech (Universal Dependencies 1.3), with the default tagger. See docs/reference/results.md.
 task: tagging
 data:
   duplicates: apart  # the published split, in which one sentence is there twice

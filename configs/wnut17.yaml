@@ -1,4 +1,4 @@
-# Rare named entities (WNUT-17), with the default tagger, which ends in a CRF here. See docs/results.md.
+# Rare named entities (WNUT-17), with the default tagger, which ends in a CRF here. See docs/reference/results.md.
 task: tagging
 data:
   train:

@@ -8,7 +8,7 @@ from funcnet.run.config import read_config
 from funcnet.run.json_schema import json_schema
 from funcnet.tasks import TASKS
 
-PAGE = Path(__file__).with_name("config-reference.md")
+PAGE = Path(__file__).parent / "reference/config.md"
 SCHEMA = Path(__file__).parents[1] / "configs/schema.json"
 WORDS = {"string": "text", "boolean": "true, false", "object": "mapping", "array": "list"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import funcnet
 
-PAGE = Path(__file__).with_name("reference.md")
+PAGE = Path(__file__).parent / "reference/api.md"
 MODULES = ["ops", "layers", "optim", "shapes", "decoding", "training", "devices", "interop", "reports"]
 METHODS = {
     "Layer": ["init", "apply", "with_carry", "build", "build_carry", "forward"],

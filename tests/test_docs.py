@@ -16,10 +16,10 @@ from funcnet.run.config import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT, flax_nnx
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch):
     text, module, kinds = page.read_text(), types.ModuleType("page"), dict(KINDS)
     monkeypatch.setitem(sys.modules, "page", module)
