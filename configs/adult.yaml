@@ -1,4 +1,4 @@
-# UCI Adult (Kohavi and Becker), from the files as they are. docs/reference/results.md has its error and time.
+# UCI Adult (Kohavi and Becker), from the unmodified files. docs/reference/results.md has its error and time.
 task: table
 data:
   train:

@@ -5,7 +5,7 @@ data:
     url: https://raw.githubusercontent.com/cmusphinx/cmudict/0f8072f/cmudict.dict
     sha256: 81917843c7f44ce2b094ac63873c2c7a4cf802040792c455ba3ca406891c3d22
     name: cmudict/cmudict.dict
-  valid: 0.03  # shares are split by word, so a word's pronunciations stay together
+  valid: 0.03  # the split is by word, so a word's pronunciations stay together
   test: 0.1
   rewrite:
     - [' #.*', '']  # comments

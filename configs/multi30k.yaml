@@ -1,7 +1,7 @@
 # English to German photo captions (Multi30k), with a small Transformer. docs/reference/results.md has its BLEU and time.
 task: seq2seq
 data:
-  duplicates: apart  # the published split, in which one sentence is there twice
+  duplicates: apart  # the published split, in which one sentence occurs twice
   train:
     - url: https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d/data/task1/raw/train.en.gz
       sha256: d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f

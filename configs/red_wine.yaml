@@ -1,4 +1,4 @@
-# The tasters' score of red Vinho Verde wines (Cortez et al., 2009). Each seed is another 90/10 split.
+# The tasters' score of red Vinho Verde wines (Cortez et al., 2009). Each seed gives a different 90/10 split.
 task: table
 data:
   train:
@@ -7,7 +7,7 @@ data:
     name: wine/winequality-red.csv
   test: 0.1
   target: quality
-  # The last model is kept: on so few rows, a validation part costs more than it tells.
+  # The last model is kept: with so few rows, they are worth more for training than for validation.
   valid: null
 training:
   epochs: 60

@@ -1,7 +1,7 @@
 # Danish parts of speech (Universal Dependencies 1.3), with the default tagger. See docs/reference/results.md.
 task: tagging
 data:
-  duplicates: apart  # the published split, in which one sentence is there twice
+  duplicates: apart  # the published split, in which one sentence occurs twice
   train:
     url: https://raw.githubusercontent.com/bplank/bilstm-aux/2d35c0b/data/da-ud-train.conllu
     sha256: cf77dee0804fba3c48d02fcbf7b176fb902cc618f5070c2f07829ac84c16b601

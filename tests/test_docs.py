@@ -43,6 +43,12 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
         assert not anchor or anchor in headings
 
 
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / path for path in re.findall(r"\]\(([\w/-]+\.md)", index.read_text())}
+    assert set(PAGES) - linked == {ROOT / "README.md", index}
+
+
 def test_the_reference_is_current():
     generator = runpy.run_path(ROOT / "docs/make_reference.py")
     assert generator["render"]() == generator["PAGE"].read_text(), "run: python docs/make_reference.py"
