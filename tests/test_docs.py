@@ -16,10 +16,10 @@ from funcnet.run.config import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT, flax_nnx
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch):
     text, module, kinds = page.read_text(), types.ModuleType("page"), dict(KINDS)
     monkeypatch.setitem(sys.modules, "page", module)
@@ -41,6 +41,12 @@ def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch
             re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)
         ]
         assert not anchor or anchor in headings
+
+
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / path for path in re.findall(r"\]\(([\w/-]+\.md)", index.read_text())}
+    assert set(PAGES) - linked == {ROOT / "README.md", index}
 
 
 def test_the_reference_is_current():
