@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
 
 from funcnet import layers, ops, optim
 from funcnet.ops.kernels import trial
@@ -14,11 +15,12 @@ from funcnet.ops.kernels.cpu.library import compiler
 from funcnet.ops.kernels.dispatch import kernels_are_on
 from funcnet.runtime import devices
 from funcnet.runtime.versions import versions
+from funcnet.util.types import PyTree
 
 # Of the largest expected value. Right float32 results stay below a tenth of it, and TF32 ones do not pass.
 TOLERANCE = 1e-4
 
-Case = tuple[Callable[..., Any], tuple[Any, ...]]
+Case = tuple[Callable[..., object], tuple[PyTree, ...]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,16 +56,18 @@ def describe_kernels() -> list[str]:
 
 def check_parity(device: jax.Device) -> Iterator[Parity]:
     """Each case's largest error, relative to the largest value of the array that it is in."""
-    for name, (function, inputs) in _cases().items():
+    for name, case in _cases().items():
         with jax.default_matmul_precision("highest"):
-            actual = _both_ways(function, inputs, device, np.float32)
+            actual = _both_ways(case, device, np.float32)
             with jax.enable_x64(True):
-                expected = _both_ways(function, inputs, devices.select("cpu")[0], np.float64)
+                expected = _both_ways(case, devices.select("cpu")[0], np.float64)
         yield Parity(name, *map(_largest_error, actual, expected))
 
 
-def _both_ways(function: Callable[..., Any], inputs: tuple[Any, ...], device: jax.Device, dtype: Any) -> Any:
-    def run(*inputs: Any) -> Any:
+def _both_ways(case: Case, device: jax.Device, dtype: DTypeLike) -> tuple[PyTree, PyTree]:
+    function, inputs = case
+
+    def run(*inputs: PyTree) -> tuple[PyTree, PyTree]:
         outputs, pull_back = jax.vjp(function, *inputs)
         rng = np.random.default_rng(1)
         signal = jax.tree.map(
@@ -76,7 +80,7 @@ def _both_ways(function: Callable[..., Any], inputs: tuple[Any, ...], device: ja
     )
 
 
-def _largest_error(actual: Any, expected: Any) -> float:
+def _largest_error(actual: PyTree, expected: PyTree) -> float:
     errors = jax.tree.map(lambda a, b: np.abs(a - b).max() / (np.abs(b).max() or 1), actual, expected)
     return float(np.max(jax.tree.leaves(errors)))
 
@@ -92,28 +96,28 @@ def _cases() -> dict[str, Case]:
         params = jax.tree.map(lambda spec: normal(*spec.shape, scale=0.2), shapes)
         return lambda params, x: layer.apply(params, state, x)[0], (params, x)
 
-    def softmax_layer(weights: Any, bias: Any, x: Any) -> Any:
+    def softmax_layer(weights: Array, bias: Array, x: Array) -> tuple[Array, Array]:
         p, _ = layers.SoftmaxOutput(127).apply({"weights": weights, "bias": bias}, {}, x)
         return p, ops.cross_entropy_of_probabilities(p, np.arange(400) % 127, reduction="sum")
 
-    def three_runs(params: Any, runs: Any, fast: bool) -> Any:
+    def three_runs(params: dict[str, Array], runs: Array, fast: bool) -> list[Array]:
         h, outputs = None, []
         for xs in runs:
             ys, h = ops.gru(params, xs, h, fast=fast)
             outputs.append(ys)
         return outputs
 
-    def graves(weights: Any, gradients: Any) -> Any:
+    def graves(weights: Array, gradients: Array) -> tuple[Array, ...]:
         optimizer = optim.graves_rmsprop(5e-4, decay=0.5, momentum=0.5, weight_decay=0.5)
 
-        def step(carried: Any, gradient: Any) -> Any:
+        def step(carried: tuple[Array, PyTree], gradient: Array) -> tuple[tuple[Array, PyTree], None]:
             updates, state = optimizer.update(gradient, carried[1], carried[0])
             return (carried[0] + updates, state), None
 
         weights, state = jax.lax.scan(step, (weights, optimizer.init(weights)), gradients)[0]
         return weights, state.mean_square, state.mean, state.delta
 
-    def pools(x: Any) -> Any:
+    def pools(x: Array) -> tuple[Array, list[Array]]:
         averages = [ops.average_pool(x, 3, stride=2, padding=1, count_padding=both) for both in (False, True)]
         return ops.max_pool(x, ceil_mode=True), averages
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import chex
 import jax
@@ -15,6 +15,7 @@ from funcnet.ops.kernels.loops import counted_loop
 from funcnet.ops.masks import widen
 
 State = TypeVar("State")
+Step = Callable[[State, Array], tuple[Array, State]]
 
 
 @partial(jax.jit, static_argnames=("top_k", "top_p"))
@@ -46,7 +47,7 @@ def next_token_probabilities(
 
 
 def sample(
-    step: Callable[[State, Array], tuple[Array, State]],
+    step: Step[State],
     state: State,
     key: Array,
     tokens: Array,
@@ -74,7 +75,7 @@ def sample(
         jnp.arange(batch_size)
     )
 
-    def advance(position: Array, carried: tuple[Any, Array]) -> tuple[Any, Array]:
+    def advance(position: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
         state, tokens = carried
         logits, state = step(state, tokens[:, position - 1])
         weights = next_token_probabilities(logits, temperature=temperature, top_k=top_k, top_p=top_p)

@@ -1,8 +1,7 @@
 """Whole sequences, each up to its own end: by beam search, or drawn at random."""
 
-from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -10,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from funcnet.decoding.sampling import next_token_probabilities, token_at
-from funcnet.ops.kernels.loops import settling_loop
+from funcnet.decoding.sampling import State, Step, next_token_probabilities, token_at
+from funcnet.ops.kernels.loops import conditional_loop
 from funcnet.ops.masks import choose, widen
 from funcnet.ops.sharing import map_unshared
 
-Step = Callable[[Any, Array], tuple[Array, Any]]
 _BLOCK = 32  # tokens
 
 
@@ -34,9 +32,14 @@ class Hypotheses(NamedTuple):
     scores: Array
 
 
+# What each loop carries, in the order in which its `advance` names the parts.
+_Beams = tuple[Array, State, Array, Array, Array, Hypotheses, Array]
+_Draws = tuple[Array, State, Array, Hypotheses, Array]
+
+
 def beam_search(
-    step: Step,
-    state: Any,
+    step: Step[State],
+    state: State,
     first: Array,
     *,
     end: int,
@@ -57,7 +60,7 @@ def beam_search(
     empty = jnp.full((rows, beam, max_length), end, jnp.int32)
     none = jnp.full((rows, beam), -jnp.inf, jnp.result_type(float))
 
-    def advance(carried: Any) -> Any:
+    def advance(carried: _Beams[State]) -> _Beams[State]:
         length, state, last, tokens, totals, ended, going = carried
         # Its own containers, so that what a step changes in place is still seen to be new.
         logits, after = step(jax.tree.map(lambda array: array, state), last.reshape(-1))
@@ -94,12 +97,12 @@ def beam_search(
     last = jnp.broadcast_to(first.astype(jnp.int32)[:, None], (rows, beam))
     ended = Hypotheses(empty, jnp.zeros((rows, beam), jnp.int32), none)
     carried = (jnp.int32(0), state, last, empty, none.at[:, 0].set(0), ended, jnp.ones(rows, bool))
-    return settling_loop(lambda carried: carried[-1].any(), advance, carried, itemgetter(5))
+    return conditional_loop(lambda carried: carried[-1].any(), advance, carried, itemgetter(5))
 
 
 def sample_to_end(
-    step: Step,
-    state: Any,
+    step: Step[State],
+    state: State,
     keys: Array,
     first: Array,
     *,
@@ -120,7 +123,7 @@ def sample_to_end(
     limits, state = _start(state, first, max_length, count, limits)
     limits, last = jnp.repeat(limits, count), jnp.repeat(first.astype(jnp.int32), count)
 
-    def advance(carried: Any) -> Any:
+    def advance(carried: _Draws[State]) -> _Draws[State]:
         length, state, last, (tokens, lengths, totals), going = carried
         logits, state = step(state, last)
         logits = _checked(logits, end)
@@ -135,12 +138,14 @@ def sample_to_end(
 
     empty = Hypotheses(jnp.full((len(last), max_length), end, jnp.int32), 0 * last, jnp.zeros(len(last)))
     carried = (jnp.int32(0), state, last, empty, jnp.ones(len(last), bool))
-    found = settling_loop(lambda carried: carried[-1].any(), advance, carried, itemgetter(3))
+    found = conditional_loop(lambda carried: carried[-1].any(), advance, carried, itemgetter(3))
     found = found._replace(scores=found.scores / (found.lengths + 1.0) ** length_penalty)
     return _best(jax.tree.map(lambda array: array.reshape(len(first), count, *array.shape[1:]), found), count)
 
 
-def _start(state: Any, first: Array, max_length: int, copies: int, limits: Array | None) -> tuple[Array, Any]:
+def _start(
+    state: State, first: Array, max_length: int, copies: int, limits: Array | None
+) -> tuple[Array, State]:
     chex.assert_rank(first, 1)
     chex.assert_type(first, jnp.integer)
     chex.assert_tree_shape_prefix(state, first.shape, custom_message="Each array of the state is batch first")

@@ -26,6 +26,7 @@ from funcnet.ops.attending import (
 from funcnet.ops.cells import elman, elman_step, jordan, jordan_step, lstm, lstm_step
 from funcnet.ops.convolution import conv1d, conv2d
 from funcnet.ops.crf import crf_decode, crf_log_likelihood
+from funcnet.ops.embedding import embed
 from funcnet.ops.gru_cell import gru, gru_gates, gru_interpolate, gru_step
 from funcnet.ops.initializers import (
     gaussian,
@@ -36,7 +37,6 @@ from funcnet.ops.initializers import (
     lecun_uniform,
     zeros,
 )
-from funcnet.ops.lookup import embed
 from funcnet.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_of_probabilities,

@@ -4,23 +4,33 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
-F = TypeVar("F", bound=Callable[..., Any])
+from funcnet.util.types import PyTree
 
-_KINDS = {"float": jnp.floating, "int": jnp.integer, "bool": jnp.bool_, "number": jnp.number}
+P = ParamSpec("P")
+R = TypeVar("R")
+Spec: TypeAlias = "str | Mapping[str, Spec] | Sequence[Spec] | None"
+
+_KINDS: dict[str, DTypeLike] = {
+    "float": jnp.floating,
+    "int": jnp.integer,
+    "bool": jnp.bool_,
+    "number": jnp.number,
+}
 _DIMENSION = re.compile(r"\.\.\.|\d+|(\d+\*)?[^\W\d]\w*")
 
 Sizes = dict[str, tuple[Any, str]]  # by dimension: its size, and the argument that set it
 
 
-def check(*specs: Any, returns: Any = None, **named: Any) -> Callable[[F], F]:
+def check(*specs: Spec, returns: Spec = None, **named: Spec) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Assert the shapes of a function's arguments, by position or by name, and of its result.
 
         @check("B T F", "F H", returns="B T H")
@@ -28,10 +38,10 @@ def check(*specs: Any, returns: Any = None, **named: Any) -> Callable[[F], F]:
     A name must have one size throughout a call. `3` is that size, `3*H` a multiple, `_` any size and
     `...` any axes, the same wherever it stands. `""` is a scalar. A suffix `: float`, `: int`, `: bool`
     or `: number` checks the dtype. A dict or tuple of specs checks a dict or tuple of arrays. A spec or
-    an argument that is None is passed over. Under `jit` the checks run only while tracing.
+    an argument that is None is skipped. Under `jit` the checks run only while tracing.
     """
 
-    def decorate(function: F) -> F:
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)
         names = [name for name in signature.parameters if name not in ("self", "cls")]
         title = getattr(function, "__name__", "function")
@@ -41,8 +51,8 @@ def check(*specs: Any, returns: Any = None, **named: Any) -> Callable[[F], F]:
         order, result_spec = [name for name in names if name in wanted], jax.tree.map(_Spec.parse, returns)
 
         @functools.wraps(function)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            given, sizes = signature.bind(*args, **kwargs).arguments, cast(Sizes, {})
+        def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+            given, sizes = signature.bind(*args, **kwargs).arguments, Sizes()
             _check_all(title, [(name, wanted[name], given.get(name)) for name in order], sizes)
             result = function(*args, **kwargs)
             missing = result is None and result_spec is not None
@@ -50,7 +60,7 @@ def check(*specs: Any, returns: Any = None, **named: Any) -> Callable[[F], F]:
             _check_all(title, [("the result", result_spec, result)], sizes)
             return result
 
-        return cast(F, checked)
+        return checked
 
     return decorate
 
@@ -69,7 +79,7 @@ class _Spec:
             raise ValueError(f"{text!r} is not a shape such as 'B T 3*H: float'.")
         return cls(dimensions, kind.strip())
 
-    def check(self, name: str, array: Any, sizes: Sizes) -> None:
+    def check(self, name: str, array: ArrayLike, sizes: Sizes) -> None:
         shape, dimensions = tuple(np.shape(array)), self.dimensions
         said = f"{name} should be [{', '.join(dimensions)}], but is {list(shape)}"
         ranks = tuple(... if dimension == "..." else None for dimension in dimensions)
@@ -102,7 +112,7 @@ def _expected(dimension: str, size: Any, argument: str, sizes: Sizes) -> tuple[A
     return (int(factor) * known, f" from {base} in {source}") if factor else (known, f" in {source}")
 
 
-def _through_chex(assertion: Callable[..., None], *args: Any, message: str) -> None:
+def _through_chex(assertion: Callable[..., None], *args: object, message: str) -> None:
     """Let chex decide, so that `chex.disable_asserts` is obeyed, but say it in our own words."""
     try:
         assertion(*args)
@@ -110,7 +120,7 @@ def _through_chex(assertion: Callable[..., None], *args: Any, message: str) -> N
         raise AssertionError(f"{message}.") from None
 
 
-def _check_all(title: str, items: list[tuple[str, Any, Any]], sizes: Sizes) -> None:
+def _check_all(title: str, items: list[tuple[str, PyTree, PyTree]], sizes: Sizes) -> None:
     try:
         for name, spec, value in items:
             _check_tree(name, spec, value, sizes)
@@ -118,7 +128,7 @@ def _check_all(title: str, items: list[tuple[str, Any, Any]], sizes: Sizes) -> N
         raise AssertionError(f"{title}: {error}") from None
 
 
-def _check_tree(name: str, spec: Any, value: Any, sizes: Sizes) -> None:
+def _check_tree(name: str, spec: PyTree, value: PyTree, sizes: Sizes) -> None:
     if spec is None or value is None:
         return
     if isinstance(spec, _Spec):
@@ -130,5 +140,6 @@ def _check_tree(name: str, spec: Any, value: Any, sizes: Sizes) -> None:
     else:
         fits, needed = isinstance(value, tuple | list) and len(value) == len(spec), f"{len(spec)} arrays"
     _through_chex(chex.assert_equal, fits, True, message=f"{name} should hold {needed}")
-    for key in keys if fits else ():
-        _check_tree(f"{name}[{key!r}]", spec[key], value[key], sizes)
+    if fits:  # it may not, under `chex.disable_asserts`
+        for key in keys:
+            _check_tree(f"{name}[{key!r}]", spec[key], value[key], sizes)

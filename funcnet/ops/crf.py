@@ -2,7 +2,7 @@
 
 A path of tags y scores `first[y₁] + Σ emissions[t, yₜ] + Σ transitions[yₜ₋₁, yₜ] + last[y_T]`. `params` holds
 `transitions` `[K, K]`, `first` `[K]` and `last` `[K]`, in which -inf forbids a move. Steps where `mask`,
-`[B, T]`, is False are passed over.
+`[B, T]`, is False are skipped.
 """
 
 from collections.abc import Mapping

@@ -1,7 +1,6 @@
 """The gated recurrent unit, as cuDNN and PyTorch define it."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -83,7 +82,7 @@ def gru_of_lookup(
 
 
 def _by_kernels(
-    params: CellParams, xs: Any, h: Array, mask: Array | None, reverse: bool
+    params: CellParams, xs: Array | Lookup, h: Array, mask: Array | None, reverse: bool
 ) -> tuple[Array, Array]:
     on_cpu = Kernel("gru_scan", partial(gru_scan, params, reverse))
     return recur_by_kernels(emitting_state(partial(gru_step, params)), h, xs, mask, reverse, on_cpu)

@@ -5,12 +5,13 @@ No normal distribution here is truncated, unlike those of the same names in `jax
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 InitializerName = Literal[
     "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_uniform", "gaussian", "zeros"
@@ -25,7 +26,7 @@ def _initializer(function: Initializer) -> Initializer:
     return INITIALIZERS[function.__name__]
 
 
-def _blank(shape: tuple[int, ...], dtype: Any, least_rank: int = 0) -> Array:
+def _blank(shape: tuple[int, ...], dtype: DTypeLike, least_rank: int = 0) -> Array:
     blank = jnp.zeros(shape, dtype)
     chex.assert_type(blank, float)
     chex.assert_shape(blank, (..., *[None] * least_rank))
@@ -33,7 +34,7 @@ def _blank(shape: tuple[int, ...], dtype: Any, least_rank: int = 0) -> Array:
 
 
 def _scaled(
-    key: Array, shape: tuple[int, ...], dtype: Any, gain: float, fan: str, distribution: str
+    key: Array, shape: tuple[int, ...], dtype: DTypeLike, gain: float, fan: str, distribution: str
 ) -> Array:
     """`jax.nn.initializers.variance_scaling`, which cannot take symbolic sizes."""
     dtype = _blank(shape, dtype, least_rank=2).dtype
@@ -45,42 +46,42 @@ def _scaled(
 
 
 @_initializer
-def lecun_uniform(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def lecun_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Uniform in `±√(3 / n)`."""
     return _scaled(key, shape, dtype, 1, "fan_in", "uniform")
 
 
 @_initializer
-def glorot_normal(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def glorot_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Normal with deviation `√(2 / (n + m))`."""
     return _scaled(key, shape, dtype, 1, "fan_avg", "normal")
 
 
 @_initializer
-def glorot_uniform(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def glorot_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Uniform in `±√(6 / (n + m))`."""
     return _scaled(key, shape, dtype, 1, "fan_avg", "uniform")
 
 
 @_initializer
-def he_normal(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def he_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Normal with deviation `√(2 / n)`."""
     return _scaled(key, shape, dtype, 2, "fan_in", "normal")
 
 
 @_initializer
-def he_uniform(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def he_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Uniform in `±√(6 / n)`."""
     return _scaled(key, shape, dtype, 2, "fan_in", "uniform")
 
 
 @_initializer
-def gaussian(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def gaussian(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Normal with deviation 1, in any shape."""
     return jax.random.normal(key, shape, _blank(shape, dtype).dtype)
 
 
 @_initializer
-def zeros(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+def zeros(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Zeros, in any shape."""
     return _blank(shape, dtype)

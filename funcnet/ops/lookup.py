@@ -1,16 +1,8 @@
-"""Rows of a table, by id."""
+"""The input of a recurrence that is fused with its embedding."""
 
-from functools import partial
 from typing import NamedTuple
 
-import chex
-import jax
-import jax.numpy as jnp
 from jax import Array
-
-from funcnet.ops.kernels.dispatch import dispatch
-from funcnet.ops.kernels.embedding import embedding_kernels
-from funcnet.ops.masks import widen
 
 
 class Lookup(NamedTuple):
@@ -18,17 +10,3 @@ class Lookup(NamedTuple):
 
     table: Array
     ids: Array
-
-
-@jax.jit
-def embed(table: Array, ids: Array) -> Array:
-    """Return `table[ids]`: `[rows, size]` and `[...]` give `[..., size]`. An id out of range gives NaN."""
-    chex.assert_rank(table, 2)
-    chex.assert_type([table, ids], [float, jnp.integer])
-    return dispatch(_rows, partial(embedding_kernels, _rows, table, ids), table, ids)
-
-
-def _rows(table: Array, ids: Array) -> Array:
-    # Widened, so that the gradient's sum over a common id is not taken in half precision.
-    rows = widen(jnp.asarray(table)).at[ids].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
-    return rows.astype(table.dtype)

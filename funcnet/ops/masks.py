@@ -1,13 +1,18 @@
 """Arrays with a mask over their leading axes."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+from funcnet.util.types import PyTree
+
+T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -22,7 +27,7 @@ class Masked:
     mask: Array
 
     @classmethod
-    def from_lengths(cls, values: Array, lengths: Any) -> "Masked":
+    def from_lengths(cls, values: Array, lengths: ArrayLike | Sequence[int]) -> "Masked":
         """Sequences whose padding is at the end."""
         chex.assert_shape(jnp.asarray(lengths), values.shape[:1])
         return cls(values, jnp.arange(values.shape[1])[None, :] < jnp.asarray(lengths)[:, None])
@@ -32,7 +37,7 @@ class Masked:
         return self.values.shape
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> jnp.dtype:
         return self.values.dtype
 
     def sum(self) -> Array:
@@ -45,12 +50,12 @@ class Masked:
         return self.sum() / jnp.maximum(count, 1)
 
 
-def unmask(x: Any) -> tuple[Any, Array | None]:
+def unmask(x: T | Masked) -> tuple[T | Array, Array | None]:
     """The values and the mask of a `Masked`; of anything else, itself and None."""
     return (x.values, x.mask) if isinstance(x, Masked) else (x, None)
 
 
-def remask(values: Any, mask: Array | None) -> Any:
+def remask(values: PyTree, mask: Array | None) -> PyTree:
     """The inverse of `unmask`."""
     return values if mask is None else Masked(values, mask)
 

@@ -2,25 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import chex
 import jax
 from jax import Array, lax
 
+from funcnet.ops.embedding import embedded
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
-from funcnet.ops.kernels.recurrent.choosing import embedded, kernels_for
+from funcnet.ops.kernels.recurrent.choosing import kernels_for
+from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import assert_mask, choose
 
 State = TypeVar("State")
+Input = TypeVar("Input")
+Step = Callable[[State, Array], tuple[State, Array]]
 
 
-def scan(step: Callable[[State, Any], State], init: State, xs: Any) -> State:
+def scan(step: Callable[[State, Input], State], init: State, xs: Input) -> State:
     """Stack `s[t] = step(s[t - 1], xs[t])` over the first axis of `xs`. `init` is not part of the result."""
     chex.assert_shape(jax.tree.leaves(xs), (None, ...))
     chex.assert_equal_shape_prefix(jax.tree.leaves(xs) * 2, 1)  # doubled, as chex wants two arrays
 
-    def advance(state: State, x: Any) -> tuple[State, State]:
+    def advance(state: State, x: Input) -> tuple[State, State]:
         state = step(state, x)
         return state, state
 
@@ -51,20 +55,20 @@ def recur(
 
 
 def recur_by_kernels(
-    step: Callable[..., Any],
-    carry: Any,
-    xs: Any,
+    step: Step[State],
+    carry: State,
+    xs: Array | Lookup,
     mask: Array | None,
     reverse: bool,
     on_cpu: Kernel | None = None,
-) -> tuple[Array, Any]:
-    """`xs` may be a `Lookup`. `on_cpu` is a kernel that was written for this step."""
+) -> tuple[Array, State]:
+    """`on_cpu` is a kernel that was written for this step."""
     plain = partial(_recur, step, reverse)
-    return dispatch(plain, kernels_for(step, carry, xs, reverse, on_cpu), carry, xs, mask)
+    return dispatch(plain, kernels_for(step, embedded, carry, xs, reverse, on_cpu), carry, xs, mask)
 
 
 def _recur(
-    step: Callable[..., Any], reverse: bool, carry: State, xs: Any, mask: Array | None
+    step: Step[State], reverse: bool, carry: State, xs: Array | Lookup, mask: Array | None
 ) -> tuple[Array, State]:
     def advance(old: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         x, real = inputs

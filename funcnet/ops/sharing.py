@@ -1,10 +1,12 @@
 """State that several rows of a search have in common."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 from jax import Array
+
+State = TypeVar("State")
 
 
 class Shared(NamedTuple):
@@ -13,7 +15,7 @@ class Shared(NamedTuple):
     array: Array
 
 
-def map_unshared(function: Callable[..., Array], *trees: Any) -> Any:
+def map_unshared(function: Callable[..., Array], *trees: State) -> State:
     """`jax.tree.map`, which passes on the last tree's `Shared` parts as they are."""
     return jax.tree.map(
         lambda *parts: parts[-1] if isinstance(parts[-1], Shared) else function(*parts),

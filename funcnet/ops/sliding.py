@@ -3,7 +3,6 @@
 import dataclasses
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import chex
 import jax.numpy as jnp
@@ -26,11 +25,11 @@ class Slide:
 
     span: int
     stride: int
-    before: Any
-    after: Any
+    before: int
+    after: int
     keeps_partial: bool = False
 
-    def overhang(self, length: Any) -> Any:
+    def overhang(self, length: int) -> int:
         """The cells by which a last, partial window reaches past the padding."""
         if not self.keeps_partial:
             return 0
@@ -40,7 +39,7 @@ class Slide:
             return 0
         return extra
 
-    def count(self, length: Any) -> Any:
+    def count(self, length: int) -> int:
         return (length + self.before + self.after + self.overhang(length) - self.span) // self.stride + 1
 
     def views(self, x: Array, axis: int, filler: float = 0) -> list[Array]:
@@ -70,19 +69,19 @@ class Slide:
         return fits & (start >= first - self.before) & mask.any(1, keepdims=True)
 
 
-def per_axis(value: Any, axes: int, key: str) -> tuple[int, ...]:
+def per_axis(value: int | Sequence[int], axes: int, key: str) -> tuple[int, ...]:
     sizes = tuple(value) if isinstance(value, Sequence) else (value,) * axes
     if len(sizes) != axes or not all(isinstance(size, numbers.Integral) and int(size) > 0 for size in sizes):
         raise SettingError(key, f"must be a whole number above 0, or {axes} of them, but is {value!r}.")
     return sizes
 
 
-def explicit_padding(padding: Any, axes: int) -> list[tuple[int, int]] | None:
+def explicit_padding(padding: Padding, axes: int) -> Sequence[tuple[int, ...]] | None:
     """`(before, after)` for each axis, or None for a padding by name."""
     if padding in _NAMED:
         return None
-    sides = list(padding) if isinstance(padding, tuple | list) else [padding] * axes
-    pairs: list[Any] = [tuple(side) if isinstance(side, tuple | list) else (side, side) for side in sides]
+    sides: list[object] = list(padding) if isinstance(padding, tuple | list) else [padding] * axes
+    pairs = [tuple(side) if isinstance(side, tuple | list) else (side, side) for side in sides]
     valid = all(
         len(pair) == 2 and all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair)
         for pair in pairs
@@ -97,7 +96,7 @@ def explicit_padding(padding: Any, axes: int) -> list[tuple[int, int]] | None:
 
 
 def slides(
-    lengths: Sequence[Any],
+    lengths: Sequence[int],
     window: Sizes,
     stride: Sizes,
     padding: Padding,
@@ -110,11 +109,11 @@ def slides(
     spans = [
         (size - 1) * gap + 1 for size, gap in zip(sizes, per_axis(dilation, axes, "dilation"), strict=True)
     ]
-    pads: Any = explicit_padding(padding, axes)
+    pads = explicit_padding(padding, axes)
     if padding == "same":
         pads, partial = lax.padtype_to_pads(lengths, spans, strides, "SAME"), False
     elif pads is None:
-        pads = [((span - 1) * (padding != "valid"), (span - 1) * (padding == "full")) for span in spans]
+        pads = [(0 if padding == "valid" else n - 1, n - 1 if padding == "full" else 0) for n in spans]
     found = [
         Slide(span, step, pad[0], pad[1], partial)
         for span, step, pad in zip(spans, strides, pads, strict=True)

@@ -48,7 +48,7 @@ def _replace_damaged_entries(folder: Path) -> None:
     """JAX only warns of one, and never writes over it. Once it is gone, the new program takes its place."""
     show = warnings.showwarning
 
-    def show_or_mend(message: Any, *place: Any, **more: Any) -> None:
+    def show_or_fix(message: Warning | str, *place: Any, **more: Any) -> None:
         if not (damaged := _DAMAGED.match(str(message))):
             return show(message, *place, **more)
         for path in folder.glob(f"{glob.escape(damaged[1])}-*-cache"):  # the warning does not say which
@@ -56,4 +56,4 @@ def _replace_damaged_entries(folder: Path) -> None:
                 path.unlink()
         return None
 
-    warnings.showwarning = show_or_mend
+    warnings.showwarning = show_or_fix

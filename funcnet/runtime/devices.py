@@ -6,11 +6,12 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from typing import Literal
 
 import jax
 import numpy as np
 from jax.extend import backend
+from jax.typing import ArrayLike
 
 from funcnet.runtime import compilation_cache
 from funcnet.runtime.machine import keep_freed_memory, return_freed_memory, usable_cores
@@ -18,6 +19,7 @@ from funcnet.runtime.precision import Precision
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, SettingError
 from funcnet.util.settings import require
+from funcnet.util.types import PyTree
 
 
 @functools.cache
@@ -51,7 +53,7 @@ def _take_gpu_memory_as_needed() -> None:
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.95")
 
 
-def _tidy_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
+def _tidy_after_compiling(event: str, duration_secs: float, **_: str | int) -> None:
     # What a compiler leaves behind cuts the kept memory into pieces too small for a step's temporaries.
     if event.endswith("backend_compile_duration") and duration_secs > 0.1:
         return_freed_memory()
@@ -89,8 +91,10 @@ def describe(devices: Sequence[jax.Device]) -> str:
     """For example `cpu (2 cores)` or `gpu (4 x NVIDIA L4)`."""
     first, count = devices[0], len(devices)
     processes = len({device.process_index for device in devices})
-    what = f"{count} core{'s' * (count > 1)}" if first.platform == "cpu" else f"{count} x {first.device_kind}"
-    return f"{first.platform} ({what}{f' in {processes} processes' * (processes > 1)})"
+    cores = f"{count} cores" if count > 1 else "1 core"
+    what = cores if first.platform == "cpu" else f"{count} x {first.device_kind}"
+    where = f" in {processes} processes" if processes > 1 else ""
+    return f"{first.platform} ({what}{where})"
 
 
 def is_accelerator(device: jax.Device) -> bool:
@@ -104,19 +108,21 @@ def platform_of(device: jax.Device) -> str:
 
 def supported_precision(precision: Precision, devices: Sequence[jax.Device]) -> Precision:
     """NVIDIA's cards before Ampere have no bfloat16 products."""
-    for device in devices if precision == "bfloat16" else ():
+    if precision != "bfloat16":
+        return precision
+    for device in devices:
         if platform_of(device) == "cuda" and float(getattr(device, "compute_capability", 8)) < 8:
             log.warning("The %s cannot multiply in bfloat16, so this trains in float32.", device.device_kind)
             return "float32"
     return precision
 
 
-def on_the_host() -> contextlib.AbstractContextManager[Any]:
+def on_the_host() -> contextlib.AbstractContextManager[object]:
     """For small computations, unless JAX was told to leave the CPU out."""
     return jax.default_device(select("cpu")[0] if "cpu" in backend.backends() else None)
 
 
-def to_device(tree: Any, device: str | jax.Device = "auto") -> Any:
+def to_device(tree: PyTree, device: str | jax.Device = "auto") -> PyTree:
     """A copy of every array on a device, or the first of that name. It warns if 64-bit values change.
 
     With `auto`, the arrays stay free to follow a computation to other devices.
@@ -124,7 +130,7 @@ def to_device(tree: Any, device: str | jax.Device = "auto") -> Any:
     target = None if device == "auto" else select(device)[0] if isinstance(device, str) else device
     changed = []
 
-    def put(path: Any, array: Any) -> jax.Array:
+    def put(path: jax.tree_util.KeyPath, array: ArrayLike) -> jax.Array:
         if isinstance(array, jax.Array):
             return jax.device_put(array.copy(), target)
         host = np.array(array, order="C")  # a copy, as a CPU device may take over the very memory
@@ -140,11 +146,11 @@ def to_device(tree: Any, device: str | jax.Device = "auto") -> Any:
     return tree
 
 
-def to_host(tree: Any, order: Literal["row", "column"] = "row") -> Any:
+def to_host(tree: PyTree, order: Literal["row", "column"] = "row") -> PyTree:
     """A writable NumPy copy of every array, laid out by row or by column. A random key stays a key."""
     require(order in ("row", "column"), "order", f"must be 'row' or 'column', but is {order!r}.")
 
-    def fetch(array: Any) -> Any:
+    def fetch(array: ArrayLike) -> ArrayLike:
         return (
             jax.device_get(array) if is_key(array) else np.array(array, order="C" if order == "row" else "F")
         )
@@ -152,7 +158,7 @@ def to_host(tree: Any, order: Literal["row", "column"] = "row") -> Any:
     return jax.tree.map(fetch, tree)
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: object) -> bool:
     return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
@@ -163,12 +169,12 @@ def view(array: jax.Array) -> np.ndarray:
     if [device.platform for device in array.devices()] != ["cpu"]:
         raise FuncnetError("Only an array on one CPU device can be viewed. Copy this one with to_host.")
     # NumPy cannot take bfloat16 through DLPack; its own route shares the memory too.
-    shared = np.from_dlpack(cast(Any, array)) if array.dtype.kind in "biufc" else np.asarray(array)
+    shared = np.from_dlpack(array) if array.dtype.kind in "biufc" else np.asarray(array)  # type: ignore[arg-type]
     shared.flags.writeable = False
     return shared
 
 
-def release(tree: Any) -> None:
+def release(tree: PyTree) -> None:
     """Free every device array now, as donating it to a jitted function does. Any later use raises."""
     for array in jax.tree.leaves(tree):
         if isinstance(array, jax.Array):

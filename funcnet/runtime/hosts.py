@@ -7,9 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from funcnet.util.errors import FuncnetError, JointError
+from funcnet.util.types import Plain, PyTree
 
 _HEARTBEAT_SECONDS = 30  # JAX's own 100 keeps the others waiting that long for one that has gone silent
 _JOINING_SECONDS = 300
@@ -56,7 +59,7 @@ def global_devices(devices: list[jax.Device]) -> list[jax.Device]:
     return jax.devices(devices[0].platform) if are_several() else devices
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: Plain) -> list[Plain]:
     """Each process's `value`, which JSON must hold. All must call it at the same point."""
     if not are_several():
         return [value]
@@ -93,7 +96,7 @@ def connect(mesh: Mesh) -> None:
         _for_all(jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.zeros(1, "f")), _same)
 
 
-def leaders(tree: Any) -> Any:
+def leaders(tree: PyTree) -> PyTree:
     """The leader's arrays in place of each process's own."""
     if not are_several():
         return tree
@@ -106,21 +109,22 @@ def leaders(tree: Any) -> Any:
     )
 
 
-def whole(array: Any) -> np.ndarray:
+def whole(array: ArrayLike) -> np.ndarray:
     """A copy on the host, of an array whose rows may lie with several processes."""
-    shared = isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated)
-    return _for_all(array, _same) if shared else np.array(array)
+    if isinstance(array, Array) and not (array.is_fully_addressable or array.is_fully_replicated):
+        return _for_all(array, _same)
+    return np.array(array)
 
 
-def _same(array: Any) -> Any:
+def _same(array: Array) -> Array:
     return array
 
 
-def _first(array: Any) -> Any:
+def _first(array: Array) -> Array:
     return array[0]
 
 
-def _exchange(own: np.ndarray, pick: Callable[[Any], Any] = _same) -> np.ndarray:
+def _exchange(own: np.ndarray, pick: Callable[[Array], Array] = _same) -> np.ndarray:
     """`pick` of all processes' arrays, stacked. JAX's own helpers need as many devices in each process."""
     mesh = Mesh([jax.local_devices(index)[0] for index in range(jax.process_count())], ("process",))
     sharding = NamedSharding(mesh, PartitionSpec("process"))
@@ -129,5 +133,5 @@ def _exchange(own: np.ndarray, pick: Callable[[Any], Any] = _same) -> np.ndarray
     )
 
 
-def _for_all(array: Any, pick: Callable[[Any], Any]) -> np.ndarray:
+def _for_all(array: Any, pick: Callable[[Array], Array]) -> np.ndarray:
     return np.array(jax.jit(pick, out_shardings=NamedSharding(array.sharding.mesh, PartitionSpec()))(array))

@@ -24,7 +24,8 @@ def _cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
             with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
                 folder = _CGROUPS / controller / group.relative_to("/")
                 numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
-                yield from [numbers] * (min(numbers) > 0)
+                if min(numbers) > 0:
+                    yield numbers
 
 
 def usable_cores() -> int:

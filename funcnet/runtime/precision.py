@@ -1,10 +1,12 @@
 """The number formats that a model is trained in."""
 
 import contextlib
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+
+from funcnet.util.types import PyTree
 
 Precision = Literal["float32", "bfloat16", "float64"]
 MatmulPrecision = Literal["default", "high", "highest"]
@@ -12,7 +14,7 @@ MatmulPrecision = Literal["default", "high", "highest"]
 _HALF_PRODUCTS = "BF16_BF16_F32"  # operands rounded to bfloat16, and sums in float32
 
 
-def products_in(precision: Precision) -> contextlib.AbstractContextManager[Any]:
+def products_in(precision: Precision) -> contextlib.AbstractContextManager[object]:
     """In bfloat16 only the operands of products are rounded, so weights, states and losses stay float32."""
     return (
         jax.default_matmul_precision(_HALF_PRODUCTS) if precision == "bfloat16" else contextlib.nullcontext()
@@ -33,7 +35,7 @@ def computing_in(precision: Precision, matmul: MatmulPrecision) -> contextlib.Ex
     return stack
 
 
-def stored_in(precision: Precision, tree: Any) -> Any:
+def stored_in(precision: Precision, tree: PyTree) -> PyTree:
     """`tree` with its floats in the dtype of a run's weights."""
     if precision != "float64":
         return tree

@@ -3,9 +3,11 @@
 import ast
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeVar
 
-_OF_NUMBERS: dict[str, Callable[..., Any]] = {
+T = TypeVar("T")
+
+_OF_NUMBERS: dict[str, Callable[..., int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "pow", "floordiv", "mod", "neg")},
     "max": max,
     "min": min,
@@ -13,11 +15,11 @@ _OF_NUMBERS: dict[str, Callable[..., Any]] = {
 _SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Pow: "pow"}
 
 
-def evaluate(size: Any, symbols: Mapping[str, Any], apply: Callable[..., Any] | None = None) -> Any:
+def evaluate(size: object, symbols: Mapping[str, T], apply: Callable[..., T | int] | None = None) -> T | int:
     """`size` at those values. `apply(name, *operands)` does the arithmetic, if they are not numbers."""
     apply = apply or (lambda name, *operands: _OF_NUMBERS[name](*operands))
 
-    def value(node: Any) -> Any:
+    def value(node: ast.expr) -> T | int:
         if isinstance(node, ast.Name):
             return symbols[node.id]
         if isinstance(node, ast.BinOp):
@@ -26,6 +28,6 @@ def evaluate(size: Any, symbols: Mapping[str, Any], apply: Callable[..., Any] | 
             return apply("neg", value(node.operand))
         if isinstance(node, ast.Call):
             return apply(ast.unparse(node.func), *map(value, node.args))
-        return node.value
+        return ast.literal_eval(node)
 
     return size if isinstance(size, int) else value(ast.parse(str(size).replace("^", "**"), mode="eval").body)

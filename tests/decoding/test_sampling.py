@@ -29,9 +29,9 @@ def test_draws_follow_the_enumerated_distribution(how, weights):
     tokens, _ = decoding.sample(
         lambda s, _: (LOGITS, s), (), jax.random.key(0), np.zeros((1, 20_001), int), start=1, **how
     )
-    shares = np.bincount(tokens[0, 1:], minlength=5) / 20_000
-    assert np.abs(shares - expected).max() < 0.015
-    assert not shares[expected == 0].any()
+    fractions = np.bincount(tokens[0, 1:], minlength=5) / 20_000
+    assert np.abs(fractions - expected).max() < 0.015
+    assert not fractions[expected == 0].any()
 
 
 def test_the_prompt_is_read_and_the_state_carried():

@@ -135,6 +135,6 @@ def test_a_tables_lines_are_the_sums_of_their_pieces(bins):
     params, state = layer.init(jax.random.key(0), x := {"values": values, "places": places})
     params["pieces"] = pieces = normal(0, len(bins), most + 1, 2)
     typical = np.clip(1 - (np.arange(most) + 0.5) / np.maximum(bins, 1)[:, None], 0, 1)
-    shares = 0.2 * (np.clip(places[..., None] - np.arange(most), 0, 1) - typical)
-    expected = np.einsum("bnk,nkd->bnd", np.dstack([shares, np.isnan(values)]), pieces)
+    fractions = 0.2 * (np.clip(places[..., None] - np.arange(most), 0, 1) - typical)
+    expected = np.einsum("bnk,nkd->bnd", np.dstack([fractions, np.isnan(values)]), pieces)
     assert_close(layer.apply(params, state, x)[0].reshape(7, 2, len(bins), 2)[:, 0], expected)

@@ -5,7 +5,6 @@ The `[steps, sources]` scores are most of the work, so they are never transposed
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,8 @@ from funcnet.ops.attending import attention_weights, weighted_values
 from funcnet.ops.kernels.cudnn import cudnn_kernels
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
 from funcnet.ops.masks import choose, widen
+
+_Saved = tuple[Array, Array, Array, Array, Array | None, Array, Array]
 
 _HALVED_FROM = 64  # steps; with fewer, the second launch costs more than it saves
 
@@ -83,18 +84,18 @@ def _unnormalised(
     return jnp.concatenate(parts, 2).swapaxes(1, 2).astype(queries.dtype)
 
 
-def _forward(q: Array, k: Array, v: Array, allowed: Array, factors: Array | None) -> tuple[Array, Any]:
+def _forward(q: Array, k: Array, v: Array, allowed: Array, factors: Array | None) -> tuple[Array, _Saved]:
     scores = jnp.where(allowed, q @ k.mT, jnp.finfo(q.dtype).min)
     powers = jnp.exp(scores - scores.max(-1, keepdims=True))
-    share = jnp.where(allowed.any(-1, keepdims=True), 1 / powers.sum(-1, keepdims=True), 0)
+    scale = jnp.where(allowed.any(-1, keepdims=True), 1 / powers.sum(-1, keepdims=True), 0)
     dropped = None if factors is None else powers * factors
-    summed = (powers if dropped is None else dropped) @ v * share
-    return summed, (q, k, v, powers, dropped, share, summed)
+    summed = (powers if dropped is None else dropped) @ v * scale
+    return summed, (q, k, v, powers, dropped, scale, summed)
 
 
-def _backward(saved: Any, d_summed: Array) -> tuple[Array | None, ...]:
-    q, k, v, powers, dropped, share, summed = saved
-    d_summed = d_summed * share
+def _backward(saved: _Saved, d_summed: Array) -> tuple[Array | None, ...]:
+    q, k, v, powers, dropped, scale, summed = saved
+    d_summed = d_summed * scale
     d_weights, mean = d_summed @ v.mT, (d_summed * summed).sum(-1, keepdims=True)
     d_scores = powers * (d_weights - mean) if dropped is None else dropped * d_weights - powers * mean
     d_values = _over_queries(powers if dropped is None else dropped, d_summed)
@@ -107,8 +108,8 @@ def _over_queries(large: Array, small: Array) -> Array:
 
 
 @jax.custom_vjp
-def _attend(*operands: Any) -> Array:
-    return _forward(*operands)[0]
+def _attend(q: Array, k: Array, v: Array, allowed: Array, factors: Array | None) -> Array:
+    return _forward(q, k, v, allowed, factors)[0]
 
 
 _attend.defvjp(_forward, _backward)

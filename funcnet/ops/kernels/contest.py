@@ -4,27 +4,27 @@ import json
 import pickle
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 
 from funcnet.ops.kernels.cuda import cards
 from funcnet.ops.kernels.cuda.launching import Module, load
-from funcnet.ops.kernels.trial import BEGUN, Contest
+from funcnet.ops.kernels.trial import BEGUN, Contest, Entrant
 
 _ROUNDS, _CALLS = 5, 4
 
 
-def _both_ways(function: Callable[..., Any], arguments: Any) -> Callable[[], Any]:
+def _both_ways(function: Entrant, arguments: Sequence[np.ndarray]) -> Callable[[], object]:
     """Its results by themselves, as in inference, and then with their gradient."""
     rng = np.random.default_rng(0)
     signal = jax.tree.map(
         lambda y: rng.normal(size=y.shape).astype(y.dtype), jax.eval_shape(function, *arguments)
     )
 
-    def run(arguments: Any, signal: Any) -> Any:
+    def run(arguments: Sequence[Array], signal: Array | list[Array]) -> object:
         return function(*arguments), jax.vjp(function, *arguments)[1](signal)
 
     given = jax.device_put((arguments, signal), jax.local_devices(backend=cards.PLATFORM)[0])
@@ -32,11 +32,11 @@ def _both_ways(function: Callable[..., Any], arguments: Any) -> Callable[[], Any
     return lambda: program(*given)
 
 
-def _arrays(run: Callable[[], Any]) -> list[np.ndarray]:
+def _arrays(run: Callable[[], object]) -> list[np.ndarray]:
     return [np.asarray(array, np.float64) for array in jax.tree.leaves(run())]
 
 
-def _seconds(run: Callable[[], Any]) -> float:
+def _seconds(run: Callable[[], object]) -> float:
     began = time.perf_counter()
     jax.block_until_ready([run() for _ in range(_CALLS)])
     return time.perf_counter() - began

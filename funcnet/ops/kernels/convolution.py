@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,7 @@ def convolution_kernels(
 def _trained_by_patches(convolve: Convolve, along: list[Slide]) -> Convolve:
     """With few channels, XLA's CPU code is several times slower than a product with the patches."""
 
-    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
         (x, kernel), (d_x, d_kernel) = primals, tangents
         cells = [jnp.moveaxis(x, -1, 0)]
         for axis, slide in enumerate(along, 2):

@@ -1,7 +1,7 @@
 """A CRF's likelihood and its gradient: by crf.cc, or in one scan that runs both ways, with no scatter-add."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,8 @@ from jax import Array, lax
 from funcnet.ops.kernels.cpu.library import Library, compiler
 from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.foreign import source_of
+
+Arrays = Sequence[Array]
 
 NEVER = -1e30  # in place of -inf, whose gradients would be NaN
 _NATIVE_FROM = 2**12  # scores in a call, below which building a kernel takes longer than it saves
@@ -35,14 +37,16 @@ def _native(emissions: Array, *others: Array) -> Array:
     return _library().call("likelihood", [emissions.shape[:1]], emissions, *others)[0]
 
 
-def _native_forward(emissions: Array, moves: Array, last: Array, tags: Array, real: Array) -> Any:
+def _native_forward(
+    emissions: Array, moves: Array, last: Array, tags: Array, real: Array
+) -> tuple[Array, Arrays]:
     rows = len(emissions)
     shapes = [(rows,), emissions.shape, (rows, *moves.shape), (rows, *last.shape)]
     likelihood, *slopes = _library().call("likelihood", shapes, emissions, moves, last, tags, real)
     return likelihood, slopes
 
 
-def _native_backward(slopes: list[Array], d_likelihood: Array) -> tuple[Array | None, ...]:
+def _native_backward(slopes: Arrays, d_likelihood: Array) -> tuple[Array | None, ...]:
     d_emissions, d_moves, d_last = (x * jnp.expand_dims(d_likelihood, range(1, x.ndim)) for x in slopes)
     return d_emissions, d_moves.sum(0), d_last.sum(0), None, None
 
@@ -55,7 +59,9 @@ def _log_sum(scores: Array, axis: int) -> Array:
     return jnp.log(jnp.exp(scores - largest).sum(axis)) + largest.squeeze(axis)
 
 
-def _forward(emissions: Array, moves: Array, last: Array, tags: Array, real: Array, both: bool = True) -> Any:
+def _forward(
+    emissions: Array, moves: Array, last: Array, tags: Array, real: Array, both: bool = True
+) -> tuple[Array, Arrays]:
     """Rows are last, to fill the vectors. With `both`, a second chain runs from the end."""
     x, tags, real, size = emissions.transpose(1, 2, 0), tags.T, real.T, emissions.shape[2]
     chains = [(moves, x, real)]
@@ -63,7 +69,7 @@ def _forward(emissions: Array, moves: Array, last: Array, tags: Array, real: Arr
         chains.append((jnp.concatenate([moves[:size].T, last[None, :size]]), x[::-1], real[::-1]))
     table, *steps = (jnp.stack(parts, min(n, 1)) for n, parts in enumerate(zip(*chains, strict=True)))
 
-    def step(carried: Any, now: Any) -> Any:
+    def step(carried: Arrays, now: Arrays) -> tuple[Arrays, Arrays]:
         (totals, before), (x, counts, tag) = carried, now
         after = _log_sum(totals[:, :, None] + table[..., None], 1) + x
         shift = after.max(1, keepdims=True)  # the totals' rounding would otherwise grow with the length
@@ -73,7 +79,7 @@ def _forward(emissions: Array, moves: Array, last: Array, tags: Array, real: Arr
 
     start = np.full((len(chains), size + 1, x.shape[2]), NEVER, x.dtype)
     start[:, size] = 0  # the tag that stands before the start
-    first = (start, np.full(x.shape[2], size, tags.dtype))
+    first: Any = (start, np.full(x.shape[2], size, tags.dtype))
     (end, final), (totals, before, shifts) = lax.scan(step, first, (*steps, tags))
     named = jnp.take_along_axis(x, tags[:, None], 1, mode="clip")[:, 0]
     path = jnp.where(real, named + moves.at[before, tags].get(mode="clip") - shifts, 0).sum(0)
@@ -84,7 +90,7 @@ def _forward(emissions: Array, moves: Array, last: Array, tags: Array, real: Arr
     return path + last.at[final].get(mode="clip") - total, saved
 
 
-def _backward(saved: Any, d_likelihood: Array) -> tuple[Array | None, ...]:
+def _backward(saved: Arrays, d_likelihood: Array) -> tuple[Array | None, ...]:
     """Each move's gradient is whether the path takes it, less the probability that a path does."""
     moves, earlier, later, ends, before, tags, final, real = saved
     scores = earlier[:, :, None] + moves[None, ..., None] + later[:, None]  # [T, from, to, B]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,13 +36,15 @@ def _losses(platform: str, smoothing: float, logits: Array, ids: Array) -> Array
 
 
 @_losses.defjvp
-def _tangent(platform: str, smoothing: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _tangent(
+    platform: str, smoothing: float, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     losses, powers, total = _parts(platform, smoothing, *primals)
 
     @partial(jax.checkpoint, prevent_cse=False)
-    def along(powers: Array, share: Array, ids: Array, d_logits: Array) -> Array:
+    def along(powers: Array, scale: Array, ids: Array, d_logits: Array) -> Array:
         named = lax.broadcasted_iota(ids.dtype, powers.shape, ids.ndim) == ids[..., None]
-        slopes = powers * share - smoothing / powers.shape[-1]
+        slopes = powers * scale - smoothing / powers.shape[-1]
         return (lax.select(named, slopes - (1 - smoothing), slopes) * d_logits).sum(-1)
 
     return losses, barrier_for(platform)(along, powers, 1 / total, primals[1], tangents[0])

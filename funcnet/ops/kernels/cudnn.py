@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.trial import Contest, Trial
 from funcnet.runtime.precision import multiplies_in_half
 
-IMPLEMENTATION: Any = "cudnn"
+IMPLEMENTATION: Literal["cudnn", "xla"] = "cudnn"
 Attend = Callable[[Array, Array, Array], Array]
 
 

@@ -3,15 +3,19 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
+from jax import Array
 from jax.extend import backend
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from funcnet.ops.kernels.primitive import Choice, chosen, kernel_p
 from funcnet.runtime.tracing import programs_in, scopes_of
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
+
+T = TypeVar("T")
 
 PLAIN = "plain"
 
@@ -24,7 +28,7 @@ class Kernel:
     """
 
     name: str
-    function: Callable[..., Any]
+    function: Callable[..., object]
     passes: Callable[[], bool] | None = None
     foreign: bool = False
 
@@ -45,7 +49,7 @@ def platforms() -> list[str]:
     return list(backend.backends())
 
 
-def dispatch(plain: Callable[..., Any], kernels: Kernels, *arguments: Any, reversible: bool = True) -> Any:
+def dispatch(plain: Callable[..., T], kernels: Kernels, *arguments: PyTree, reversible: bool = True) -> T:
     """`plain(*arguments)`, by the first of the `kernels` for the platform that the program is lowered for.
 
     `grad` takes that kernel's gradient. `jvp`, higher derivatives and exports take `plain`'s. Loops that
@@ -57,14 +61,14 @@ def dispatch(plain: Callable[..., Any], kernels: Kernels, *arguments: Any, rever
     if not any(offered.values()):
         return plain(*arguments)
 
-    def trace(function: Callable[..., Any]) -> tuple[ClosedJaxpr, Any]:
+    def trace(function: Callable[..., object]) -> tuple[ClosedJaxpr, PyTree]:
         return jax.make_jaxpr(function, return_shape=True)(*arguments)
 
     definition, result = trace(plain)
     # A kernel may reorder the work, which only reading a mesh axis can bear.
     if any(type(effect).__name__ != "NamedAxisEffect" for effect in definition.effects):
         return plain(*arguments)
-    programs: dict[Callable[..., Any], ClosedJaxpr] = {}
+    programs: dict[Callable[..., object], ClosedJaxpr] = {}
     choices = []
     for platform, found in offered.items():
         for kernel in found if found and not found[-1].passes else [*found, Kernel(PLAIN, plain)]:
@@ -85,7 +89,7 @@ def dispatch(plain: Callable[..., Any], kernels: Kernels, *arguments: Any, rever
     return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
 
-def _are_ordinary(arrays: list[Any]) -> bool:
+def _are_ordinary(arrays: list[Array]) -> bool:
     """Kernels need known sizes, and know nothing of types that say how an array is split over devices."""
     types = list(map(jax.typeof, arrays))
     known = all(isinstance(size, int) for kind in types for size in kind.shape)
@@ -106,11 +110,11 @@ def _in_reach(kernels: Iterable[Kernel]) -> list[Kernel]:
     return found
 
 
-def kernels_taken(program: Any, platform: str) -> dict[str, list[str]]:
+def kernels_taken(program: Jaxpr | ClosedJaxpr, platform: str) -> dict[str, list[str]]:
     """The kernels that a traced program gets on a platform, by the path of the layer or scope around them."""
     taken: dict[str, list[str]] = {}
 
-    def visit(program: Any, path: tuple[str, ...]) -> None:
+    def visit(program: Jaxpr | ClosedJaxpr, path: tuple[str, ...]) -> None:
         for equation in program.eqns:
             own, inner = (*path, *scopes_of(equation)), programs_in(equation)
             if equation.primitive is kernel_p:
@@ -126,13 +130,13 @@ def kernels_taken(program: Any, platform: str) -> dict[str, list[str]]:
 
 
 def _without_constants(
-    programs: Sequence[ClosedJaxpr], leaves: list[Any]
-) -> tuple[list[Any], list[ClosedJaxpr]]:
+    programs: Sequence[ClosedJaxpr], leaves: list[Array]
+) -> tuple[list[Array], list[ClosedJaxpr]]:
     """The traced values that any of the programs closes over, and the programs with those as last inputs."""
     captured = {id(x): x for program in programs for x in program.consts if isinstance(x, jax.core.Tracer)}
 
     def opened(program: ClosedJaxpr) -> ClosedJaxpr:
-        def run(leaves: list[Any], values: list[Any]) -> Any:
+        def run(leaves: list[Array], values: list[Array]) -> list[Array]:
             given = dict(zip(captured, values, strict=True))
             return jax.core.eval_jaxpr(program.jaxpr, [given.get(id(x), x) for x in program.consts], *leaves)
 

@@ -1,7 +1,6 @@
 """An embedding's gradient without a scatter-add, which on a GPU is slow and adds in any order."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +38,7 @@ def _by_product(d_rows: Array, ids: Array, rows: int) -> Array:
 def _by_sorting(d_rows: Array, ids: Array, rows: int) -> Array:
     ids, order = lax.sort_key_val(ids.astype(int), jnp.arange(len(ids)))
 
-    def add(earlier: Any, later: Any) -> Any:
+    def add(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
         return later[0], later[1] + choose(earlier[0] == later[0], earlier[1])
 
     totals = lax.associative_scan(add, (ids, d_rows[order]))[1]

@@ -4,18 +4,34 @@
 verdict. `kernel_p` holds the `plain` function, a program for each kernel, and the `choices` among those.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jax.interpreters.mlir import LoweringRuleContext
 
 from funcnet.runtime.tracing import KERNEL
 
-Flat = Callable[..., Sequence[Any]]  # from arrays to a list of arrays
+Arrays = Sequence[Array]
+Tangents = Sequence[Array | ad.Zero]
+Axes = Sequence[int | None]
+Choices = Sequence["Choice"]
+Programs = tuple[ClosedJaxpr, ...]
+Flat = Callable[..., Arrays]  # from arrays
+
+
+class _Axis(Protocol):
+    """What `jax.vmap` tells a batching rule."""
+
+    size: int
+    name: Hashable
+    spmd_name: tuple[Hashable, ...] | None
 
 
 class Choice(NamedTuple):
@@ -26,7 +42,7 @@ class Choice(NamedTuple):
     foreign: bool
 
 
-def chosen(choices: Sequence[Choice], platform: str) -> Choice | None:
+def chosen(choices: Choices, platform: str) -> Choice | None:
     return next((c for c in choices if c.platform == platform and (c.passes is None or c.passes())), None)
 
 
@@ -36,12 +52,14 @@ _tangent_p = Primitive(f"{KERNEL}_tangent")
 kernel_p.multiple_results = _tangent_p.multiple_results = True
 
 
-def _run(*operands: Any, **params: Any) -> Any:
+def _run(*operands: Array, **params: object) -> Arrays:
     with jax.disable_jit(False):
         return jax.jit(partial(kernel_p.bind, **params))(*operands)
 
 
-def _lower(context: Any, *operands: Any, plain: Flat, programs: Any, choices: Any, **_: Any) -> Any:
+def _lower(
+    context: LoweringRuleContext, *operands: Any, plain: Flat, programs: Programs, choices: Choices, **_: Any
+) -> Any:
     module = context.module_context
     platforms = context.platforms or module.platforms
     portable = module.lowering_parameters.for_export or len(platforms) > 1
@@ -51,30 +69,34 @@ def _lower(context: Any, *operands: Any, plain: Flat, programs: Any, choices: An
     return mlir.lower_fun(jaxpr_as_fun(programs[choice.program]) if choice else plain)(context, *operands)
 
 
-def _map(axis: Any, operands: Any, axes: Any, function: Flat) -> Flat:
+def _map(axis: _Axis, axes: Axes, function: Flat) -> Flat:
     return jax.vmap(
         function, tuple(axes), axis_size=axis.size, axis_name=axis.name, spmd_axis_name=axis.spmd_name
     )
 
 
-def _batch(axis: Any, operands: Any, axes: Any, *, plain: Flat, programs: Any, **params: Any) -> Any:
+def _batch(
+    axis: _Axis, operands: Arrays, axes: Axes, *, plain: Flat, programs: Programs, **params: object
+) -> tuple[Arrays, Axes]:
     if all(place is None for place in axes) and not any(program.effects for program in programs):
         outputs = kernel_p.bind(*operands, plain=plain, programs=programs, **params)
         return outputs, [None] * len(outputs)
-    mapped = partial(_map, axis, operands, axes)
+    mapped = partial(_map, axis, axes)
     programs = tuple(jax.make_jaxpr(mapped(jaxpr_as_fun(program)))(*operands) for program in programs)
     outputs = kernel_p.bind(*operands, plain=mapped(plain), programs=programs, **params)
     return outputs, [0] * len(outputs)
 
 
-def _is_float(x: Any) -> bool:
+def _is_float(x: Array | ShapedArray) -> bool:
     return bool(jax.dtypes.issubdtype(x.dtype, jnp.inexact))
 
 
-def _along(function: Flat, operands: Sequence[Any], moving: Sequence[int]) -> tuple[Any, ...]:
+def _along(
+    function: Flat, operands: Arrays, moving: Sequence[int]
+) -> tuple[Callable[..., tuple[Arrays, Arrays]], *tuple[Array, ...]]:
     """`function` as one of the `moving` operands, from which come its floats and all outputs; then those."""
 
-    def restricted(*values: Any) -> tuple[list[Any], Sequence[Any]]:
+    def restricted(*values: Array) -> tuple[Arrays, Arrays]:
         given = dict(zip(moving, values, strict=True))
         outputs = function(*(given.get(place, operand) for place, operand in enumerate(operands)))
         return list(filter(_is_float, outputs)), outputs
@@ -82,7 +104,7 @@ def _along(function: Flat, operands: Sequence[Any], moving: Sequence[int]) -> tu
     return restricted, *(operands[place] for place in moving)
 
 
-def _moving(tangents: Sequence[Any]) -> list[int]:
+def _moving(tangents: Tangents) -> list[int]:
     return [
         n
         for n, x in enumerate(tangents)
@@ -90,13 +112,13 @@ def _moving(tangents: Sequence[Any]) -> list[int]:
     ]
 
 
-def _with_zeros(outputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+def _with_zeros(outputs: Arrays, tangents: Arrays) -> Tangents:
     """A tangent for each output, from those of the floats."""
     rest = iter(tangents)
     return [next(rest) if _is_float(y) else ad.Zero(jax.typeof(y).to_tangent_aval()) for y in outputs]
 
 
-def _plain_jvp(plain: Flat, operands: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, list[Any]]:
+def _plain_jvp(plain: Flat, operands: Arrays, tangents: Tangents) -> tuple[Arrays, Tangents]:
     function, *values = _along(plain, operands, moving := _moving(tangents))
     _, found, outputs = jax.jvp(function, values, [tangents[place] for place in moving], has_aux=True)
     return outputs, _with_zeros(outputs, found)
@@ -105,8 +127,8 @@ def _plain_jvp(plain: Flat, operands: Sequence[Any], tangents: Sequence[Any]) ->
 class _Reversed:
     """One program cut in two: `forward` gives its outputs and `residuals`, and `backward` its gradient."""
 
-    def __init__(self, program: ClosedJaxpr, operands: Sequence[Any], moving: Sequence[int]) -> None:
-        def forward(*operands: Any) -> list[Any]:
+    def __init__(self, program: ClosedJaxpr, operands: Arrays, moving: Sequence[int]) -> None:
+        def forward(*operands: Array) -> Arrays:
             _, pull_back, outputs = jax.vjp(*_along(jaxpr_as_fun(program), operands, moving), has_aux=True)
             saved, self._structure = jax.tree.flatten(pull_back)
             # An operand is not saved again, or a loop around this would store the weights at each turn.
@@ -117,18 +139,26 @@ class _Reversed:
         self.forward = jax.make_jaxpr(forward)(*operands)
         self.residuals = self.forward.out_avals[len(program.out_avals) :]
 
-    def backward(self, operands: Sequence[Any], residuals: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+    def backward(self, operands: Arrays, residuals: Arrays, cotangents: Arrays) -> Arrays:
         rest = iter(residuals)
         saved = [next(rest) if place is None else operands[place] for place in self._sources]
         return list(jax.tree.unflatten(self._structure, saved)(list(cotangents)))
 
 
-def _unused(avals: Sequence[Any]) -> list[Any]:
+def _unused(avals: Sequence[ShapedArray]) -> Arrays:
     """The residuals of kernels that were not chosen. XLA drops them; if any were read, it would show."""
     return [jnp.full_like(aval, jnp.nan) if _is_float(aval) else jnp.zeros_like(aval) for aval in avals]
 
 
-def _jvp(operands: Any, tangents: Any, *, plain: Flat, programs: Any, choices: Any, reversible: bool) -> Any:
+def _jvp(
+    operands: Arrays,
+    tangents: Tangents,
+    *,
+    plain: Flat,
+    programs: Programs,
+    choices: Choices,
+    reversible: bool,
+) -> tuple[Arrays, Tangents]:
     bind = partial(kernel_p.bind, choices=choices, reversible=False)
     if not reversible:
         return bind(*operands, plain=plain, programs=programs), _plain_jvp(plain, operands, tangents)[1]
@@ -137,24 +167,24 @@ def _jvp(operands: Any, tangents: Any, *, plain: Flat, programs: Any, choices: A
     ends = [sum(len(cut.residuals) for cut in cuts[:index]) for index in range(len(cuts) + 1)]
     avals, size = [aval for cut in cuts for aval in cut.residuals], len(operands)
 
-    def forward(index: int, *operands: Any) -> list[Any]:
+    def forward(index: int, *operands: Array) -> Arrays:
         found = jaxpr_as_fun(cuts[index].forward)(*operands)
         before, after = _unused(avals[: ends[index]]), _unused(avals[ends[index + 1] :])
         return [*found[:count], *before, *found[count:], *after]
 
-    def backward(index: int, *given: Any) -> Any:
+    def backward(index: int, *given: Array) -> Arrays:
         own = given[size + ends[index] : size + ends[index + 1]]
         return cuts[index].backward(given[:size], own, given[size + len(avals) :])
 
-    def plain_backward(*given: Any) -> Any:
+    def plain_backward(*given: Array) -> Arrays:
         pull_back = jax.vjp(*_along(plain, given[:size], moving), has_aux=True)[1]
         return list(pull_back(list(given[size + len(avals) :])))
 
-    def transpose(*given: Any) -> Any:
+    def transpose(*given: Array) -> Arrays:
         backwards = tuple(jax.make_jaxpr(partial(backward, index))(*given) for index in range(len(cuts)))
         return bind(*given, plain=plain_backward, programs=backwards)
 
-    def tangent(*given: Any) -> Any:
+    def tangent(*given: Array) -> Arrays:
         return jax.linearize(*_along(plain, given[:size], moving), has_aux=True)[1](
             *given[size + len(avals) :]
         )
@@ -176,16 +206,20 @@ def _jvp(operands: Any, tangents: Any, *, plain: Flat, programs: Any, choices: A
     return outputs, _with_zeros(outputs, changes)
 
 
-def _transpose(cotangents: Any, *operands: Any, transpose: Flat, fixed: int, **_: Any) -> list[Any]:
+def _transpose(
+    cotangents: Tangents, *operands: Array | ad.UndefinedPrimal, transpose: Flat, fixed: int, **_: object
+) -> list[Array | None]:
     found = transpose(*operands[:fixed], *map(ad.instantiate_zeros, cotangents))
     wanted = map(ad.is_undefined_primal, operands[fixed:])
     return [None] * fixed + [x if needed else None for x, needed in zip(found, wanted, strict=True)]
 
 
-def _batch_tangent(axis: Any, operands: Any, axes: Any, *, plain: Flat, **params: Any) -> Any:
+def _batch_tangent(
+    axis: _Axis, operands: Arrays, axes: Axes, *, plain: Flat, avals: Sequence[ShapedArray], **params: object
+) -> tuple[Arrays, Axes]:
     if all(place is None for place in axes):
-        return _tangent_p.bind(*operands, plain=plain, **params), [None] * len(params["avals"])
-    return _map(axis, operands, axes, plain)(*operands), [0] * len(params["avals"])
+        return _tangent_p.bind(*operands, plain=plain, avals=avals, **params), [None] * len(avals)
+    return _map(axis, axes, plain)(*operands), [0] * len(avals)
 
 
 kernel_p.def_impl(_run)

@@ -14,9 +14,11 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import numpy as np
+from jax import Array
 
 from funcnet.ops.kernels.cuda import cards
 from funcnet.ops.kernels.cuda.cards import Card
@@ -29,14 +31,16 @@ SECONDS = 180.0
 COMMAND = [sys.executable, "-P", "-m", "funcnet.ops.kernels.contest"]
 BEGUN = "The kernel's turn"  # before this line, a failure is the machine's and not the kernel's
 
+Entrant = Callable[..., Array | list[Array]]  # a function of arrays, in a contest
+
 
 class Contest(NamedTuple):
     """`kernel` must agree with `plain` and beat `rival`, in values and gradients. All can be pickled."""
 
-    kernel: Callable[..., Any]
-    plain: Callable[..., Any]
-    rival: Callable[..., Any]
-    arguments: Sequence[Any]
+    kernel: Entrant
+    plain: Entrant
+    rival: Entrant
+    arguments: Sequence[np.ndarray]
     tolerance: float
 
 
@@ -162,7 +166,7 @@ def verdicts() -> list[Verdict]:
         return []
 
 
-def exported(function: Callable[..., Any], arguments: Sequence[Any], module: Module) -> Callable[..., Any]:
+def exported(function: Entrant, arguments: Sequence[np.ndarray], module: Module) -> Entrant:
     """`function` with its gradient, in a form that can be pickled. It may call `module`."""
     ours = [jax.export.DisabledSafetyCheck.custom_call(module.target(entry)) for entry in module.entries]
     program = jax.export.export(jax.jit(function), platforms=[cards.PLATFORM], disabled_checks=ours)(
@@ -171,5 +175,5 @@ def exported(function: Callable[..., Any], arguments: Sequence[Any], module: Mod
     return functools.partial(_call, program.serialize(vjp_order=1))
 
 
-def _call(program: bytearray, *arguments: Any) -> Any:
+def _call(program: bytearray, *arguments: Array) -> Array | list[Array]:
     return jax.export.deserialize(program).call(*arguments)

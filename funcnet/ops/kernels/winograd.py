@@ -6,18 +6,20 @@ the channels for each point. `lax.conv_general_dilated` is its oracle.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from funcnet.ops.kernels.fusion import fusion_barrier
 from funcnet.ops.masks import choose
 
+T = TypeVar("T")
 Pads = tuple[tuple[int, int], ...]
 
 _TILE, _POINTS = 4, 6
@@ -86,7 +88,9 @@ def _tiles_along(length: int) -> int:
     return -(-length // _TILE)
 
 
-def _in_groups(step: Callable[..., Any], first: Any, channels: int, *images: Array) -> tuple[Any, Array]:
+def _in_groups(
+    step: Callable[..., tuple[T, Array]], first: T, channels: int, *images: Array
+) -> tuple[T, Array]:
     """Scan `step` over groups of the images, of as even a size as fits the cache."""
     rows, height, width, _ = images[0].shape
     most = max(1, _GROUP_BYTES // (9 * height * width * channels))  # 4 bytes, and 36 points for 16 cells
@@ -98,7 +102,7 @@ def _in_groups(step: Callable[..., Any], first: Any, channels: int, *images: Arr
     return last, y.reshape(rows, *y.shape[2:])
 
 
-def _both_ways(matrix: np.ndarray, dtype: Any) -> Array:
+def _both_ways(matrix: np.ndarray, dtype: DTypeLike) -> Array:
     return jnp.asarray(np.kron(matrix, matrix), dtype)
 
 
@@ -122,7 +126,7 @@ def _to_points(matrix: np.ndarray, x: Array, pads: Pads) -> Array:
     return across.reshape(_POINTS**2, -1, x.shape[-1])
 
 
-def _from_points(points: Array, lengths: Any) -> Array:
+def _from_points(points: Array, lengths: Sequence[int]) -> Array:
     """Images of whole tiles, which cover these `lengths`."""
     (high, wide), channels = map(_tiles_along, lengths), points.shape[-1]
 

@@ -11,7 +11,6 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -43,7 +42,7 @@ class Library(Foreign):
     source: str
     entries: tuple[str, ...]
 
-    def as_kernel(self, name: str, function: Callable[..., Any]) -> Kernel:
+    def as_kernel(self, name: str, function: Callable[..., object]) -> Kernel:
         """Where only a CPU can be meant it is built at once, which saves tracing one in reserve."""
         ready = platforms() == ["cpu"] and _load(self)
         return Kernel(name, function, None if ready else functools.partial(_load, self), foreign=True)

@@ -7,13 +7,13 @@ cache. A test compares these structures with that header.
 import ctypes
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p, sizeof
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 _METADATA, _INTERNAL_ERROR, _RECORDABLE = 1, 13, 1
 _VERSION = (0, 3)
-_alive: dict[str, Any] = {}  # XLA holds only the handlers' addresses
+_alive: dict[str, Callable[[int], int | None]] = {}  # XLA holds only the handlers' addresses
 
 
 class Buffer(NamedTuple):
@@ -21,7 +21,7 @@ class Buffer(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _struct(*, extensible: bool = True, **fields: Any) -> Any:
+def _struct(*, extensible: bool = True, **fields: type) -> type[ctypes.Structure]:
     head = {"struct_size": c_size_t} | ({"extension_start": c_void_p} if extensible else {})
     return type("Struct", (ctypes.Structure,), {"_fields_": list((head | fields).items())})
 
@@ -44,12 +44,12 @@ Api = _struct(
 CallFrame = _struct(api=POINTER(Api), ctx=c_void_p, stage=c_int, args=Args, rets=Args)
 
 
-def _buffers(part: Any) -> list[Buffer]:
+def _buffers(part: ctypes.Structure) -> list[Buffer]:
     found = (part.args[n][0] for n in range(part.size))
     return [Buffer(buffer.data or 0, tuple(buffer.dims[: buffer.rank])) for buffer in found]
 
 
-def _stream(frame: Any) -> int:
+def _stream(frame: ctypes.Structure) -> int:
     asked = Stream_Get_Args(sizeof(Stream_Get_Args), None, frame.ctx)
     if frame.api[0].XLA_FFI_Stream_Get(byref(asked)):
         raise RuntimeError("XLA gave no stream")

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from funcnet.ops.kernels.cuda import cards, custom_call
 from funcnet.ops.kernels.cuda.cards import Card, checked
@@ -59,7 +58,7 @@ def load(module: Module) -> None:
 
 
 @contextlib.contextmanager
-def _current(context: Any) -> Iterator[None]:
+def _current(context: object) -> Iterator[None]:
     from cuda.bindings import driver
 
     checked(driver.cuCtxPushCurrent(context))
@@ -69,7 +68,7 @@ def _current(context: Any) -> Iterator[None]:
         driver.cuCtxPopCurrent()
 
 
-def _loaded(module: Module, card: Card) -> tuple[int, dict[str, Any]]:
+def _loaded(module: Module, card: Card) -> tuple[int, dict[str, object]]:
     """The card's primary context, which is XLA's too, and the module's functions in it."""
     from cuda.bindings import driver
 
@@ -87,7 +86,7 @@ def _loaded(module: Module, card: Card) -> tuple[int, dict[str, Any]]:
 
 def _launch(
     module: Module,
-    functions: dict[int, Any],
+    functions: dict[int, object],
     stream: int,
     arguments: list[custom_call.Buffer],
     results: list[custom_call.Buffer],

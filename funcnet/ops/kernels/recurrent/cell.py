@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
+from jax.typing import DTypeLike
 
 from funcnet.ops.kernels.recurrent.graph import Graph, is_number
 from funcnet.ops.masks import choose
-from funcnet.runtime.tracing import programs_in, uses
+from funcnet.runtime.tracing import Atom, aval_of, programs_in, uses
+from funcnet.util.types import PyTree
 
 Arrays = Sequence[Array]
+Step = Callable[[PyTree, Array], tuple[PyTree, Array]]
 
 
 class UnsuitedError(Exception):
@@ -38,7 +41,7 @@ class Core:
 
     step: Callable[[Arrays, Arrays, Array | None, Arrays], tuple[Arrays, Arrays]]
     one_step: Operands  # of shapes, with no axis for time
-    precision: Any
+    precision: lax.PrecisionLike
 
     def multiply(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision=self.precision)
@@ -64,8 +67,8 @@ class _Depends(enum.IntEnum):
 class _Product(NamedTuple):
     """`concatenate(parts) @ weights`, of which only the part at `place` comes from the carry."""
 
-    equation: Any
-    parts: list[Any]
+    equation: JaxprEqn
+    parts: list[Atom]
     place: int
 
 
@@ -76,10 +79,10 @@ class Cell:
     operands' inputs are z, of `features` columns, and V. Its constants have one row if all rows are alike.
     """
 
-    def __init__(self, step: Callable[..., Any], carry: Any, x: Any, projected: bool = False) -> None:
+    def __init__(self, step: Step, carry: PyTree, x: jax.ShapeDtypeStruct, projected: bool = False) -> None:
         program, (after, y) = jax.make_jaxpr(step, return_shape=True)(carry, x)
         self._graph = graph = Graph(program)
-        self._trees: Any = jax.tree.structure(carry), jax.tree.structure(y)
+        self._trees = jax.tree.structure(carry), jax.tree.structure(y)
         count = len(jax.tree.leaves(carry))
         self._carry, self._x = graph.inputs[:count], graph.inputs[count:]
         steady = list(map(_spec, self._carry)) == list(map(_spec, graph.outputs[:count]))
@@ -89,7 +92,7 @@ class Cell:
         self._depends |= dict.fromkeys(self._x, _Depends.ON_INPUT)
         self._depends |= dict.fromkeys(self._carry, _Depends.ON_CARRY)
         self._products: list[_Product] = []
-        self._projected, self._projections = projected, list[Any]()
+        self._projected, self._projections = projected, list[JaxprEqn]()
         for equation in graph.equations:
             self._depends |= dict.fromkeys(equation.outvars, self._classify(equation))
         # What is multiplied may be a function of the carry, as with dropout on it. It is then carried too.
@@ -119,7 +122,7 @@ class Cell:
             if self._inputs or len(sources) != 1:
                 raise UnsuitedError("it reads its input otherwise than by one product")
             self._inputs, self._z = drives, sources.pop()
-            self.features = sum(part.aval.shape[1] for part in self._z)
+            self.features = sum(aval_of(part).shape[1] for part in self._z)
         self.core = self._core()
 
     def _require_movable_rules(self) -> None:
@@ -134,12 +137,12 @@ class Cell:
         if any(map(programs_in, graph.equations)) and not graph.has_closed_gradient():
             raise UnsuitedError("its gradient reads traced values that its step does not")
 
-    def _of(self, atom: Any) -> _Depends:
+    def _of(self, atom: Atom) -> _Depends:
         if isinstance(atom, Var):
             return self._depends[atom]
         return _Depends.ON_NOTHING if is_number(atom) else _Depends.ON_CONSTANTS
 
-    def _classify(self, equation: Any) -> _Depends:
+    def _classify(self, equation: JaxprEqn) -> _Depends:
         depends = max(map(self._of, equation.invars), default=_Depends.ON_CONSTANTS)
         name = equation.primitive.name
         if depends == _Depends.ON_NOTHING and name not in ("broadcast_in_dim", "convert_element_type"):
@@ -152,16 +155,16 @@ class Cell:
             return _Depends.ON_PRODUCT
         return depends
 
-    def _is_by_weights(self, equation: Any) -> bool:
+    def _is_by_weights(self, equation: JaxprEqn) -> bool:
         if equation.primitive.name != "dot_general":
             return False
         left, right = equation.invars
         (summed, _), (batched, _) = equation.params["dimension_numbers"]
-        matrices = left.aval.ndim == right.aval.ndim == 2 and tuple(summed) == (1,) and not batched
-        alike = left.aval.dtype == right.aval.dtype == equation.outvars[0].aval.dtype
+        matrices = aval_of(left).ndim == aval_of(right).ndim == 2 and tuple(summed) == (1,) and not batched
+        alike = aval_of(left).dtype == aval_of(right).dtype == aval_of(equation.outvars[0]).dtype
         return bool(matrices and alike and self._of(right) <= _Depends.ON_CONSTANTS)
 
-    def _as_product(self, equation: Any) -> list[_Product]:
+    def _as_product(self, equation: JaxprEqn) -> list[_Product]:
         if not self._is_by_weights(equation):
             return []
         left = equation.invars[0]
@@ -174,7 +177,8 @@ class Cell:
         sources = self._graph.between(lambda _: False, [parts[place]])[0]
         if others or any(variable in self._x for variable in sources):
             return []
-        for first in self._products[:1]:
+        if self._products:
+            first = self._products[0]
             same = first.equation.params["precision"] == equation.params["precision"]
             if not same or first.parts[first.place] is not parts[place]:
                 return []
@@ -186,11 +190,13 @@ class Cell:
         rest = graph.function(list(itertools.chain(*variables)), graph.outputs)
         to_states = graph.function([*self._constants, *self._carry], self._states)
         places = [self._states.index(variable) for variable in self._carry]
-        dtypes = [variable.aval.dtype for variable in (*self._inputs, *self._constants)]
-        widths = [variable.aval.shape[1] for variable in self._results]
+        dtypes = [aval_of(variable).dtype for variable in (*self._inputs, *self._constants)]
+        widths = [aval_of(variable).shape[1] for variable in self._results]
         joined, own = [len(product.parts) > 1 for product in self._products], len(self._inputs)
 
-        def step(inputs: Arrays, constants: Arrays, hidden: Array | None, states: Arrays) -> Any:
+        def step(
+            inputs: Arrays, constants: Arrays, hidden: Array | None, states: Arrays
+        ) -> tuple[Arrays, Arrays]:
             given = [x.astype(dtype) for x, dtype in zip((*inputs[:own], *constants), dtypes, strict=True)]
             from_x, results = iter(inputs[own:]), [] if hidden is None else lax.split(hidden, widths, 1)
             results = [y + next(from_x) if more else y for y, more in zip(results, joined, strict=True)]
@@ -199,33 +205,34 @@ class Cell:
 
         inputs = [*self._inputs, *itertools.compress(self._results, joined)]
         weights = precision = None
-        for variable in self._multiplied:
-            weights = jax.ShapeDtypeStruct((variable.aval.shape[1], sum(widths)), variable.aval.dtype)
+        if self._multiplied:
+            like = aval_of(self._multiplied[0])
+            weights = jax.ShapeDtypeStruct((like.shape[1], sum(widths)), like.dtype)
             precision = self._products[0].equation.params["precision"]
         shapes: Any = [list(map(_spec, part)) for part in (inputs, self._constants, self._states)]
         return Core(step, Operands(shapes[0], shapes[1], weights, shapes[2]), precision)  # type: ignore[arg-type]
 
-    def _operands(self, carry: Any, xs: Any, axis: int) -> Operands:
+    def _operands(self, carry: PyTree, xs: Array, axis: int) -> Operands:
         graph, values = self._graph, list(self._graph.constants.values())
 
-        def fixed(outputs: Sequence[Any]) -> list[Array]:
+        def fixed(outputs: Sequence[Atom]) -> list[Array]:
             return graph.function([*graph.constants, *self._carry], outputs)(*values, *jax.tree.leaves(carry))
 
-        def matrix_of(equation: Any) -> Array:
+        def matrix_of(equation: JaxprEqn) -> Array:
             [matrix], [summed] = fixed(equation.invars[1:]), equation.params["dimension_numbers"][0][1]
             return matrix.T if summed else matrix
 
-        def read(outputs: Sequence[Any], x: Any) -> list[Array]:
+        def read(outputs: Sequence[Atom], x: Array) -> list[Array]:
             return graph.function([*graph.constants, *self._x], outputs)(*values, *jax.tree.leaves(x))
 
         matrices, other_rows = [], []
         for equation, parts, place in self._products:
-            rows = list(lax.split(matrix_of(equation), [part.aval.shape[1] for part in parts]))
+            rows = list(lax.split(matrix_of(equation), [aval_of(part).shape[1] for part in parts]))
             matrices.append(rows.pop(place))
             if rows:
                 other_rows.append((parts[:place] + parts[place + 1 :], jnp.concatenate(rows)))
 
-        def of_input(x: Any) -> list[Array]:
+        def of_input(x: Array) -> list[Array]:
             if self._projected:
                 return [jnp.concatenate(read(self._z, x), 1)]
             joined = (
@@ -239,34 +246,37 @@ class Cell:
                 jnp.concatenate([*map(matrix_of, self._projections), *(rows for _, rows in other_rows)], 1)
             )
         weights = jnp.concatenate(matrices, 1) if matrices else None
-        constants = list(map(self._one_row, self._constants))
-        if not self._projected or None in constants:
-            constants = fixed(self._constants)
+        repeated = [row for row in map(self._one_row, self._constants) if row is not None]
+        if self._projected and len(repeated) == len(self._constants):
+            constants = [row.reshape(1, -1) for row in fixed(repeated)]
         else:
-            constants = [row.reshape(1, -1) for row in fixed(constants)]
+            constants = fixed(self._constants)
         return Operands(inputs, list(map(_as_float, constants)), weights, fixed(self._states))
 
-    def _one_row(self, variable: Any) -> Any:
+    def _one_row(self, variable: Var) -> Atom | None:
         """The row that a matrix only repeats, as a bias does, or None."""
         maker = self._graph.makers.get(variable)
-        if maker is None or maker.primitive.name != "broadcast_in_dim" or variable.aval.ndim != 2:
+        if maker is None or maker.primitive.name != "broadcast_in_dim" or aval_of(variable).ndim != 2:
             return None
-        [source], width = maker.invars, variable.aval.shape[1]
+        [source], width = maker.invars, aval_of(variable).shape[1]
         along_rows = (
-            source.aval.shape in ((width,), (1, width)) and maker.params["broadcast_dimensions"][-1] == 1
+            aval_of(source).shape in ((width,), (1, width)) and maker.params["broadcast_dimensions"][-1] == 1
         )
         return source if along_rows else None
 
-    def recur(self, engine: Engine, axis: int, carry: Any, xs: Array, mask: Array | None) -> Any:
+    def recur(
+        self, engine: Engine, axis: int, carry: PyTree, xs: Array, mask: Array | None
+    ) -> tuple[Array, PyTree]:
         """`ops.recur`, by an `engine` that wants time on that `axis`."""
         steps, real = jax.tree.map(lambda array: array.swapaxes(axis, 1), (choose(mask, xs), mask))
         ys, last = engine(self.core, self._operands(carry, steps, axis), real)
         carried = [last[self._states.index(variable)] for variable in self._carry]
-        return self._trees[1].unflatten([y.swapaxes(axis, 1) for y in ys]), self._trees[0].unflatten(carried)
+        outputs = jax.tree.unflatten(self._trees[1], [y.swapaxes(axis, 1) for y in ys])
+        return outputs, jax.tree.unflatten(self._trees[0], carried)
 
 
-def _is(atom: Any, kind: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(atom.aval.dtype, kind))
+def _is(atom: Atom, kind: DTypeLike) -> bool:
+    return bool(jax.dtypes.issubdtype(aval_of(atom).dtype, kind))
 
 
 def _as_float(x: Array) -> Array:
@@ -274,5 +284,6 @@ def _as_float(x: Array) -> Array:
     return x.astype(jnp.float32) if x.dtype == bool else x
 
 
-def _spec(atom: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(atom.aval.shape, jnp.float32 if _is(atom, jnp.bool_) else atom.aval.dtype)
+def _spec(atom: Atom) -> jax.ShapeDtypeStruct:
+    like = aval_of(atom)
+    return jax.ShapeDtypeStruct(like.shape, jnp.float32 if _is(atom, jnp.bool_) else like.dtype)

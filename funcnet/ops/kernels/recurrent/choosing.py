@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 import jax
 from jax import Array
@@ -11,30 +10,33 @@ from jax import Array
 from funcnet.ops.kernels.cuda import cards
 from funcnet.ops.kernels.dispatch import Kernel, Kernels
 from funcnet.ops.kernels.recurrent import native, scan
-from funcnet.ops.kernels.recurrent.cell import Cell, Engine, UnsuitedError
+from funcnet.ops.kernels.recurrent.cell import Cell, Engine, Step, UnsuitedError
 from funcnet.ops.kernels.recurrent.persistent import persistent
-from funcnet.ops.lookup import Lookup, embed
-from funcnet.ops.masks import choose
+from funcnet.ops.lookup import Lookup
+from funcnet.util.types import PyTree
 
 _SHORTEST = 4  # steps; for fewer, a generated kernel's loading of the weights does not pay
 
 
-def embedded(xs: Any, mask: Array | None) -> Array:
-    return embed(xs.table, choose(mask, xs.ids)) if isinstance(xs, Lookup) else xs
-
-
 def kernels_for(
-    step: Callable[..., Any], carry: Any, xs: Any, reverse: bool, on_cpu: Kernel | None = None
+    step: Step,
+    embedded: Callable[[Array | Lookup, Array | None], Array],
+    carry: PyTree,
+    xs: Array | Lookup,
+    reverse: bool,
+    on_cpu: Kernel | None = None,
 ) -> Kernels:
-    """Each takes `(carry, xs, mask)`, where `xs` may be a `Lookup`."""
+    """Each takes `(carry, xs, mask)`, where `embedded(xs, mask)` is the input of the `step`."""
     rows, steps = jax.tree.leaves(xs)[-1].shape[:2]
 
     @cache
     def cell(projected: bool = False) -> Cell:
-        like = jax.eval_shape(partial(embedded, mask=None), xs)
+        like = jax.eval_shape(embedded, xs, None)
         return Cell(step, carry, jax.ShapeDtypeStruct((rows, *like.shape[2:]), like.dtype), projected)
 
-    def by(cell: Cell, engine: Engine, axis: int, carry: Any, xs: Any, mask: Array | None) -> Any:
+    def by(
+        cell: Cell, engine: Engine, axis: int, carry: PyTree, xs: Array | Lookup, mask: Array | None
+    ) -> tuple[Array, PyTree]:
         return cell.recur(engine, axis, carry, embedded(xs, mask), mask)
 
     def on_a_card() -> Kernel:
@@ -60,7 +62,9 @@ def kernels_for(
             yield lambda: on_cpu
 
     def kernels(platform: str) -> Iterator[Kernel]:
-        for candidate in candidates(platform) if rows else ():
+        if not rows:
+            return
+        for candidate in candidates(platform):
             with contextlib.suppress(UnsuitedError):
                 yield candidate()
 

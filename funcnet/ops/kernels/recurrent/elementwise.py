@@ -2,18 +2,21 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
+from jax.typing import ArrayLike
 
 from funcnet.ops.kernels.recurrent.cell import Arrays, Core, UnsuitedError
 from funcnet.ops.kernels.recurrent.source import Writer
-from funcnet.runtime.tracing import called_by
+from funcnet.runtime.tracing import Atom, aval_of, called_by
+from funcnet.util.types import PyTree
 
 
 class Counts(NamedTuple):
@@ -45,7 +48,7 @@ class Elementwise:
         if not self.counts.Y:
             raise UnsuitedError("it has no output")
 
-        def vjp(*given: Any) -> Any:
+        def vjp(*given: Arrays | Array | None) -> PyTree:
             return jax.vjp(core.step, *given[:4])[1](given[4:])
 
         cotangents = {"d_after": after, "d_y": self.outputs}
@@ -59,7 +62,7 @@ class Elementwise:
     def portable(self) -> Core:
         """The core for a process of its own. As it was traced, it may be tied to a mesh of devices."""
 
-        def run(name: str, *given: Any) -> Any:
+        def run(name: str, *given: PyTree) -> PyTree:
             program, results = self._programs[name]
             return jax.tree.unflatten(
                 jax.tree.structure(results), _without_mesh(program, jax.tree.leaves(given))
@@ -70,14 +73,13 @@ class Elementwise:
         return dataclasses.replace(self.core, step=step)
 
 
-def _without_mesh(program: Any, arguments: list[Any]) -> list[Any]:
+def _without_mesh(program: ClosedJaxpr, arguments: Sequence[ArrayLike]) -> list[ArrayLike]:
     values = dict(
         zip((*program.jaxpr.constvars, *program.jaxpr.invars), (*program.consts, *arguments), strict=True)
     )
 
-    def read(atom: Any) -> Any:
-        dtype = atom.aval.dtype
-        return np.array(atom.val, dtype) if isinstance(atom, Literal) else values[atom]
+    def read(atom: Atom) -> ArrayLike:
+        return np.array(atom.val, aval_of(atom).dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in program.jaxpr.eqns:
         given, primitive = list(map(read, equation.invars)), equation.primitive

@@ -12,7 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.ops.kernels.recurrent.projection import at_step, by_table_row, multiplier, project, sigmoid
+from funcnet.ops.kernels.recurrent.projection import (
+    Saved,
+    at_step,
+    by_table_row,
+    multiplier,
+    project,
+    sigmoid,
+)
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
 from funcnet.ops.product import product
@@ -35,11 +42,11 @@ def _forward(
     bias: Array,
     first: Array,
     mask: Array | None,
-) -> tuple[tuple[Array, Array], Any]:
+) -> tuple[tuple[Array, Array], Saved]:
     """All is time first. `projected` is `[T, B, 3H]`, or with `ids` a table of such rows."""
     times_weights = multiplier(weights)
 
-    def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Any]:
+    def step(h: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, tuple[Array, tuple[Array, ...]]]:
         x, real = inputs
         x_r, x_z, x_n = jnp.split(at_step(projected, ids, x), 3, 1)
         h_r, h_z, h_n = jnp.split(times_weights(h) + bias[None], 3, 1)
@@ -48,18 +55,20 @@ def _forward(
         new = choose(real, n + z * (h - n), h)
         return new, (new, (h, r, z, n, h_n))  # keeping h too is cheaper than shifting the states later
 
-    last, (states, gates) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
-    table = None if ids is None else projected
+    last, stacked = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
+    (states, gates), table = stacked, None if ids is None else projected
     return (states, last), (table, ids, weights, mask, gates)
 
 
-def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
+def _backward(reverse: bool, saved: Saved, cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
     table, ids, weights, mask, gates = saved
     d_states, d_last = cotangents
     size = weights.shape[0]
     times_transposed = multiplier(weights.T)
 
-    def step(d_h: Array, inputs: Any) -> tuple[Array, Any]:
+    def step(
+        d_h: Array, inputs: tuple[Array, tuple[Array, ...], Array | None]
+    ) -> tuple[Array, tuple[Array, Array]]:
         d_state, (h, r, z, n, h_n), real = inputs
         d_h = d_h + d_state
         d_new = choose(real, d_h)
@@ -70,7 +79,7 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Array]) -> tup
     d_first, d_gates = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
     d_hidden, d_n = d_gates
     d_weights = product(gates[0].reshape(-1, size).T, d_hidden.reshape(-1, 3 * size))
-    if table is not None:
+    if table is not None and ids is not None:
         d_hidden, d_n = (by_table_row(d, ids, table.shape[0]) for d in (d_hidden, d_n))
     d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)
     d_bias = d_hidden.reshape(-1, 3 * size).sum(0)

@@ -8,7 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from funcnet.ops.kernels.recurrent.projection import at_step, by_table_row, multiplier, project, sigmoid
+from funcnet.ops.kernels.recurrent.projection import (
+    Saved,
+    at_step,
+    by_table_row,
+    multiplier,
+    project,
+    sigmoid,
+)
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
 from funcnet.ops.product import product
@@ -27,28 +34,28 @@ def lstm_scan(
 
 def _forward(
     reverse: bool, projected: Array, ids: Array | None, weights: Array, first: Pair, mask: Array | None
-) -> tuple[tuple[Array, Pair], Any]:
+) -> tuple[tuple[Array, Pair], Saved]:
     times_weights = multiplier(weights)
 
-    def step(state: Pair, inputs: tuple[Array, Array | None]) -> tuple[Pair, Any]:
+    def step(state: Pair, inputs: tuple[Array, Array | None]) -> tuple[Pair, tuple[Array, tuple[Array, ...]]]:
         (h, memory), (x, real) = state, inputs
         i, f, g, o = jnp.split(at_step(projected, ids, x) + times_weights(h), 4, 1)
         i, f, g, o = sigmoid(i), sigmoid(f), jnp.tanh(g), sigmoid(o)
         new_memory = f * memory + i * g
         squashed = jnp.tanh(new_memory)
         new = choose(real, o * squashed, h)
-        # The gates are kept apart: XLA does not vectorise a slice of a scan's slice.
+        # The gates are kept separate: XLA does not vectorise a slice of a scan's slice.
         return (new, choose(real, new_memory, memory)), (new, (h, memory, i, f, g, o, squashed))
 
-    last, (states, kept) = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
-    return (states, last), (None if ids is None else projected, ids, weights, mask, kept)
+    last, stacked = lax.scan(step, first, (projected if ids is None else ids, mask), reverse=reverse)
+    return (stacked[0], last), (None if ids is None else projected, ids, weights, mask, stacked[1])
 
 
-def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Pair]) -> tuple[Any, ...]:
+def _backward(reverse: bool, saved: Saved, cotangents: tuple[Array, Pair]) -> tuple[Array | Pair | None, ...]:
     table, ids, weights, mask, (earlier, *kept) = saved
     times_transposed = multiplier(weights.T)
 
-    def step(carried: Pair, inputs: Any) -> tuple[Pair, Array]:
+    def step(carried: Pair, inputs: tuple[Array, list[Array], Array | None]) -> tuple[Pair, Array]:
         (d_h, d_memory), (d_state, (memory, i, f, g, o, squashed), real) = carried, inputs
         d_h = d_h + d_state
         d_new = d_memory + d_h * o * (1 - squashed * squashed)
@@ -64,7 +71,11 @@ def _backward(reverse: bool, saved: Any, cotangents: tuple[Array, Pair]) -> tupl
     steps = (cotangents[0], kept, mask)
     d_first, d_gates = lax.scan(step, cotangents[1], steps, reverse=not reverse)
     d_weights = product(earlier.reshape(-1, weights.shape[0]).T, d_gates.reshape(-1, weights.shape[1]))
-    d_projected = d_gates if table is None else by_table_row(d_gates, ids, table.shape[0]).astype(table.dtype)
+    d_projected = (
+        d_gates
+        if table is None or ids is None
+        else by_table_row(d_gates, ids, table.shape[0]).astype(table.dtype)
+    )
     return d_projected, None, d_weights, d_first, None
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,10 +14,10 @@ from funcnet.ops.kernels.cuda.cards import Card
 from funcnet.ops.kernels.cuda.launching import Module
 from funcnet.ops.kernels.foreign import source_of
 from funcnet.ops.kernels.recurrent import scan
-from funcnet.ops.kernels.recurrent.cell import Core, Engine, Operands, UnsuitedError
+from funcnet.ops.kernels.recurrent.cell import Arrays, Core, Engine, Operands, UnsuitedError
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise, constants_in_c, packed, unpacked
 from funcnet.ops.kernels.recurrent.plan import THREADS, plan
-from funcnet.ops.kernels.trial import Contest, Trial, exported
+from funcnet.ops.kernels.trial import Contest, Entrant, Trial, exported
 from funcnet.runtime.precision import multiplies_in_half
 
 _TRIED = scan.Loop(32, reverse=False, unroll=scan.UNROLL)
@@ -27,12 +26,12 @@ _TRIED = scan.Loop(32, reverse=False, unroll=scan.UNROLL)
 def module_for(cell: Elementwise, cards: list[Card]) -> Module:
     """The kernel for the least of the `cards`."""
     least = min(card.multiprocessors for card in cards), min(card.shared_bytes for card in cards)
-    if (shares := plan(cell.size, cell.counts, cell.rows, *least)) is None:
+    if (layout := plan(cell.size, cell.counts, cell.rows, *least)) is None:
         raise UnsuitedError("its weights do not fit in the card's registers")
-    sizes = constants_in_c(J=shares.units, R=shares.rows)
+    sizes = constants_in_c(J=layout.units, R=layout.rows)
     source = source_of("cuda/floats.h") + cell.source + sizes + source_of("recurrent/persistent.cu")
     return Module(
-        source, ("infer", "forward", "backward"), THREADS, shares.grid, shares.rows, shares.shared_bytes
+        source, ("infer", "forward", "backward"), THREADS, layout.grid, layout.rows, layout.shared_bytes
     )
 
 
@@ -57,7 +56,7 @@ def _engine(
     core: Core,
     operands: Operands,
     mask: Array | None,
-) -> Any:
+) -> tuple[Arrays, Arrays]:
     inputs, constants, weights, states = operands
     real = jnp.ones((cell.rows, steps), bool) if mask is None else mask
     read = (
@@ -69,7 +68,9 @@ def _engine(
     return unpacked(outputs, cell.outputs), unpacked(last, states)
 
 
-def _forward(module: Module, cell: Elementwise, *given: Array, entry: str = "forward") -> Any:
+def _forward(
+    module: Module, cell: Elementwise, *given: Array, entry: str = "forward"
+) -> tuple[tuple[Array, Array], Arrays]:
     (mask, _, _, _, weights, first), size, counts = given, cell.size, cell.counts
     shapes = [(*mask.shape[::-1], -(-size // 4) * 4), (*mask.shape, counts.Y * size), first.shape]
     if entry == "forward":
@@ -78,7 +79,9 @@ def _forward(module: Module, cell: Elementwise, *given: Array, entry: str = "for
     return (outputs, last), (*given[:-1], passed, *kept)
 
 
-def _backward(module: Module, cell: Elementwise, saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
+def _backward(
+    module: Module, cell: Elementwise, saved: Arrays, cotangents: Arrays
+) -> tuple[Array | None, ...]:
     mask, _, inputs, constants, weights, passed, _ = saved
     shapes = [
         (*passed.shape[:2], cell.counts.G, passed.shape[2]),
@@ -109,7 +112,7 @@ def _contest(module: Module, cell: Elementwise, half: bool) -> Contest:
     core = cell.portable()
     rng, (inputs, constants, weights, states) = np.random.default_rng(0), core.one_step
 
-    def draw(like: Any, low: float, high: float, steps: tuple[int, ...] = ()) -> Any:
+    def draw(like: Array, low: float, high: float, steps: tuple[int, ...] = ()) -> Any:
         return rng.uniform(low, high, (*steps, *like.shape)).astype(like.dtype)
 
     # Weights this small forget, so rounding errors do not grow. A constant may be a rate or a divisor.
@@ -120,10 +123,10 @@ def _contest(module: Module, cell: Elementwise, half: bool) -> Contest:
         None if weights is None else draw(weights, -bound, bound),
         [draw(like, 0.2, 0.8) for like in states],
     )
-    mask: Any = rng.random((_TRIED.length, cell.rows)) < 0.9
+    mask: Any = rng.random((_TRIED.length, cell.rows)) < 0.9  # NumPy's, to be a constant of the program
     leaves, structure = jax.tree.flatten(operands)
 
-    def program(engine: Engine, core: Core, axis: int = 0) -> Callable[..., Any]:
+    def program(engine: Engine, core: Core, axis: int = 0) -> Entrant:
         def run(*leaves: Array) -> list[Array]:
             given = jax.tree.unflatten(structure, leaves)
             given = given._replace(inputs=[x.swapaxes(0, axis) for x in given.inputs])

@@ -1,4 +1,4 @@
-"""How the persistent kernel shares a recurrence out over a card."""
+"""How the persistent kernel splits a recurrence over a card."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ def plan(size: int, counts: Counts, batch: int, multiprocessors: int, shared_byt
     for units in (128, 64, 32, 16, 8):
         blocks, slices = -(-size // units), THREADS // units
         inputs = max(gates * padded(wide, slices), padded(gates * wide, 4 * slices))
-        needed = inputs // slices + _TO_MULTIPLY + _TO_GATHER * (blocks > 1) + 2 * sum(counts)
+        needed = inputs // slices + _TO_MULTIPLY + (_TO_GATHER if blocks > 1 else 0) + 2 * sum(counts)
         if needed > _REGISTERS or units >= max(2 * size, 16) or blocks > multiprocessors:
             continue
         groups, rows, row_bytes = multiprocessors // blocks, 1, 4 * (inputs + THREADS * max(gates, 4) + 16)

@@ -11,6 +11,9 @@ from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose, widen
 from funcnet.ops.product import product
 
+Saved = tuple[Array | None, Array | None, Array, Array | None, tuple[Array, ...]]
+"""For a scan's gradient: a lookup's table and ids, the weights, the mask, and what each step kept."""
+
 _CACHE_BYTES = 2**21  # more than a core has to itself
 
 

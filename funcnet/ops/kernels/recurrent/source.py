@@ -3,15 +3,17 @@
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.typing import ArrayLike, DTypeLike
 
 from funcnet.ops.kernels.recurrent.cell import UnsuitedError
-from funcnet.runtime.tracing import called_by
+from funcnet.runtime.tracing import Atom, aval_of, called_by
+from funcnet.util.types import PyTree
 
 Value = str | list[str]  # an expression that holds everywhere, or one for each block of H columns
 
@@ -45,20 +47,20 @@ _C = {
 class Writer:
     """For `rows` B and `units` H. All arithmetic is in float32, also for a narrower `dtype`."""
 
-    def __init__(self, rows: int, units: int, dtype: Any) -> None:
+    def __init__(self, rows: int, units: int, dtype: DTypeLike) -> None:
         self._rows, self._units, self._dtypes = rows, units, (dtype, jnp.float32, jnp.bool_)
         self._lines: list[str] = []
-        self.programs: dict[str, tuple[Any, Any]] = {}  # each function's, with its results' shapes
+        self.programs: dict[str, tuple[ClosedJaxpr, PyTree]] = {}  # each function's, with its results' shapes
         self.calls: set[str] = set()  # of the C library
 
-    def blocks(self, like: Any) -> int:
+    def blocks(self, like: ShapedArray) -> int:
         if len(like.shape) != 2 or like.shape[0] != self._rows or like.shape[1] % self._units:
             raise UnsuitedError(f"it has an array of shape {like.shape}")
         return int(like.shape[1] // self._units)
 
     def function(
-        self, name: str, function: Callable[..., Any], given: Mapping[str, Any], returned: Sequence[str]
-    ) -> tuple[str, Any]:
+        self, name: str, function: Callable[..., object], given: Mapping[str, PyTree], returned: Sequence[str]
+    ) -> tuple[str, PyTree]:
         """`function` takes the `given` trees of shapes, and returns a tree for each of `returned`.
 
         Gives its C, and those trees' shapes.
@@ -75,7 +77,7 @@ class Writer:
         body = "".join(f"  {line}\n" for line in self._lines)
         return f"INLINE void {name}({', '.join(parameters)}) {{\n{body}}}\n", results
 
-    def _elements(self, trees: Mapping[str, Any]) -> list[list[str]]:
+    def _elements(self, trees: Mapping[str, PyTree]) -> list[list[str]]:
         found = []
         for name, tree in trees.items():
             index = itertools.count()
@@ -84,14 +86,14 @@ class Writer:
             ]
         return found
 
-    def _spread(self, value: Value, like: Any) -> list[str]:
+    def _spread(self, value: Value, like: ShapedArray) -> list[str]:
         return [value] * self.blocks(like) if isinstance(value, str) else value
 
-    def _program(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
+    def _program(self, program: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
         names = dict(zip(program.jaxpr.invars, arguments, strict=True))
         names |= dict(zip(program.jaxpr.constvars, map(_number, program.consts), strict=True))
 
-        def read(atom: Any) -> Value:
+        def read(atom: Atom) -> Value:
             return _number(atom.val) if isinstance(atom, Literal) else names[atom]
 
         for equation in program.jaxpr.eqns:
@@ -100,12 +102,12 @@ class Writer:
             names.update(zip(equation.outvars, made, strict=True))
         return list(map(read, program.jaxpr.outvars))
 
-    def _equation(self, equation: Any, given: list[Value]) -> Sequence[Value]:
-        name, params, result = equation.primitive.name, equation.params, equation.outvars[0].aval
+    def _equation(self, equation: JaxprEqn, given: list[Value]) -> Sequence[Value]:
+        name, params, result = equation.primitive.name, equation.params, aval_of(equation.outvars[0])
         if result.dtype not in self._dtypes:
             raise UnsuitedError(f"it works in {result.dtype}")
         if name in ("broadcast_in_dim", "reshape") and params.get("dimensions") is None:
-            if isinstance(given[0], str) or equation.invars[0].aval.shape == result.shape:
+            if isinstance(given[0], str) or aval_of(equation.invars[0]).shape == result.shape:
                 return given[:1]
         elif name in ("split", "concatenate", "slice", "pad"):
             return self._rearranged(equation, given)
@@ -115,7 +117,7 @@ class Writer:
             form = (
                 f"ONE {'*' if params['y'] >= 0 else '/'} ({' * '.join(['ONE', *['{0}'] * abs(params['y'])])})"
             )
-        elif name in _C and not (name == "select_n" and equation.invars[0].aval.dtype != bool):
+        elif name in _C and not (name == "select_n" and aval_of(equation.invars[0]).dtype != bool):
             form = _C[name]
         else:
             raise UnsuitedError(f"it uses {name}")
@@ -124,11 +126,11 @@ class Writer:
         operands = zip(*(self._spread(value, result) for value in given), strict=True)
         return [[self._assign(form.format(*own)) for own in operands]]
 
-    def _rearranged(self, equation: Any, given: list[Value]) -> Sequence[Value]:
+    def _rearranged(self, equation: JaxprEqn, given: list[Value]) -> Sequence[Value]:
         """Whole blocks of columns may be moved, but no unit and no row."""
         name, params = equation.primitive.name, equation.params
-        counts = [self.blocks(variable.aval) for variable in equation.outvars]
-        first = self._spread(given[0], equation.invars[0].aval)
+        counts = [self.blocks(aval_of(variable)) for variable in equation.outvars]
+        first = self._spread(given[0], aval_of(equation.invars[0]))
         if name == "split" and params["axis"] == 1:
             return [
                 first[end - count : end]
@@ -139,7 +141,7 @@ class Writer:
                 [
                     x
                     for value, atom in zip(given, equation.invars, strict=True)
-                    for x in self._spread(value, atom.aval)
+                    for x in self._spread(value, aval_of(atom))
                 ]
             ]
         if name == "slice" and tuple(params["strides"] or (1, 1)) == (1, 1):
@@ -159,7 +161,7 @@ class Writer:
         return f"v{len(self._lines) - 1}"
 
 
-def _number(value: Any) -> str:
+def _number(value: ArrayLike) -> str:
     if np.ndim(value):
         raise UnsuitedError("it holds an array of its own")
     return f"FROM_BITS({int(np.asarray(value, np.float32).view(np.uint32)):#x}u)"
