@@ -4,22 +4,22 @@ import dataclasses
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from funcnet.layers.base import Layer
+from funcnet.layers.base import Layer, Params
 from funcnet.layers.container import OUTPUTS, Container, branch_at, walk
 from funcnet.ops.checks import check
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 __all__ = ["LayerRow", "Summary", "check", "infer", "summary"]
 
 
 def infer(
-    function: Callable[..., Any] | Layer, *args: Any, constraints: Sequence[str] = (), **kwargs: Any
-) -> Any:
+    function: Callable[..., PyTree] | Layer, *args: PyTree, constraints: Sequence[str] = (), **kwargs: PyTree
+) -> PyTree:
     """The shapes and dtypes that a function or a layer gives, as `jax.ShapeDtypeStruct`s.
 
     An argument is a shape, as `(5, 4)`, `"T, 4"` or `"B T: int"`; an array; or a dict or list of these.
@@ -33,7 +33,7 @@ def infer(
         return _trace_layer(function, args[0], kwargs.get("inputs"), constraints)[1]
     traced = {index: arg for index, arg in enumerate(args) if not isinstance(arg, numbers.Number)}
 
-    def call(traced: dict[int, Any]) -> Any:
+    def call(traced: dict[int, PyTree]) -> PyTree:
         return function(*(traced.get(index, arg) for index, arg in enumerate(args)), **kwargs)
 
     return jax.eval_shape(call, as_specs(traced, constraints))
@@ -45,7 +45,7 @@ class LayerRow:
 
     path: str
     kind: str
-    output: Any
+    output: PyTree
     parameters: int
 
 
@@ -54,7 +54,7 @@ class Summary:
     """A model's layers, each container before its parts. Printed, it is a table."""
 
     rows: tuple[LayerRow, ...]
-    output: Any
+    output: PyTree
     parameters: int
 
     def __str__(self) -> str:
@@ -70,15 +70,15 @@ class Summary:
         )
 
 
-def _interleave(cells: Sequence[str], widths: Sequence[int]) -> list[Any]:
-    return [item for pair in zip(cells, widths, strict=True) for item in pair]
+def _interleave(cells: Sequence[str], widths: Sequence[int]) -> list[str | int]:
+    return [item for cell, width in zip(cells, widths, strict=True) for item in (cell, width)]
 
 
 def summary(
-    model: Layer, x: Any, *, inputs: Mapping[str, Any] | None = None, constraints: Sequence[str] = ()
+    model: Layer, x: PyTree, *, inputs: Mapping[str, PyTree] | None = None, constraints: Sequence[str] = ()
 ) -> Summary:
     """Each layer's path, output shape and parameter count, for an input as `infer` takes it."""
-    outputs: dict[str, Any] = {}
+    outputs: dict[str, PyTree] = {}
     token = OUTPUTS.set(outputs)
     try:
         params, output = _trace_layer(model, x, inputs, constraints)
@@ -98,17 +98,19 @@ def summary(
     return Summary(tuple(rows), output, count(()))
 
 
-def as_specs(tree: Any, constraints: Sequence[str] = ()) -> Any:
+def as_specs(tree: PyTree, constraints: Sequence[str] = ()) -> PyTree:
     """Every shape in `tree` as a `jax.ShapeDtypeStruct`, with one meaning for each symbol."""
     scope = jax.export.SymbolicScope(tuple(constraints))
 
-    def is_shape(value: Any) -> bool:
+    def is_shape(value: object) -> bool:
         if isinstance(value, list):
             return bool(value) and all(isinstance(n, numbers.Integral) for n in value)
-        sizes = isinstance(value, tuple) and all(isinstance(n, numbers.Integral | str | None) for n in value)
+        if not isinstance(value, tuple):
+            return False
+        sizes = all(isinstance(n, numbers.Integral | str | None) for n in value)
         return sizes and not any(isinstance(n, str) and set(n) & set(",:") for n in value)
 
-    def spec(value: Any) -> Any:
+    def spec(value: PyTree) -> PyTree:
         if not (isinstance(value, str) or is_shape(value)):
             return value
         text, _, dtype = (value if isinstance(value, str) else ", ".join(map(str, value))).partition(":")
@@ -127,12 +129,14 @@ def as_specs(tree: Any, constraints: Sequence[str] = ()) -> Any:
     return jax.tree.map(spec, tree, is_leaf=is_shape)
 
 
-def _trace_layer(layer: Layer, x: Any, inputs: Mapping[str, Any] | None, constraints: Sequence[str]) -> Any:
+def _trace_layer(
+    layer: Layer, x: PyTree, inputs: Mapping[str, PyTree] | None, constraints: Sequence[str]
+) -> tuple[Params, PyTree]:
     """The shapes of a layer's parameters and of its output."""
     settings = {name: value for name, value in (inputs or {}).items() if isinstance(value, numbers.Number)}
     arrays = {name: value for name, value in (inputs or {}).items() if name not in settings}
 
-    def trace(x: Any, arrays: dict[str, Any]) -> Any:
+    def trace(x: PyTree, arrays: dict[str, PyTree]) -> tuple[Params, PyTree]:
         params, state = layer.init(jax.random.key(0), x, inputs=settings | arrays)
         return params, layer.apply(params, state, x, inputs=settings | arrays)[0]
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers import key_value_cache
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import drop, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
@@ -57,25 +56,25 @@ class Attention(AttentionSettings):
         alone = self.memory is None or not (self.causal or self.rotary)
         require(alone, "memory", "has no steps in common with the input, so it excludes causal and rotary.")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_sequence(x)
         width, source = x.shape[2], x if self.memory is None else context.inputs[self.memory]
         require_sequence(source)
-        if width % (self.heads * (1 + self.rotary)):
-            raise FuncnetError(
-                f"needs a width that its {self.heads} heads divide{' evenly in two' * self.rotary}."
-            )
+        if width % (2 * self.heads if self.rotary else self.heads):
+            how = " evenly in two" if self.rotary else ""
+            raise FuncnetError(f"needs a width that its {self.heads} heads divide{how}.")
         shared = (source.shape[-1], width // self.heads * (self.key_heads or self.heads))
         shapes = {"query": (width, width), "key": shared, "value": shared, "output": (width, width)}
         params = {
             name: {"weights": ops.glorot_uniform(key_for(key, name), shape, weights_dtype(x))}
             for name, shape in shapes.items()
         }
-        for own in params.values() if self.bias else ():
-            own["bias"] = jnp.zeros_like(own["weights"][0])
+        if self.bias:
+            for own in params.values():
+                own["bias"] = jnp.zeros_like(own["weights"][0])
         return params, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         beams = context.inputs.get(key_value_cache.BEAMS, 1)
         if self.memory is not None:
             return key_value_cache.of_memory(
@@ -84,10 +83,10 @@ class Attention(AttentionSettings):
         if not self.causal:
             raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
         weights, heads = params["key"]["weights"], self.key_heads or self.heads
-        room = max_length_of(self, context)
+        room = max_length_of(self.max_length, context)
         return key_value_cache.empty(batch_size, room, heads, weights.shape[1] // heads, weights.dtype, beams)
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
         queries = self._in_heads(ops.dense(choose(mask, inputs), **params["query"]), None)
         if self.memory is not None:
@@ -147,7 +146,7 @@ class Attention(AttentionSettings):
     def _in_heads(self, x: Array, heads: int | None) -> Array:
         return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))
 
-    def _keys_and_values(self, params: Params, source: Any) -> dict[str, Array]:
+    def _keys_and_values(self, params: Params, source: Maskable) -> dict[str, Array]:
         values, mask = unmask(source)
         return {
             f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)

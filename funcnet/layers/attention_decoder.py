@@ -1,14 +1,14 @@
 """A recurrent decoder that attends to an encoder's output."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import drop, weights_dtype
 from funcnet.layers.cells import GRU, LSTM
 from funcnet.layers.context import Context, key_for
@@ -16,6 +16,7 @@ from funcnet.layers.positions import require_sequence
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.settings import option, require_counts
+from funcnet.util.types import PyTree
 
 
 @register
@@ -32,7 +33,7 @@ class AttentionDecoder(Layer):
     _: dataclasses.KW_ONLY
     cell: Literal["lstm", "gru"] = "lstm"
     layers: int = option(1, "how many are stacked")
-    dropout: float = option(0.0, "the share dropped between stacked layers")
+    dropout: float = option(0.0, "the fraction dropped between stacked layers")
     attention_size: int = option(64, "width in which queries meet keys")
     memory: str = option("encoder", "the name of the sequence in inputs to attend to")
 
@@ -44,7 +45,7 @@ class AttentionDecoder(Layer):
     def _cells(self) -> Recurrent:
         return (LSTM if self.cell == "lstm" else GRU)(self.size, layers=self.layers, dropout=self.dropout)
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         memory, dtype = context.inputs[self.memory], weights_dtype(x)
         require_sequence(x)
         require_sequence(memory)
@@ -66,7 +67,7 @@ class AttentionDecoder(Layer):
             params[f"{depth}"] = dict(self._cells().cell_params(key_for(key, f"{depth}"), features, dtype))
         return params, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         memory, mask = unmask(context.inputs[self.memory])
         mean = ops.global_average_pool(memory, mask=mask)
         first = jnp.tanh(ops.dense(mean, **params["first"]))
@@ -76,14 +77,14 @@ class AttentionDecoder(Layer):
         }
         return {"cells": cells, "read": mean, "keys": ops.dense(choose(mask, memory), **params["key"])}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (xs, mask), (memory, readable) = unmask(x), unmask(context.inputs[self.memory])
         carry = state["carry"] or self.build_carry(params, xs.shape[0], context)
         cell, features, memory = self._cells(), xs.shape[2], choose(readable, memory)
         # Dropout differs by step, so its factors ride along with the input.
         kept = drop(jnp.ones((*xs.shape[:2], (self.layers - 1) * self.size), xs.dtype), self.dropout, context)
 
-        def step(before: Any, x: Array) -> tuple[Any, Any]:
+        def step(before: Carry, x: Array) -> tuple[Carry, PyTree]:
             cells, y = {}, jnp.concatenate([x[:, :features], before["read"]], 1)
             for n in range(self.layers):
                 y = y * x[:, features + (n - 1) * self.size : features + n * self.size] if n else y
@@ -95,7 +96,7 @@ class AttentionDecoder(Layer):
         step_state = jax.tree.map(
             lambda array: array.astype(xs.dtype), {name: carry[name] for name in ("cells", "read")}
         )
-        outputs: Any
+        outputs: PyTree
         outputs, step_state = ops.recur(step, step_state, jnp.concatenate([xs, kept], 2), mask=mask)
         carried = {**carry, **step_state} if state["carry"] else {}
         return remask(outputs[0], mask), {**state, "carry": carried, "side": {"weights": outputs[1][:, None]}}

@@ -4,26 +4,42 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Any, ClassVar, Protocol, TypeVar, overload
 
 import jax
+import numpy as np
 from jax import Array
 from jax.errors import InconclusiveDimensionOperation
 
 from funcnet.layers.context import Context, shapes_among
-from funcnet.ops.masks import assert_mask, choose, remask, unmask
+from funcnet.ops.masks import Masked, assert_mask, choose, remask, unmask
 from funcnet.util.errors import FuncnetError, SettingError
+from funcnet.util.registry import Registry
 from funcnet.util.settings import require, settle
+from funcnet.util.types import PyTree
 
 Params = dict[str, Any]
 State = dict[str, Any]
 """`stats` are saved with the model, `carry` runs from one call to the next, and `side` is this call's."""
 
+Stats = dict[str, PyTree]
+Carry = dict[str, PyTree]
+Maskable = Array | Masked
+
 STATE_PARTS = ("stats", "carry", "side")
-KINDS: dict[str, type["Layer"]] = {}
+KINDS: Registry[type["Layer"]] = Registry("layer")
 
 
-def new_state(stats: Any = None) -> State:
+class Shaped(Protocol):
+    """What `build` may read of its input: a `jax.ShapeDtypeStruct`, an array, or a `Masked` of either."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[np.generic]: ...
+
+
+def new_state(stats: Stats | None = None) -> State:
     return {"stats": stats or {}, "carry": {}, "side": {}}
 
 
@@ -42,14 +58,14 @@ class LayerError(SettingError):
         return f"layer '{self.key}' {self.problem}"
 
 
-def _check_input(x: Any) -> None:
+def _check_input(x: PyTree) -> None:
     values, mask = unmask(x)
     if mask is not None:
         assert_mask(mask, values.shape[: max(mask.ndim, 2)])
 
 
 @contextlib.contextmanager
-def blame(name: str, x: Any = None, outermost: bool = False) -> Iterator[None]:
+def blame(name: str, x: PyTree = None, outermost: bool = False) -> Iterator[None]:
     """Name the layer, and what it was given, in a refusal or a failed shape assertion."""
     try:
         yield
@@ -85,13 +101,15 @@ class Layer:
         valid = self.name is None or re.fullmatch(r"[\w-]+", self.name) is not None
         require(valid, "name", f"may hold only letters, digits, '_' and '-', but is {self.name!r}.")
 
-    def init(self, key: Array, x: Any, *, inputs: Mapping[str, Any] | None = None) -> tuple[Params, State]:
+    def init(
+        self, key: Array, x: PyTree, *, inputs: Mapping[str, PyTree] | None = None
+    ) -> tuple[Params, State]:
         """Make parameters and state for `x`, of which only the shape and dtype are read."""
         if isinstance(x, str) or (isinstance(x, tuple) and all(isinstance(size, int) for size in x)):
             raise FuncnetError(f"init takes an array or a jax.ShapeDtypeStruct, but was given {x!r}.")
         spec, context = jax.eval_shape(lambda x: x, x), Context(inputs=dict(inputs or {}))
 
-        def rehearse(key: Array, x: Any, traced: dict[str, Any]) -> None:
+        def rehearse(key: Array, x: PyTree, traced: dict[str, PyTree]) -> None:
             params, stats = self.build(key, spec, context)
             self.forward(params, new_state(stats), x, context.with_inputs(traced))
 
@@ -106,14 +124,14 @@ class Layer:
         self,
         params: Params,
         state: State,
-        x: Any,
+        x: PyTree,
         *,
         context: Context | None = None,
         key: Array | None = None,
         train: bool | None = None,
         fast: bool | None = None,
-        inputs: Mapping[str, Any] | None = None,
-    ) -> tuple[Any, State]:
+        inputs: Mapping[str, PyTree] | None = None,
+    ) -> tuple[PyTree, State]:
         """Return the output and the new state. The other keywords add to `context`, or make one."""
         context = context or Context()
         given: dict[str, Any] = {"key": key, "train": train, "fast": fast}
@@ -125,22 +143,22 @@ class Layer:
             return self.forward(params, state, x, context)
 
     def with_carry(
-        self, params: Params, state: State, batch_size: int, *, inputs: Mapping[str, Any] | None = None
+        self, params: Params, state: State, batch_size: int, *, inputs: Mapping[str, PyTree] | None = None
     ) -> State:
         """Add a fresh carry to `state`. With one, each `apply` goes on where the last one ended."""
         with blame(self.name or self.kind, outermost=True):
             carry = self.build_carry(params, batch_size, Context(inputs=dict(inputs or {})))
         return {**whole_state(state), "carry": carry}
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, Stats]:
         """Return parameters and running statistics for an input of `x.shape` and `x.dtype`."""
         return {}, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         """Return what runs from one call to the next, with the batch as each array's first axis."""
         return {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         """Return the output and the new state. A padded `x` is a `Masked`."""
         raise NotImplementedError(f"{type(self).__name__} must define forward.")
 
@@ -157,7 +175,7 @@ class Pointwise(Layer):
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define transform.")
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         values, mask = unmask(x)
         if mask is not None and mask.ndim == values.ndim and not self._keeps_cells_apart:
             raise FuncnetError("works along the last axis, which here is the padded one. Add a feature axis.")
@@ -171,7 +189,7 @@ L = TypeVar("L", bound=type[Layer])
 def register(layer: L, /) -> L: ...
 @overload
 def register(kind: str, /) -> Callable[[L], L]: ...
-def register(layer_or_kind: Any, /) -> Any:
+def register(layer_or_kind: L | str, /) -> L | Callable[[L], L]:
     """Let configs name a layer class: by its name in snake case, or as `@register("my_name")`."""
 
     def add(layer: L) -> L:
@@ -180,12 +198,8 @@ def register(layer_or_kind: Any, /) -> Any:
         if "__dataclass_fields__" not in vars(layer):
             raise FuncnetError(f"Put @dataclass(frozen=True) on {layer.__name__}, below @register.")
         kind = layer_or_kind if isinstance(layer_or_kind, str) else layer.kind
-        known = KINDS.get(kind, layer)
-        # The same class defined again, as when a notebook cell is run twice, takes the old one's place.
-        if (known.__module__, known.__qualname__) != (layer.__module__, layer.__qualname__):
-            raise FuncnetError(f"The layer kind '{kind}' is taken by {known.__module__}.{known.__name__}.")
+        KINDS.add(kind, layer)
         layer.kind = kind
-        KINDS[kind] = layer
         return layer
 
     return add if isinstance(layer_or_kind, str) else add(layer_or_kind)

@@ -1,16 +1,17 @@
 """Layers that treat each position alone: embedding, dense, activations and dropout."""
 
 import dataclasses
-from typing import Any
+from typing import Protocol
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers import sharded_tables
-from funcnet.layers.base import Params, Pointwise, State, register
+from funcnet.layers.base import Maskable, Params, Pointwise, Shaped, State, Stats, register
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.activations import ACTIVATIONS, ActivationName
 from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
@@ -18,17 +19,26 @@ from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require_counts, require_fraction, require_positive
 
 
-def require_numbers(x: Any) -> None:
+def require_numbers(x: Shaped) -> None:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise FuncnetError("needs floating-point input. Embed ids first, or convert numbers to float.")
 
 
-def weights_dtype(x: Any) -> Any:
+def weights_dtype(x: Shaped) -> DTypeLike:
     """Weights are float32, or float64 where the input is."""
     return jnp.promote_types(x.dtype, jnp.float32)
 
 
-def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: str) -> Params:
+class _HasWeights(Protocol):
+    @property
+    def bias(self) -> bool: ...
+    @property
+    def weights_init(self) -> InitializerName: ...
+    @property
+    def bias_init(self) -> BiasInitializerName: ...
+
+
+def affine_params(layer: _HasWeights, key: Array, shape: tuple[int, ...], x: Shaped, name: str) -> Params:
     """Weights of `shape` under `name`, and a bias if the layer has one, by the layer's initialisers."""
     params = {name: INITIALIZERS[layer.weights_init](key, shape, weights_dtype(x))}
     if layer.bias:
@@ -36,7 +46,9 @@ def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: 
     return params
 
 
-def affine_weights(layer: Any, params: Params, name: str, shape: tuple[Any, ...]) -> tuple[Array, Any]:
+def affine_weights(
+    layer: _HasWeights, params: Params, name: str, shape: tuple[int | None, ...]
+) -> tuple[Array, Array | None]:
     """The weights and the bias, which must be those of this layer's settings."""
     chex.assert_shape(params[name], shape, custom_message=f"The {name} are not of this layer's size")
     if "bias" in params and not layer.bias:
@@ -70,7 +82,7 @@ class Embedding(Pointwise):
         require_counts(self, "vocabulary_size", "size")
         require_positive(self, "init_scale")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         if not jnp.issubdtype(x.dtype, jnp.integer):
             raise FuncnetError("needs integer ids.")
         needed = context.inputs.get("vocabulary_size")
@@ -97,7 +109,7 @@ class _Affine(Pointwise):
         super().__post_init__()
         require_counts(self, "size")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
@@ -120,9 +132,9 @@ class Dense(_Affine):
 @register
 @dataclasses.dataclass(frozen=True)
 class DropConnect(Dense):
-    """A dense layer that drops a share `rate` of its weights while training, alike for the whole batch."""
+    """A dense layer that drops a fraction `rate` of its weights while training, alike for the whole batch."""
 
-    rate: float = option(0.1, "the share of the weights dropped while training")
+    rate: float = option(0.1, "the fraction of the weights dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -140,7 +152,7 @@ class DropConnect(Dense):
 class SoftmaxOutput(_Affine):
     """Probabilities, `softmax(x @ weights + bias)`. The side output `logits` is for `ops.cross_entropy`."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         logits, state = super().forward(params, state, x, context)
         return Softmax().forward({}, state, logits, context)[0], {**state, "side": {"logits": logits}}
 
@@ -177,17 +189,17 @@ class Softmax(Pointwise):
 @register
 @dataclasses.dataclass(frozen=True)
 class Dropout(Pointwise):
-    """While training, zero a share `rate` of the input and scale up the rest."""
+    """While training, zero a fraction `rate` of the input and scale up the rest."""
 
     _keeps_cells_apart = True
 
-    rate: float = option(0.1, "the share dropped while training")
+    rate: float = option(0.1, "the fraction dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_fraction(self, "rate")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         return {}, {}
 

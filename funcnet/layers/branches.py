@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, LayerError, Params, State, register
+from funcnet.layers.base import Carry, Layer, LayerError, Maskable, Params, State, Stats, register
 from funcnet.layers.basic import Activation, Dense
 from funcnet.layers.container import Container, Wiring, names_of
 from funcnet.layers.context import Context
@@ -20,11 +20,12 @@ from funcnet.layers.sequential import Sequential, as_layer
 from funcnet.ops.masks import Masked, choose, remask, unmask
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require, require_counts, require_not_negative
+from funcnet.util.types import PyTree
 
 Join = Literal["sum", "concat"]
 
 
-def _join(wiring: Wiring, how: Join, outputs: Mapping[str, Any]) -> Any:
+def _join(wiring: Wiring, how: Join, outputs: Mapping[str, Maskable]) -> Maskable:
     """Sum or concatenate. A position of padded sequences counts where it does in every branch."""
     shapes = [tuple(y.shape if how == "sum" else y.shape[:-1]) for y in outputs.values()]
     if any(shape != shapes[0] for shape in shapes):
@@ -32,7 +33,7 @@ def _join(wiring: Wiring, how: Join, outputs: Mapping[str, Any]) -> Any:
         given = ", ".join(f"{name} gives {list(y.shape)}" for name, y in outputs.items())
         raise FuncnetError(f"needs branches of {needed}, but {given}.")
 
-    def join(*ys: Any) -> Any:
+    def join(*ys: Maskable) -> Maskable:
         values, masks = zip(*map(unmask, ys), strict=True)
         present = [mask for mask in masks if mask is not None]
         mask = functools.reduce(jnp.logical_and, present) if present else None
@@ -54,7 +55,7 @@ class Parallel(Sequential):
         super().__post_init__()
         require(bool(self.layers), "layers", "must hold at least one branch.")
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> Maskable:
         return _join(wiring, self.join, {name: wiring.run(name, x) for name in names_of(self.layers)})
 
 
@@ -78,7 +79,7 @@ class Residual(Sequential):
     def _own_parts(self, context: Context) -> dict[str, Layer]:
         return {} if self.shortcut is None else {"shortcut": self.shortcut}
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> Maskable:
         body = super().connect(wiring, x)
         skipped = x if self.shortcut is None else wiring.run("shortcut", x)
         return _join(wiring, self.join, {"the shortcut": skipped, "the body": body})
@@ -117,7 +118,7 @@ class Inception(Container):
             "pool": Sequential([pool, Activation("relu"), conv(self.channels_pool, 1)]),
         }
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: Maskable) -> Maskable:
         return _join(wiring, "concat", {name: wiring.run(name, x) for name in self.parts(wiring.context)})
 
 
@@ -143,22 +144,22 @@ class SideBranch(Sequential):
     def _own_parts(self, context: Context) -> dict[str, Layer]:
         return {"head": Dense(self.outputs or 1)}
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, Stats]:
         outputs = self.outputs or context.inputs.get("outputs")
         if outputs is None:
             raise FuncnetError("needs outputs, the width of its head.")
         return Sequential.build(dataclasses.replace(self, outputs=outputs), key, x, context)
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         try:
             return super().build_carry(params, batch_size, context)
         except LayerError:  # what it reads reaches no output, so it need not be causal
             return {}
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> Maskable:
         return wiring.run("head", super().connect(wiring, x))
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         if not context.train:
             return x, state
         if "targets" not in context.inputs:
@@ -173,7 +174,7 @@ class SideBranch(Sequential):
         }
 
 
-def side_losses(side: Mapping[str, Any]) -> Iterator[Any]:
+def side_losses(side: Mapping[str, PyTree]) -> Iterator[Maskable]:
     """Every side output named `loss`: an array or a `Masked`."""
     for name, branch in side.items():
         if isinstance(branch, Mapping):

@@ -1,24 +1,27 @@
 """GRU, LSTM, Elman and Jordan layers. As in PyTorch, every weight starts uniform in ±1/√size."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers.base import Params, register
 from funcnet.layers.context import Context
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.activations import ActivationName
-from funcnet.ops.cells import lstm_of_lookup
+from funcnet.ops.cells import LSTMState, lstm_of_lookup
 from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
 from funcnet.util.settings import option, require_counts
+from funcnet.util.types import PyTree
 
 
-def _cell_weights(key: Array, features: int, size: int, width: int, dtype: Any) -> Params:
+def _cell_weights(key: Array, features: int, size: int, width: int, dtype: DTypeLike) -> Params:
     # One draw, cut in four: each further draw is one more random generator to compile.
     block = jax.random.uniform(key, (features + size + 2, width), dtype, -(size**-0.5), size**-0.5)
     return {
@@ -33,7 +36,7 @@ def _cell_weights(key: Array, features: int, size: int, width: int, dtype: Any) 
 class _Tuned(Recurrent):
     """A cell with ops for whole sequences, and for an embedding's lookups."""
 
-    _ops: ClassVar[tuple[Any, Any]]
+    _ops: ClassVar[tuple[Callable[..., tuple[Array, PyTree]], ...]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -41,8 +44,14 @@ class _Tuned(Recurrent):
         cls._reads_lookups = "_ops" in vars(cls)
 
     def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
-    ) -> tuple[Array, Any]:
+        self,
+        params: Params,
+        carry: PyTree,
+        xs: Array | Lookup,
+        mask: Array | None,
+        reverse: bool,
+        context: Context,
+    ) -> tuple[Array, PyTree]:
         if type(self).step not in (GRU.step, LSTM.step):
             return super()._run_cell(params, carry, xs, mask, reverse, context)
         if isinstance(xs, Lookup):
@@ -57,10 +66,10 @@ class GRU(_Tuned):
 
     _ops = (ops.gru, gru_of_lookup)
 
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+    def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         return _cell_weights(key, features, self.size, 3 * self.size, dtype)
 
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         h = ops.gru_step(params, carry, x)
         return h, h
 
@@ -72,13 +81,13 @@ class LSTM(_Tuned):
 
     _ops = (ops.lstm, lstm_of_lookup)
 
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+    def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         return _cell_weights(key, features, self.size, 4 * self.size, dtype)
 
-    def cell_carry(self, params: Params, batch_size: int, dtype: Any, context: Context) -> Any:
-        return tuple(jnp.zeros((batch_size, self.size), dtype) for _ in range(2))
+    def cell_carry(self, params: Params, batch_size: int, dtype: DTypeLike, context: Context) -> LSTMState:
+        return jnp.zeros((batch_size, self.size), dtype), jnp.zeros((batch_size, self.size), dtype)
 
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: LSTMState, x: Array, context: Context) -> tuple[LSTMState, Array]:
         carry = ops.lstm_step(params, carry, x)
         return carry, carry[0]
 
@@ -91,10 +100,10 @@ class Elman(Recurrent):
     _: dataclasses.KW_ONLY
     activation: ActivationName = "tanh"
 
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+    def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         return _cell_weights(key, features, self.size, self.size, dtype)
 
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         h = ops.elman_step(params, carry, x, activation=self.activation)
         return h, h
 
@@ -113,13 +122,13 @@ class Jordan(Recurrent):
         super().__post_init__()
         require_counts(self, "hidden_size")
 
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+    def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         hidden, (first, second) = self.hidden_size or self.size, jax.random.split(key)
         block = jax.random.uniform(second, (hidden + 1, self.size), dtype, -(hidden**-0.5), hidden**-0.5)
         output = {"output_weights": block[:-1], "output_bias": block[-1]}
         return _cell_weights(first, features, self.size, hidden, dtype) | output
 
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         y = ops.jordan_step(
             params, carry, x, activation=self.activation, output_activation=self.output_activation
         )

@@ -5,19 +5,19 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from funcnet.layers.base import STATE_PARTS, Layer, Params, State, blame, new_state, whole_state
+from funcnet.layers.base import STATE_PARTS, Carry, Layer, Params, State, Stats, blame, new_state, whole_state
 from funcnet.layers.context import Context, key_for, shapes_among
 from funcnet.ops.masks import remask, unmask
 from funcnet.runtime.tracing import LAYER_MARK
+from funcnet.util.types import PyTree
 
 # While a model is built, each layer's output by path, for `shapes.summary`.
-OUTPUTS: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("outputs", default=None)
+OUTPUTS: contextvars.ContextVar[dict[str, PyTree] | None] = contextvars.ContextVar("outputs", default=None)
 
 
 def names_of(layers: Sequence[Layer]) -> list[str]:
@@ -34,8 +34,8 @@ def names_of(layers: Sequence[Layer]) -> list[str]:
 class Wiring:
     """How `connect` reaches its parts. While a model is built, all that flows is shapes."""
 
-    run: Callable[..., Any]  # the part of that name, on an input, with any keywords added to its `inputs`
-    call: Callable[..., Any]  # any function of arrays
+    run: Callable[..., PyTree]  # the part of that name, on an input, with any keywords added to its `inputs`
+    call: Callable[..., PyTree]  # any function of arrays
     params: Params
     context: Context
     building: bool
@@ -50,14 +50,14 @@ class Container(Layer):
     def parts(self, context: Context) -> dict[str, Layer]:
         raise NotImplementedError
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> PyTree:
         raise NotImplementedError
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, Stats]:
         parts, stats = self.parts(context), {}
         params: Params = {}
 
-        def run(name: str, x: Any, **inputs: Any) -> Any:
+        def run(name: str, x: PyTree, **inputs: PyTree) -> PyTree:
             inner = context.child(name, params).with_inputs(inputs)
             with blame(name, x):
                 params[name], stats[name] = parts[name].build(key_for(key, name), x, inner)
@@ -69,17 +69,17 @@ class Container(Layer):
         self.connect(Wiring(run, jax.eval_shape, params, context, building=True), x)
         return _without_empty(params), _without_empty(stats)
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         carry = {}
         for name, layer in self.parts(context).items():
             with blame(name):
                 carry[name] = layer.build_carry(params.get(name, {}), batch_size, context.child(name, params))
         return _without_empty(carry)
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         parts, after = self.parts(context), {part: dict(state[part]) for part in STATE_PARTS}
 
-        def run(name: str, x: Any, **inputs: Any) -> Any:
+        def run(name: str, x: PyTree, **inputs: PyTree) -> PyTree:
             own = {part: state[part].get(name, {}) for part in STATE_PARTS}
             inner = context.child(name, params).with_inputs(inputs)
             forward = partial(parts[name].forward, context=inner)
@@ -95,7 +95,7 @@ class Container(Layer):
         return y, {part: _without_empty(after[part]) for part in STATE_PARTS}
 
 
-def _marked(y: Any, kind: str) -> Any:
+def _marked(y: PyTree, kind: str) -> PyTree:
     """So that a traced program shows where each layer ends. It compiles to nothing."""
     values, mask = unmask(y)
     return (
@@ -111,21 +111,21 @@ def walk(layer: Layer, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
             yield from walk(part, (*path, name))
 
 
-def branch_at(tree: Any, path: Sequence[str]) -> Any:
+def branch_at(tree: PyTree, path: Sequence[str]) -> PyTree:
     """The parameters or statistics of the layer at `path`."""
     for name in path:
         tree = tree.get(name, {})
     return tree
 
 
-def output_of(layer: Layer, params: Params, stats: dict[str, Any], x: Any, context: Context) -> Any:
+def output_of(layer: Layer, params: Params, stats: Stats, x: PyTree, context: Context) -> PyTree:
     """The shape and dtype of a layer's output."""
 
-    def output(x: Any, inputs: dict[str, Any]) -> Any:
+    def output(x: PyTree, inputs: dict[str, PyTree]) -> PyTree:
         return layer.forward(params, new_state(stats), x, context.with_inputs(inputs))[0]
 
     return jax.eval_shape(output, x, shapes_among(context.inputs))
 
 
-def _without_empty(tree: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(tree: dict[str, PyTree]) -> dict[str, PyTree]:
     return {name: branch for name, branch in tree.items() if jax.tree.leaves(branch)}

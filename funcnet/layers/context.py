@@ -3,7 +3,6 @@
 import dataclasses
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax import Array, lax
 
 from funcnet.ops.masks import choose
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 _STATIC = {"static": True}
 
@@ -42,21 +42,21 @@ class Context:
     train: bool = dataclasses.field(default=False, metadata=_STATIC)
     fast: bool = dataclasses.field(default=False, metadata=_STATIC)
     remat: bool = dataclasses.field(default=False, metadata=_STATIC)
-    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    inputs: Mapping[str, PyTree] = dataclasses.field(default_factory=dict)
     axis_name: str | None = dataclasses.field(default=None, metadata=_STATIC)
     real_rows: Array | None = None
     batch_rows: int | None = dataclasses.field(default=None, metadata=_STATIC)
-    scopes: tuple[Mapping[str, Any], ...] = ()
+    scopes: tuple[Mapping[str, PyTree], ...] = ()
     path: tuple[str, ...] = dataclasses.field(default=(), metadata=_STATIC)
 
-    def child(self, name: str, siblings: Mapping[str, Any] | None = None) -> "Context":
+    def child(self, name: str, siblings: Mapping[str, PyTree] | None = None) -> "Context":
         """The context for the part `name` of a container whose parameters are `siblings`."""
         key = None if self.key is None else key_for(self.key, name)
         return dataclasses.replace(
             self, key=key, scopes=(*self.scopes, dict(siblings or {})), path=(*self.path, name)
         )
 
-    def with_inputs(self, inputs: Mapping[str, Any]) -> "Context":
+    def with_inputs(self, inputs: Mapping[str, PyTree]) -> "Context":
         """This context with further `inputs`."""
         return dataclasses.replace(self, inputs={**self.inputs, **inputs})
 
@@ -67,11 +67,11 @@ class Context:
             self, real_rows=real, batch_rows=self.batch_rows and self.batch_rows * times
         )
 
-    def shared(self, path: str) -> Any:
+    def shared(self, path: str) -> PyTree:
         """An earlier layer's parameter, such as `embedding/table`. Tied weights are so stored once."""
         for scope in reversed(self.scopes):
             try:
-                found: Any = scope
+                found: PyTree = scope
                 for name in path.split("/"):
                     found = found[name]
                 return found
@@ -89,7 +89,7 @@ class Context:
         return total if self.axis_name is None else lax.psum(total, self.axis_name)
 
 
-def shapes_among(inputs: Mapping[str, Any]) -> dict[str, Any]:
+def shapes_among(inputs: Mapping[str, PyTree]) -> dict[str, PyTree]:
     """The inputs that are given by shape alone, and so must be traced before a layer can read them."""
     return {
         name: value

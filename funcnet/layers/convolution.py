@@ -2,13 +2,13 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import affine_params, affine_weights, require_numbers
 from funcnet.layers.context import Context
 from funcnet.ops.activations import ACTIVATIONS, ActivationName
@@ -63,7 +63,7 @@ class _Convolution(Layer):
             per_axis(getattr(self, key), self._axes, key)
         explicit_padding(self.padding, self._axes)
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         if len(x.shape) != self._axes + 2:
             raise FuncnetError(f"needs {LAYOUTS[self._axes]}.")
@@ -76,7 +76,7 @@ class _Convolution(Layer):
         )
         return affine_params(self, key, shape, x, "kernel"), {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         if self._axes == 1:
             [slide] = slides([2**20], self.kernel_size, self.stride, self.padding, self.dilation)
         if self._axes > 1 or (slide.before, slide.after, slide.stride) != (slide.span - 1, 0, 1):
@@ -87,7 +87,7 @@ class _Convolution(Layer):
         shape = (batch_size, slide.before, kernel.shape[1] * self.groups)
         return {"recent": jnp.zeros(shape, kernel.dtype)}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
         x, padding = choose(mask, x), self.padding
         if state["carry"]:
@@ -96,7 +96,7 @@ class _Convolution(Layer):
             recent, steps = state["carry"]["recent"], x.shape[1]
             x, padding = jnp.concatenate([recent.astype(x.dtype), x], 1), "valid"
             state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
-        how: dict[str, Any] = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
+        how = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
         convolve = ops.conv1d if self._axes == 1 else partial(ops.conv2d, fast=context.fast)
         along = slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation)
         x, _, mask = slide_over(x, mask, along, padding)

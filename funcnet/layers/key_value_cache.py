@@ -7,11 +7,12 @@ it, `own`, are ever reordered.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
+from funcnet.layers.base import Carry
 from funcnet.ops.activations import softmax
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
 from funcnet.ops.kernels.fusion import fusion_barrier
@@ -26,13 +27,13 @@ _STORED = ("keys", "values")
 _MOST_SHARING = 10  # beams; each scores the slots of all, which with more costs more than reordering
 
 
-def of_memory(read: dict[str, Array], beams: int) -> dict[str, Any]:
+def of_memory(read: dict[str, Array], beams: int) -> Carry:
     """For keys and values `[batch, sources, heads, size]` that never change."""
     stored = {"keys": read["keys"].transpose(0, 2, 3, 1), "values": read["values"].swapaxes(1, 2)}
     return stored if beams == 1 else {name: Shared(array) for name, array in stored.items()}
 
 
-def empty(rows: int, room: int, heads: int, size: int, dtype: Any, beams: int) -> dict[str, Any]:
+def empty(rows: int, room: int, heads: int, size: int, dtype: DTypeLike, beams: int) -> Carry:
     beams = beams if beams <= _MOST_SHARING else 1
     cache = of_memory({name: jnp.zeros((rows, room * beams, heads, size), dtype) for name in _STORED}, beams)
     own = {} if beams == 1 else {"own": jnp.zeros((rows, room * beams), bool)}
@@ -40,8 +41,8 @@ def empty(rows: int, room: int, heads: int, size: int, dtype: Any, beams: int) -
 
 
 def extended(
-    cache: dict[str, Any], new: dict[str, Array], positions: Array, mask: Array | None
-) -> tuple[dict[str, Any], Array, Array]:
+    cache: Carry, new: dict[str, Array], positions: Array, mask: Array | None
+) -> tuple[Carry, Array, Array]:
     """The cache with `new` at `positions`; the slots that each step may read; which steps found room."""
     rows, steps = positions.shape
     keys, values, beams = _contents(cache, rows)
@@ -63,7 +64,7 @@ def extended(
 
 
 def attend(
-    cache: dict[str, Any], queries: Array, readable: Array | None, drop: Callable[[Array], Array]
+    cache: Carry, queries: Array, readable: Array | None, drop: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """The weighted values, shaped as the queries, and the weights, `[batch, heads, steps, sources]`."""
     rows, steps, heads, _ = queries.shape
@@ -96,7 +97,7 @@ def _weighted(weights: Array, values: Array) -> Array:
     return summed.reshape(rows, heads, steps, size).swapaxes(1, 2)
 
 
-def _contents(cache: dict[str, Any], rows: int) -> tuple[Array, Array, int]:
+def _contents(cache: Carry, rows: int) -> tuple[Array, Array, int]:
     """The keys, the values, and how many of the `rows` share each row of them."""
     if isinstance(cache["keys"], Shared):
         return cache["keys"].array, cache["values"].array, rows // len(cache["keys"].array)

@@ -1,13 +1,13 @@
 """Normalisation layers. A scale starts at 1, and a bias at 0."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, Pointwise, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Pointwise, Shaped, State, Stats, register
 from funcnet.layers.basic import require_numbers, weights_dtype
 from funcnet.layers.context import Context
 from funcnet.ops.masks import choose, remask, unmask
@@ -15,7 +15,7 @@ from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require, require_positive
 
 
-def _scale_and_bias(x: Any, shape: tuple[int, ...], bias: bool = True) -> Params:
+def _scale_and_bias(x: Shaped, shape: tuple[int, ...], bias: bool = True) -> Params:
     require_numbers(x)
     scale = jnp.ones(shape, weights_dtype(x))
     return {"scale": scale, "bias": jnp.zeros_like(scale)} if bias else {"scale": scale}
@@ -41,19 +41,19 @@ class BatchNorm(Layer):
         require_positive(self, "eps")
         require(0 < self.momentum <= 1, "momentum", f"must be above 0 and at most 1, but is {self.momentum}.")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         if len(x.shape) < 2:
             raise FuncnetError("needs a batch, [batch, ..., channels].")
         params = _scale_and_bias(x, x.shape[-1:] if self.per == "channel" else x.shape[1:])
         mean, variance = jnp.zeros_like(params["bias"]), jnp.ones_like(params["scale"])
         return params, {"mean": mean, "variance": variance, "batches": jnp.zeros((), jnp.int32)}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         if params["scale"].ndim > 1:
             raise FuncnetError("has weights for each position, so it cannot go on step by step.")
         return {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (x, mask), stats = unmask(x), state["stats"]
         x, mean, variance = choose(mask, x), stats["mean"], stats["variance"]
         if context.train:
@@ -95,7 +95,7 @@ class LayerNorm(Pointwise):
         super().__post_init__()
         require_positive(self, "eps")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         return _scale_and_bias(x, x.shape[-1:], self.bias), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
@@ -113,7 +113,7 @@ class RMSNorm(Pointwise):
         super().__post_init__()
         require_positive(self, "eps")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         return _scale_and_bias(x, x.shape[-1:], bias=False), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:

@@ -1,13 +1,13 @@
 """Pooling layers, for sequences and images. A padded sequence gives what it would by itself."""
 
 import dataclasses
-from typing import Any
+from typing import TypedDict
 
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import require_numbers
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import LAYOUTS, slide_over
@@ -22,17 +22,24 @@ from funcnet.util.settings import option
 class AcrossPositions(Layer):
     """A layer that mixes a sequence's positions, later ones included."""
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         raise FuncnetError("reads later steps, so it cannot go on step by step.")
 
 
 @dataclasses.dataclass(frozen=True)
 class _Pooling(AcrossPositions):
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         if len(x.shape) not in (3, 4):
             raise FuncnetError(f"needs {' or '.join(LAYOUTS.values())}.")
         return {}, {}
+
+
+class _Windows(TypedDict):
+    window: Sizes
+    stride: Sizes | None
+    padding: Padding
+    ceil_mode: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,18 +57,16 @@ class _WindowPooling(_Pooling):
         per_axis(1 if self.stride is None else self.stride, axes, "stride")
         explicit_padding(self.padding, axes)
 
-    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+    def _pool(self, x: Array, mask: Array | None, how: _Windows) -> Array:
         raise NotImplementedError
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
-        how: dict[str, Any] = {
-            key: getattr(self, key) for key in ("window", "stride", "padding", "ceil_mode")
-        }
+        how = _Windows(window=self.window, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
         x, mask, after = slide_over(x, mask, pooling_slides(x, **how), self.padding)
         if mask is not None and after is not None:  # a window inside a gap holds nothing
             after &= ops.max_pool(mask[..., None].astype(x.dtype), **how)[..., 0] > 0
-        return remask(choose(after, self._pool(x, mask, **how)), after), state
+        return remask(choose(after, self._pool(x, mask, how)), after), state
 
 
 @register
@@ -69,7 +74,7 @@ class _WindowPooling(_Pooling):
 class MaxPool(_WindowPooling):
     """`ops.max_pool`."""
 
-    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+    def _pool(self, x: Array, mask: Array | None, how: _Windows) -> Array:
         return ops.max_pool(choose(mask, x, -jnp.inf), **how)
 
 
@@ -81,12 +86,12 @@ class AveragePool(_WindowPooling):
     _: dataclasses.KW_ONLY
     count_padding: bool = False
 
-    def _pool(self, x: Array, mask: Array | None, **how: Any) -> Array:
+    def _pool(self, x: Array, mask: Array | None, how: _Windows) -> Array:
         mean = ops.average_pool(choose(mask, x), count_padding=self.count_padding, **how)
         if mask is None or self.count_padding:
             return mean
-        real_share = ops.average_pool(mask[..., None].astype(x.dtype), **how)
-        return mean / jnp.where(real_share > 0, real_share, 1)
+        real_fraction = ops.average_pool(mask[..., None].astype(x.dtype), **how)
+        return mean / jnp.where(real_fraction > 0, real_fraction, 1)
 
 
 @register
@@ -94,7 +99,7 @@ class AveragePool(_WindowPooling):
 class GlobalMaxPool(_Pooling):
     """`ops.global_max_pool`: `[batch, ..., channels]` to `[batch, channels]`."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
         return ops.global_max_pool(x, mask=mask), state
 
@@ -104,7 +109,7 @@ class GlobalMaxPool(_Pooling):
 class GlobalAveragePool(_Pooling):
     """`ops.global_average_pool`: `[batch, ..., channels]` to `[batch, channels]`."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
         return ops.global_average_pool(x, mask=mask), state
 
@@ -120,13 +125,14 @@ class LastStep(AcrossPositions):
 
     bidirectional: bool = False
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
         if x.ndim != 3 or (self.bidirectional and x.shape[2] % 2):
-            raise FuncnetError(f"needs {LAYOUTS[1]}{', with an even number of them' * self.bidirectional}.")
+            even = ", with an even number of them" if self.bidirectional else ""
+            raise FuncnetError(f"needs {LAYOUTS[1]}{even}.")
         mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
         ends = x.shape[1] - 1 - mask[:, ::-1].argmax(1), mask.argmax(1)
-        halves = jnp.split(choose(mask, x), 1 + self.bidirectional, 2)
+        halves = jnp.split(choose(mask, x), 2 if self.bidirectional else 1, 2)
         # Picked by a sum, as the gradient of indexing is a scatter-add.
         times = jnp.arange(x.shape[1])[None]
         steps = [choose(times == at[:, None], h).sum(1, x.dtype) for h, at in zip(halves, ends, strict=False)]

@@ -1,14 +1,14 @@
 """Positions in a sequence. Padding takes none."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import require_numbers, weights_dtype
 from funcnet.layers.context import Context
 from funcnet.ops.masks import choose, remask, unmask
@@ -18,20 +18,20 @@ from funcnet.util.settings import option, require_counts
 _SPREAD = 0.02  # of learned positions, at the start
 
 
-def require_sequence(x: Any) -> None:
+def require_sequence(x: Shaped) -> None:
     require_numbers(x)
     if len(x.shape) != 3:
         raise FuncnetError("needs a sequence, [batch, time, features].")
 
 
-def max_length_of(layer: Any, context: Context) -> int:
-    length = layer.max_length or context.inputs.get("max_length")
+def max_length_of(own: int | None, context: Context) -> int:
+    length = own or context.inputs.get("max_length")
     if length is None:
         raise FuncnetError("needs max_length, the most steps that it can hold.")
     return int(length)
 
 
-def positions_of(x: Any, seen: Array | None) -> tuple[Array, Array]:
+def positions_of(x: Maskable, seen: Array | None) -> tuple[Array, Array]:
     """Each step's position after `seen` earlier ones, `[batch, time]`, and the count at the end."""
     mask = unmask(x)[1]
     real = jnp.ones(x.shape[:2], jnp.int32) if mask is None else mask.astype(jnp.int32)
@@ -54,17 +54,17 @@ class Positions(Layer):
         super().__post_init__()
         require_counts(self, "max_length")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_sequence(x)
         if self.encoding == "sinusoidal":
             return {}, {}
-        shape = (max_length_of(self, context), x.shape[2])
+        shape = (max_length_of(self.max_length, context), x.shape[2])
         return {"table": _SPREAD * jax.random.normal(key, shape, weights_dtype(x))}, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         return {"seen": jnp.zeros(batch_size, jnp.int32)}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (values, mask), (positions, seen) = unmask(x), positions_of(x, state["carry"].get("seen"))
         if self.encoding == "sinusoidal":
             width = values.shape[2]

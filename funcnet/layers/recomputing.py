@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from funcnet.util.types import PyTree
+
+C = TypeVar("C")
+
 
 def in_stretches(
-    function: Callable[[Any, Any], tuple[Any, Array]],
-    carry: Any,
-    xs: Any,
+    function: Callable[[C, PyTree], tuple[C, Array]],
+    carry: C,
+    xs: PyTree,
     reverse: bool = False,
     usual: int | None = None,
-) -> tuple[Any, Array]:
+) -> tuple[C, Array]:
     """Scan `carry, y = function(carry, xs)` over about √time stretches of `xs`, all `[batch, time, ...]`.
 
     With `usual`, a stretch has about that many steps. The last one is filled up with zeros, so a mask among

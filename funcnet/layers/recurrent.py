@@ -1,14 +1,15 @@
 """Recurrent layers: a cell is one step, and `Recurrent` adds time, masks, stacking and directions."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from funcnet import ops
-from funcnet.layers.base import Layer, Params, State
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats
 from funcnet.layers.basic import drop, require_numbers, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.recomputing import in_stretches
@@ -16,6 +17,7 @@ from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require, require_counts, require_fraction
+from funcnet.util.types import PyTree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Recurrent(Layer):
     size: int = option(256, "width of the state")
     _: dataclasses.KW_ONLY
     layers: int = option(1, "how many are stacked")
-    dropout: float = option(0.0, "the share dropped between stacked layers")
+    dropout: float = option(0.0, "the fraction dropped between stacked layers")
     bidirectional: bool = False
 
     _reads_lookups: ClassVar[bool] = False
@@ -41,15 +43,15 @@ class Recurrent(Layer):
         problem = "acts between stacked layers, and there is only one. Add a dropout layer after it."
         require(self.layers > 1 or self.dropout == 0, "dropout", problem)
 
-    def cell_params(self, key: Array, features: int, dtype: Any) -> Params:
+    def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         """One cell's parameters, for inputs of width `features`."""
         raise NotImplementedError(f"{type(self).__name__} must define cell_params.")
 
-    def cell_carry(self, params: Params, batch_size: int, dtype: Any, context: Context) -> Any:
+    def cell_carry(self, params: Params, batch_size: int, dtype: DTypeLike, context: Context) -> PyTree:
         """One cell's carry before its first step."""
         return jnp.zeros((batch_size, self.size), dtype)
 
-    def step(self, params: Params, carry: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def step(self, params: Params, carry: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
         """The new carry and the output, `[batch, size]`, for one input, `[batch, features]`.
 
         `context.key` is the same at every step.
@@ -57,17 +59,30 @@ class Recurrent(Layer):
         raise NotImplementedError(f"{type(self).__name__} must define step.")
 
     def _run_cell(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
-    ) -> tuple[Array, Any]:
-        def step(carry: Any, x: Array) -> tuple[Any, Array]:
+        self,
+        params: Params,
+        carry: PyTree,
+        xs: Array | Lookup,
+        mask: Array | None,
+        reverse: bool,
+        context: Context,
+    ) -> tuple[Array, PyTree]:
+        def step(carry: PyTree, x: Array) -> tuple[PyTree, Array]:
             return self.step(params, carry, x, context)
 
-        return ops.recur(step, carry, xs, mask=mask, reverse=reverse, fast=context.fast)
+        # Only a cell that `_reads_lookups` is given one, and it has its own way to run.
+        return ops.recur(step, carry, cast(Array, xs), mask=mask, reverse=reverse, fast=context.fast)
 
     def _run_in_stretches(
-        self, params: Params, carry: Any, xs: Any, mask: Array | None, reverse: bool, context: Context
-    ) -> tuple[Array, Any]:
-        def run(carry: Any, stretch: tuple[Array, Array]) -> tuple[Any, Array]:
+        self,
+        params: Params,
+        carry: PyTree,
+        xs: Array | Lookup,
+        mask: Array | None,
+        reverse: bool,
+        context: Context,
+    ) -> tuple[Array, PyTree]:
+        def run(carry: PyTree, stretch: tuple[Array, Array]) -> tuple[PyTree, Array]:
             x = xs._replace(ids=stretch[0]) if isinstance(xs, Lookup) else stretch[0]
             return self._run_cell(params, carry, x, stretch[1], reverse, context)[::-1]
 
@@ -78,7 +93,7 @@ class Recurrent(Layer):
     def _cell_names(self, depth: int) -> list[str]:
         return [f"{depth}", f"{depth}_reverse"] if self.bidirectional else [f"{depth}"]
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         if len(x.shape) != 3:
             raise FuncnetError("needs a sequence, [batch, time, features].")
@@ -90,7 +105,7 @@ class Recurrent(Layer):
             features = self.size * len(names)
         return params, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         if self.bidirectional:
             raise FuncnetError("is bidirectional: it reads later steps, so it cannot go on step by step.")
         dtype = jnp.result_type(float, *jax.tree.leaves(params))
@@ -99,7 +114,7 @@ class Recurrent(Layer):
             for n in range(self.layers)
         }
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         xs, mask = unmask(x)
         rows, dtype = (xs.ids.shape[0], xs.table.dtype) if isinstance(xs, Lookup) else (xs.shape[0], xs.dtype)
         names = {name for depth in range(self.layers) for name in self._cell_names(depth)}
@@ -125,10 +140,10 @@ class Recurrent(Layer):
         return remask(xs, mask), {**state, "carry": carried}
 
 
-def _cast_like(carry: Any, like: Any) -> Any:
-    def cast(array: Array, other: Array) -> Array:
+def _cast_like(carry: PyTree, like: PyTree) -> PyTree:
+    def converted(array: Array, other: Array) -> Array:
         if array.shape != other.shape:
             raise FuncnetError(f"has a carry of shape {array.shape}, but this batch needs {other.shape}.")
         return jnp.asarray(array, other.dtype)
 
-    return jax.tree.map(cast, carry, like)
+    return jax.tree.map(converted, carry, like)

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from jax import Array
 
-from funcnet.layers.base import Params, State, register
+from funcnet.layers.base import Maskable, Params, State, register
 from funcnet.layers.context import Context
 from funcnet.layers.pooling import AcrossPositions
 from funcnet.ops.masks import Masked
@@ -23,7 +23,7 @@ def _axes(order: Order, rank: int) -> list[int]:
     return [0, *{"channels_last": inner, "row": inner[-1:] + inner[:-1], "column": inner[::-1]}[order]]
 
 
-def _flatten(x: Any, order: Order) -> Array:
+def _flatten(x: Maskable, order: Order) -> Array:
     if isinstance(x, Masked):
         raise FuncnetError(
             "cannot take padded sequences, as its output would depend on the padding. Pool first."
@@ -38,7 +38,7 @@ class Flatten(AcrossPositions):
 
     order: Order = option("channels_last", _ORDER_DOC)
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         return _flatten(x, self.order), state
 
 
@@ -56,7 +56,7 @@ class Reshape(AcrossPositions):
         valid = isinstance(self.shape, tuple) and [size for size in self.shape if size < 1] in ([], [-1])
         require(valid, "shape", f"must be sizes above 0, with at most one -1, but is {self.shape}.")
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         flat, known = _flatten(x, self.order), abs(math.prod(self.shape))
         shape = (flat.shape[0], *(flat.shape[1] // known if size == -1 else size for size in self.shape))
         if math.prod(shape[1:]) != flat.shape[1]:

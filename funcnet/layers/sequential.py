@@ -4,9 +4,8 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from funcnet.layers.base import Layer, Params, register
+from funcnet.layers.base import Layer, Params, Shaped, register
 from funcnet.layers.basic import Embedding
 from funcnet.layers.container import Container, Wiring, names_of
 from funcnet.layers.context import Context
@@ -14,9 +13,10 @@ from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
 from funcnet.util.settings import require
+from funcnet.util.types import PyTree
 
 
-def as_layer(layer: Any, key: str) -> Layer:
+def as_layer(layer: Layer | Sequence[Layer], key: str) -> Layer:
     """A list of layers stands for their `Sequential`."""
     require(isinstance(layer, Layer | list | tuple), key, f"{layer!r} is not a layer.")
     return layer if isinstance(layer, Layer) else Sequential(layer)
@@ -43,7 +43,7 @@ class Sequential(Container):
     def parts(self, context: Context) -> dict[str, Layer]:
         return dict(zip(names_of(self.layers), self.layers, strict=True)) | self._own_parts(context)
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: PyTree) -> PyTree:
         for name, layer, following in itertools.zip_longest(
             names_of(self.layers), self.layers, self.layers[1:]
         ):
@@ -56,7 +56,7 @@ class Sequential(Container):
         return x
 
 
-def _defers_lookup(layer: Layer, following: Layer | None, params: Params, x: Any) -> bool:
+def _defers_lookup(layer: Layer, following: Layer | None, params: Params, x: Shaped) -> bool:
     """Whether this is an embedding whose table is less work for the next layer than its output."""
     if type(layer) is not Embedding or not isinstance(following, Recurrent) or "table" not in params:
         return False

@@ -7,20 +7,20 @@ the devices exchange a batch's rows in place of the table's gradient.
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
 
 from funcnet import ops
+from funcnet.util.types import PyTree
 
-# Each whole table with its shard, the mesh axis, and the trace in which it was gathered.
-_GATHERED: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("gathered", default=())
+_Table = tuple[Array, Array, str, object]  # whole, its shard, the mesh axis, and the trace that gathered it
+_GATHERED: contextvars.ContextVar[tuple[_Table, ...]] = contextvars.ContextVar("gathered", default=())
 
 
 @contextlib.contextmanager
-def gathered(params: Any, sharded: Any, axis_name: str) -> Iterator[Any]:
+def gathered(params: PyTree, sharded: PyTree, axis_name: str) -> Iterator[PyTree]:
     """`params` whole. `sharded` is True for each array that is split by its columns."""
     tables = []
 

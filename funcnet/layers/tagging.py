@@ -1,12 +1,11 @@
 """Layers for tagging: words read by their characters, and a CRF."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.layers.base import Layer, Params, State, register
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import Embedding, weights_dtype
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
@@ -40,14 +39,14 @@ class Characters(Container):
     def parts(self, context: Context) -> dict[str, Layer]:
         return {"reader": self.reader}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         return {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         context = context._with_rows_repeated(x.shape[1])  # the reader's rows are words
         return super().forward(params, state, x, context)
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: Maskable) -> Maskable:
         require_sequence(x)
         spelling, size = wiring.context.inputs["characters"], wiring.context.inputs.get("alphabet_size")
         if not isinstance(spelling, Masked) or spelling.mask.shape != (*x.shape[:2], spelling.shape[-1]):
@@ -60,12 +59,12 @@ class Characters(Container):
         return wiring.call(_joined, x, read)
 
 
-def _by_word(x: Any, spelling: Masked) -> Masked:
+def _by_word(x: Maskable, spelling: Masked) -> Masked:
     parts = (spelling.values, choose(unmask(x)[1], spelling.mask))
     return Masked(*(part.reshape(-1, part.shape[2]) for part in parts))
 
 
-def _joined(x: Any, read: Array) -> Any:
+def _joined(x: Maskable, read: Array) -> Maskable:
     values, mask = unmask(x)
     read = read.reshape(*values.shape[:2], read.shape[1]).astype(values.dtype)
     return remask(choose(mask, jnp.concatenate([values, read], 2)), mask)
@@ -76,12 +75,12 @@ def _joined(x: Any, read: Array) -> Any:
 class CRF(AcrossPositions):
     """Holds the `params` of `ops.crf_log_likelihood` and `ops.crf_decode`, and passes the emissions on."""
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_sequence(x)
         tags = x.shape[2]
         shapes = {"transitions": (tags, tags), "first": (tags,), "last": (tags,)}
         return {name: jnp.zeros(shape, weights_dtype(x)) for name, shape in shapes.items()}, {}
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         values, mask = unmask(x)
         return remask(choose(mask, values), mask), state

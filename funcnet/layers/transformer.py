@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers.attention import Attention, AttentionSettings
-from funcnet.layers.base import Layer, Params, Pointwise, State, register
+from funcnet.layers.base import Layer, Maskable, Params, Pointwise, State, register
 from funcnet.layers.basic import Dense, Dropout
 from funcnet.layers.branches import Residual
 from funcnet.layers.container import Container, Wiring
@@ -40,7 +40,7 @@ class _Nonlinearity(Pointwise):
 class _BlockAttention(Attention):
     """Padding reaches real steps only through attention, so the other layers of a block run unmasked."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         y, state = super().forward(params, state, remask(x, context.inputs[_REAL_STEPS]), context)
         return unmask(y)[0], state
 
@@ -67,11 +67,9 @@ class Transformer(AttentionSettings, Container):
 
     def parts(self, context: Context) -> dict[str, Layer]:
         norm = RMSNorm(name="norm") if self.norm == "rms" else LayerNorm(bias=self.bias, name="norm")
-        shared: dict[str, Any] = {
-            key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")
-        }
-        own: dict[str, Any] = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
-        hidden = (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu"))
+        shared = {key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")}
+        own = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
+        hidden = (self.hidden_size or 4 * self.size) * (2 if self.activation == "swiglu" else 1)
         dense = partial(Dense, bias=self.bias)
         branches: dict[str, list[Layer]] = {"self": [_BlockAttention(**shared, **own, name="attention")]}
         if self.memory is not None:
@@ -86,7 +84,7 @@ class Transformer(AttentionSettings, Container):
         )
         return {**dict.fromkeys(map(str, range(self.layers)), block), "norm": norm}
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: Maskable) -> Maskable:
         if len(x.shape) != 3 or x.shape[2] != self.size:
             raise FuncnetError(f"needs [batch, time, {self.size}], as its size says.")
         values, mask = unmask(x)

@@ -7,7 +7,6 @@ The whole-sequence forms take `[B, T, F]`, and return `[B, T, H]` with the last 
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +21,7 @@ from funcnet.ops.lookup import Lookup
 from funcnet.ops.recurrence import recur, recur_by_kernels
 
 CellParams = Mapping[str, Array]
+LSTMState = tuple[Array, Array]  # the output and the memory
 
 
 def cell_shapes(width: str, state: str = "H") -> dict[str, str]:
@@ -120,7 +120,7 @@ def jordan(
 
 @jax.jit
 @check(_LSTM, ("... H", "... H"), "... F: float")
-def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple[Array, Array]:
+def lstm_step(params: CellParams, state: LSTMState, x: Array) -> LSTMState:
     """Advance `state`, the output h and the memory m, as in cuDNN and PyTorch.
 
     i, f, g, o = x W + b + h U + c, in four blocks
@@ -137,14 +137,15 @@ def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple
 def lstm(
     params: CellParams,
     xs: Array,
-    state: tuple[Array, Array] | None = None,
+    state: LSTMState | None = None,
     *,
     mask: Array | None = None,
     reverse: bool = False,
     fast: bool = False,
-) -> tuple[Array, tuple[Array, Array]]:
+) -> tuple[Array, LSTMState]:
     """Run `lstm_step` along `xs`, from `state` or zeros. `fast` allows kernels, as in `recur`."""
-    first: Any = tuple(first_state(params, xs, part) for part in state or (None, None))
+    h, memory = state or (None, None)
+    first = first_state(params, xs, h), first_state(params, xs, memory)
     if fast:
         return _lstm_by_kernels(params, xs, first, mask, reverse)
     return recur(partial(_lstm_emitting, params), first, xs, mask=mask, reverse=reverse)
@@ -153,17 +154,19 @@ def lstm(
 @partial(jax.jit, static_argnames="reverse")
 @check(_LSTM, ("V F: float", "B T: int"), ("B H", "B H"), mask="B T: bool")
 def lstm_of_lookup(
-    params: CellParams, lookup: Lookup, state: tuple[Array, Array], *, mask: Array | None, reverse: bool
-) -> tuple[Array, tuple[Array, Array]]:
+    params: CellParams, lookup: Lookup, state: LSTMState, *, mask: Array | None, reverse: bool
+) -> tuple[Array, LSTMState]:
     """`lstm(params, embed(*lookup), state, fast=True)`. A CPU does the input product once per table row."""
     return _lstm_by_kernels(params, lookup, state, mask, reverse)
 
 
-def _lstm_emitting(params: CellParams, state: Any, x: Array) -> tuple[Any, Array]:
+def _lstm_emitting(params: CellParams, state: LSTMState, x: Array) -> tuple[LSTMState, Array]:
     state = lstm_step(params, state, x)
     return state, state[0]
 
 
-def _lstm_by_kernels(params: CellParams, xs: Any, state: Any, mask: Array | None, reverse: bool) -> Any:
+def _lstm_by_kernels(
+    params: CellParams, xs: Array | Lookup, state: LSTMState, mask: Array | None, reverse: bool
+) -> tuple[Array, LSTMState]:
     on_cpu = Kernel("lstm_scan", partial(lstm_scan, params, reverse))
     return recur_by_kernels(partial(_lstm_emitting, params), state, xs, mask, reverse, on_cpu)

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 @partial(jax.jit, static_argnames="rate")
 def dropout(key: Array, x: Array, rate: float, *, first_row: ArrayLike = 0) -> Array:
-    """Zero a share `rate` of `x`, `[batch, ...]`, and divide the rest by `1 - rate`.
+    """Zero a fraction `rate` of `x`, `[batch, ...]`, and divide the rest by `1 - rate`.
 
     A row's draw depends only on `key` and on its number, counted from `first_row`. So the parts of
     a batch that is split over devices get what the whole batch would.

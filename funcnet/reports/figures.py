@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import io
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pydantic
@@ -45,7 +45,7 @@ class Table:
 
 @dataclasses.dataclass(frozen=True)
 class Matrix:
-    """Each cell is shaded by its share of its row. `counts` are written out too."""
+    """Each cell is shaded by its fraction of its row. `counts` are written out too."""
 
     title: str
     rows: list[str]
@@ -73,7 +73,7 @@ class Chart:
 Figure = Annotated[Passage | Table | Matrix | Chart, pydantic.Field(discriminator="kind")]
 
 
-def shortened(value: Any) -> str:
+def shortened(value: object) -> str:
     text = f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
@@ -84,7 +84,7 @@ def confusion(names: Sequence[str], true: np.ndarray, chosen: np.ndarray) -> Mat
     mistakes = np.bincount(np.concatenate([true[wrong], chosen[wrong]]), minlength=len(names))
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CONFUSED])
     counts = [np.bincount(chosen[true == row], minlength=len(names))[kept].tolist() for row in kept]
-    part = f", for {len(kept)} of {len(names)} classes" * (len(kept) < len(names))
+    part = f", for {len(kept)} of {len(names)} classes" if len(kept) < len(names) else ""
     shown = [names[n] for n in kept]
     return Matrix(f"Confusion: a row for each true class{part}", shown, shown, counts, counts=True)
 

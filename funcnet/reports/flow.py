@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from funcnet.runtime.tracing import called_by, flops_of, marked_kind, programs_in, scopes_of
 
@@ -13,17 +12,31 @@ Path = tuple[str, ...]
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """`role` is input, parameter, operation, loop, output, or layer for the mark on a layer's output."""
+    """`role` is input, parameter, operation, loop, output, or layer for the mark on a layer's output.
+
+    Sizes, and so `flops`, may be symbolic.
+    """
 
     role: str
     name: str
     path: Path
-    shapes: list[tuple[Any, ...]]
+    shapes: list[tuple[int, ...]]
     sources: list["Node"] = dataclasses.field(default_factory=list)
-    flops: Any = 0
+    flops: int = 0
 
 
-def flow_of(program: Any, inputs: Sequence[Node], output_names: Sequence[str]) -> list[Node]:
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """The nodes of one layer or named scope, summed up."""
+
+    path: str
+    kind: str
+    output: str
+    parameters: int
+    flops: int
+
+
+def flow_of(program: ClosedJaxpr, inputs: Sequence[Node], output_names: Sequence[str]) -> list[Node]:
     """Every node that the outputs need, each after its sources."""
     nodes = list(inputs)
     # A jitted function is traced as one call, and its insides are what is asked for.
@@ -40,11 +53,11 @@ def flow_of(program: Any, inputs: Sequence[Node], output_names: Sequence[str]) -
 
 
 def _add(
-    jaxpr: Any, inputs: Sequence[Node | None], path: Path, nodes: list[Node], open_calls: bool
+    jaxpr: Jaxpr, inputs: Sequence[Node | None], path: Path, nodes: list[Node], open_calls: bool
 ) -> list[Node | None]:
-    made: dict[Any, Node | None] = dict(zip(jaxpr.invars, inputs, strict=True))
+    made: dict[Var, Node | None] = dict(zip(jaxpr.invars, inputs, strict=True))
 
-    def source(variable: Any) -> Node | None:
+    def source(variable: Var | Literal) -> Node | None:
         return None if isinstance(variable, Literal) else made.get(variable)
 
     for equation in jaxpr.eqns:
@@ -64,12 +77,12 @@ def _add(
     return list(map(source, jaxpr.outvars))
 
 
-def _has_structure(equation: Any) -> bool:
+def _has_structure(equation: JaxprEqn) -> bool:
     """Whether it is, or holds, a loop or a layer."""
     if equation.primitive.name in ("scan", "while") or marked_kind(equation):
         return True
     return any(_has_structure(inner) for program in programs_in(equation) for inner in program.eqns)
 
 
-def shape_text(shapes: Sequence[Sequence[Any]]) -> str:
+def shape_text(shapes: Sequence[Sequence[int]]) -> str:
     return " ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)

@@ -3,11 +3,10 @@
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import graphviz
 
-from funcnet.reports.flow import Node, shape_text
+from funcnet.reports.flow import Node, Row, shape_text
 from funcnet.util.console import printable
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import write_atomically
@@ -26,10 +25,8 @@ def of_operations(nodes: list[Node]) -> graphviz.Digraph:
     """A node for each operation and parameter, and a box around each layer's."""
 
     def looks(node: Node) -> dict[str, str]:
-        return {
-            "label": _label(node.name, shape_text(node.shapes[:3]) + " ..." * (len(node.shapes) > 3)),
-            **_LOOKS[node.role],
-        }
+        more = " ..." if len(node.shapes) > 3 else ""
+        return {"label": _label(node.name, shape_text(node.shapes[:3]) + more), **_LOOKS[node.role]}
 
     # What is computed from constants alone would only hide the flow of the data.
     shown = {node for node in nodes if node.role in ("input", "parameter", "output")}
@@ -44,13 +41,13 @@ def of_operations(nodes: list[Node]) -> graphviz.Digraph:
     )
 
 
-def of_layers(nodes: list[Node], rows: Sequence[Any]) -> graphviz.Digraph:
+def of_layers(nodes: list[Node], rows: Sequence[Row]) -> graphviz.Digraph:
     """A node for each layer that has no parts, and a box around each container's."""
     by_path = {tuple(row.path.split("/")): row for row in rows}
     leaves = set(by_path) - {path[:-1] for path in by_path}
     if not leaves:
         return of_operations(nodes)
-    firsts: dict[Any, Node] = {}
+    firsts: dict[tuple[str, ...], Node] = {}
     stand_ins = {
         node: firsts.setdefault(node.path, node) if node.path in leaves else node
         for node in nodes
@@ -60,13 +57,15 @@ def of_layers(nodes: list[Node], rows: Sequence[Any]) -> graphviz.Digraph:
     def looks(node: Node) -> dict[str, str]:
         if node.path not in leaves:
             return {"label": _label(node.name, shape_text(node.shapes)), **_LOOKS[node.role]}
-        row = by_path[node.path]
-        name = node.path[-1] + f" ({row.kind})" * (bool(row.kind) and not node.path[-1].startswith(row.kind))
-        counts = [f"{row.parameters:,} parameters"] * bool(row.parameters)
-        return {
-            "label": _label(name, row.output, *counts),
-            **_LOOKS["parameter" if row.parameters else "operation"],
-        }
+        row, name = by_path[node.path], node.path[-1]
+        if not name.startswith(row.kind):
+            name += f" ({row.kind})"
+        if row.parameters:
+            return {
+                "label": _label(name, row.output, f"{row.parameters:,} parameters"),
+                **_LOOKS["parameter"],
+            }
+        return {"label": _label(name, row.output), **_LOOKS["operation"]}
 
     return _drawn(nodes, stand_ins, lambda node: node.path[:-1], looks, masks=False)
 

@@ -1,31 +1,21 @@
 """Each layer's shape, parameters and FLOPs, for any function that JAX can trace."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from funcnet.layers import Layer
+from funcnet.layers import Layer, Params
 from funcnet.reports.figures import Table
-from funcnet.reports.flow import Node, flow_of, shape_text
+from funcnet.reports.flow import Node, Row, flow_of, shape_text
 from funcnet.reports.scores import format_table
 from funcnet.runtime.symbols import evaluate
 from funcnet.serialization.arrays import by_path
 from funcnet.shapes import as_specs
 from funcnet.util.errors import FuncnetError
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    path: str
-    kind: str
-    output: str
-    parameters: int
-    flops: int
+from funcnet.util.types import PyTree
 
 
 class Inspection:
@@ -106,10 +96,10 @@ class Inspection:
 
 
 def inspect(
-    function: Callable[..., Any] | Layer,
-    *args: Any,
-    params: Any = None,
-    inputs: Mapping[str, Any] | None = None,
+    function: Callable[..., PyTree] | Layer,
+    *args: PyTree,
+    params: PyTree = None,
+    inputs: Mapping[str, PyTree] | None = None,
     sizes: Mapping[str, int] | None = None,
     constraints: Sequence[str] = (),
 ) -> Inspection:
@@ -139,16 +129,18 @@ def inspect(
     return Inspection(nodes, dict.fromkeys(symbols, 1) | dict(sizes or {}))
 
 
-def _as_function(layer: Layer, x: Any, inputs: Mapping[str, Any], constraints: Sequence[str]) -> Any:
+def _as_function(
+    layer: Layer, x: PyTree, inputs: Mapping[str, PyTree], constraints: Sequence[str]
+) -> tuple[Callable[..., PyTree], Params, tuple[PyTree]]:
     numbers = {name: value for name, value in inputs.items() if isinstance(value, int | float)}
     x, arrays = as_specs([x, {name: inputs[name] for name in inputs if name not in numbers}], constraints)
     params, state = jax.eval_shape(lambda: layer.init(jax.random.key(0), x, inputs=numbers | arrays))
 
-    def apply(params: Any, given: dict[str, Any]) -> Any:
+    def apply(params: Params, given: dict[str, PyTree]) -> PyTree:
         stats = jax.tree.map(lambda like: jax.numpy.ones(like.shape, like.dtype), state)
         return layer.apply(params, stats, given["input"], inputs=numbers | given["inputs"])[0]
 
-    return apply, params, [{"input": x, "inputs": arrays}]
+    return apply, params, ({"input": x, "inputs": arrays},)
 
 
 def _place_parameters(nodes: list[Node]) -> None:

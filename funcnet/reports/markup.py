@@ -1,7 +1,6 @@
 """HTML in which every text is escaped, unless it is marked as markup."""
 
 import html
-from typing import Any
 
 from funcnet.util.console import printable
 
@@ -10,7 +9,7 @@ class Html(str):
     __slots__ = ()
 
 
-def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """In an attribute's name, `_` is `-`, and is dropped at the end."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"' for key, value in attributes.items()
@@ -19,7 +18,7 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
     return Html(f"<{name}{written}>{''.join(map(_escaped, children))}{end}")
 
 
-def _escaped(value: Any) -> str:
+def _escaped(value: object) -> str:
     return (
         value
         if isinstance(value, Html)

@@ -4,15 +4,20 @@ import dataclasses
 import importlib.resources
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated
+
+import pydantic
 
 from funcnet.reports.charts import draw_chart
 from funcnet.reports.figures import Chart, Figure, Line, Matrix, Passage, Picture, Table, shortened
 from funcnet.reports.markup import Html, tag
+from funcnet.util.types import Plain
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RELOAD_SECONDS = 10
 _NOT_CURVES = ("step", "split", "seconds", "count", "sentences", "unknown", "unknown_labels", "loss")
+# Older runs saved their figures under the second key.
+_EITHER_KEY = pydantic.Field(validation_alias=pydantic.AliasChoices("figures", "exhibits"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Findings:
 
     data: str = ""
     model: Table | None = None
-    exhibits: list[Figure] = dataclasses.field(default_factory=list)
+    figures: Annotated[list[Figure], _EITHER_KEY] = dataclasses.field(default_factory=list)
     step: int = 0
 
 
@@ -31,9 +36,9 @@ class RunRecords:
     about: str
     status: str
     config: str
-    settings: Mapping[str, Any]  # by dotted key
-    records: Sequence[Mapping[str, Any]]
-    best: Mapping[str, Any]
+    settings: Mapping[str, Plain]  # by dotted key
+    records: Sequence[Mapping[str, Plain]]
+    best: Mapping[str, Plain]
     findings: Findings
 
 
@@ -48,7 +53,7 @@ def page_of(run: RunRecords, live: bool = False) -> str:
     body = [
         tag("header", tag("h1", run.name), *lines, tag("dl", *scores)),
         _section("Training", _curves([run])),
-        _section(f"The model of step {found.step:,} at work", found.exhibits),
+        _section(f"The model of step {found.step:,} at work", found.figures),
         _section("Model", [found.model] if found.model else []),
         _section("Config", [Passage("", run.config)]),
     ]
@@ -56,8 +61,10 @@ def page_of(run: RunRecords, live: bool = False) -> str:
 
 
 def comparison_of(runs: Sequence[RunRecords]) -> str:
-    def table(title: str, columns: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[Figure]:
-        rows: Any = [[key, *(shortened(column.get(key, "–")) for column in columns)] for key in keys]
+    def table(title: str, columns: Sequence[Mapping[str, object]], keys: Iterable[str]) -> list[Figure]:
+        rows: list[list[str | Picture]] = [
+            [key, *(shortened(column.get(key, "–")) for column in columns)] for key in keys
+        ]
         return [Table(title, ["", *(run.name for run in runs)], rows)] if rows else [Passage(title, "None.")]
 
     settings = [run.settings for run in runs]
@@ -76,18 +83,18 @@ def comparison_of(runs: Sequence[RunRecords]) -> str:
     return _document(f"{len(runs)} runs", body, live=False)
 
 
-def _scores(run: RunRecords) -> dict[str, Any]:
+def _scores(run: RunRecords) -> dict[str, Plain]:
     scores = {name: value for name, value in run.best.items() if name == "loss" or name not in _NOT_CURVES}
     return {f"valid {name}": value for name, value in scores.items()} | (
         {"at step": run.best.get("step")} if scores else {}
     )
 
 
-def _rounded(value: Any) -> Any:
+def _rounded(value: object) -> object:
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-def _is_drawable(value: Any) -> bool:
+def _is_drawable(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
 
 
@@ -96,8 +103,11 @@ def _curves(runs: Sequence[RunRecords]) -> Iterator[Chart]:
         records = [r for r in run.records if r["split"] == split and _is_drawable(r.get(key))]
         return Line(name, [record["step"] for record in records], [record[key] for record in records])
 
+    def label(run: RunRecords) -> str:
+        return run.name if len(runs) > 1 else ""
+
     def each_run(title: str, split: str, key: str) -> Chart:
-        return Chart(title, "step", [line(run, split, key, run.name * (len(runs) > 1)) for run in runs])
+        return Chart(title, "step", [line(run, split, key, label(run)) for run in runs])
 
     if len(runs) == 1:
         yield Chart("Loss", "step", [line(runs[0], split, "loss", split) for split in ("train", "valid")])
@@ -110,7 +120,7 @@ def _curves(runs: Sequence[RunRecords]) -> Iterator[Chart]:
     yield each_run("Gradient norm", "train", "gradient_norm")
     speeds = []
     for run in runs:
-        clock = line(run, "train", "seconds", run.name * (len(runs) > 1))
+        clock = line(run, "train", "seconds", label(run))
         spans = zip(clock.x, clock.x[1:], clock.y, clock.y[1:], strict=False)
         speeds.append(
             Line(
@@ -122,32 +132,32 @@ def _curves(runs: Sequence[RunRecords]) -> Iterator[Chart]:
     yield Chart("Steps a second", "step", speeds)
 
 
-def _section(title: str, exhibits: Iterable[Figure]) -> Html:
-    cards = [card for exhibit in exhibits if (card := _card(exhibit))]
+def _section(title: str, figures: Iterable[Figure]) -> Html:
+    cards = [card for figure in figures if (card := _card(figure))]
     return tag("section", tag("h2", title), tag("div", *cards, class_="cards")) if cards else Html()
 
 
-def _card(exhibit: Figure) -> Html:
-    if isinstance(exhibit, Chart):
-        return draw_chart(exhibit)
-    if isinstance(exhibit, Passage):
-        content = tag("pre", exhibit.text)
+def _card(figure: Figure) -> Html:
+    if isinstance(figure, Chart):
+        return draw_chart(figure)
+    if isinstance(figure, Passage):
+        content = tag("pre", figure.text)
     else:
-        content = _matrix(exhibit) if isinstance(exhibit, Matrix) else _table(exhibit)
-    narrow = isinstance(exhibit, Matrix) and len(exhibit.columns) <= 12 and not exhibit.counts
-    title = [tag("h3", exhibit.title)] * bool(exhibit.title)
-    return tag("figure", *title, tag("div", content, class_="scrolls"), class_="" if narrow else "wide")
+        content = _matrix(figure) if isinstance(figure, Matrix) else _table(figure)
+    narrow = isinstance(figure, Matrix) and len(figure.columns) <= 12 and not figure.counts
+    title = tag("h3", figure.title) if figure.title else ""
+    return tag("figure", title, tag("div", content, class_="scrolls"), class_="" if narrow else "wide")
 
 
 def _table(table: Table) -> Html:
-    def style(column: Sequence[Any]) -> str:
+    def style(column: Sequence[str | Picture]) -> str:
         if all(re.fullmatch(r"[-+.,\de–]*", str(cell)) for cell in column):
             return "number"
         return "long" if any(isinstance(cell, str) and len(cell) > 48 for cell in column) else "short"
 
     styles = list(map(style, zip(*table.rows, strict=False)))
 
-    def row(name: str, cells: Sequence[Any]) -> Html:
+    def row(name: str, cells: Sequence[str | Picture]) -> Html:
         contents = (
             tag("img", src=f"data:image/png;base64,{c.png}", alt="") if isinstance(c, Picture) else c
             for c in cells
@@ -163,7 +173,7 @@ def _matrix(matrix: Matrix) -> Html:
     def row(name: str, values: list[float]) -> Html:
         shades = (f"background:rgba(47,126,216,{0.85 * value / (sum(values) or 1):.2f})" for value in values)
         cells = (
-            tag("td", f"{value:,.0f}" * (matrix.counts and value > 0), style=shade, title=f"{value:g}")
+            tag("td", f"{value:,.0f}" if matrix.counts and value > 0 else "", style=shade, title=f"{value:g}")
             for value, shade in zip(values, shades, strict=True)
         )
         return tag("tr", tag("th", name[:40]), *cells)
@@ -179,7 +189,7 @@ def _document(title: str, body: list[Html], live: bool) -> str:
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        *[tag("meta", http_equiv="refresh", content=_RELOAD_SECONDS)] * live,
+        tag("meta", http_equiv="refresh", content=_RELOAD_SECONDS) if live else Html(),
         tag("title", f"{title} · funcnet"),
         tag("style", Html(importlib.resources.files(__package__).joinpath("page.css").read_text())),
     ]

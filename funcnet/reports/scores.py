@@ -1,12 +1,13 @@
 """What `evaluate` returns, as text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+
+from funcnet.util.types import Plain
 
 _MOST_CONFUSED = 30  # classes; a wider matrix cannot be read in a terminal
 
 
-def format_scores(scores: Mapping[str, Any]) -> str:
+def format_scores(scores: Mapping[str, Plain]) -> str:
     """The scores with each baseline's beside them, and then each table."""
     baselines = scores.get("baselines", {})
     rows = [["", "model", *baselines]] if baselines else []
@@ -32,13 +33,13 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value).replace("\n", "\\n")
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def format_table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
+def format_table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are flush left."""
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
