@@ -1,7 +1,8 @@
 """Layers that treat each position alone: embedding, dense, activations and dropout."""
 
 import dataclasses
-from typing import Protocol
+from collections.abc import Hashable
+from typing import Protocol, get_args
 
 import chex
 import jax
@@ -11,12 +12,12 @@ from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers import sharded_tables
-from funcnet.layers.base import Maskable, Params, Pointwise, Shaped, State, Stats, register
+from funcnet.layers.base import Layer, Maskable, Params, Pointwise, Shaped, State, Stats, register
 from funcnet.layers.context import Context, key_for
-from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.activations import ActivationLike, ActivationName, as_activation
 from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require_counts, require_fraction, require_positive
+from funcnet.util.errors import FuncnetError, SettingError, suggest
+from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive
 
 
 def require_numbers(x: Shaped) -> None:
@@ -54,6 +55,15 @@ def affine_weights(
     if "bias" in params and not layer.bias:
         raise FuncnetError("has bias=False, but its parameters hold one.")
     return params[name], params["bias"] if layer.bias else None
+
+
+def require_activation(layer: Layer, key: str, names: object = ActivationName) -> None:
+    """The field `key` must be a function, or one of the `Literal` of `names`."""
+    value, choices = getattr(layer, key), get_args(names)
+    if callable(value):
+        require(isinstance(value, Hashable), key, f"must be hashable. Wrap {value!r} in a lambda.")
+    elif value not in choices:
+        raise SettingError(key, f"cannot be {value!r}. {suggest(value, choices)}")
 
 
 def drop(x: Array, rate: float, context: Context) -> Array:
@@ -120,13 +130,17 @@ class _Affine(Pointwise):
 @register
 @dataclasses.dataclass(frozen=True)
 class Dense(_Affine):
-    """`activation(x @ weights + bias)` on the last axis."""
+    """`activation(x @ weights + bias)` on the last axis. `activation` is a name or a function of an array."""
 
     _: dataclasses.KW_ONLY
-    activation: ActivationName = "identity"
+    activation: ActivationLike = "identity"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_activation(self, "activation")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ACTIVATIONS[self.activation](super().transform(params, x, context))
+        return as_activation(self.activation)(super().transform(params, x, context))
 
 
 @register
@@ -160,14 +174,20 @@ class SoftmaxOutput(_Affine):
 @register
 @dataclasses.dataclass(frozen=True)
 class Activation(Pointwise):
-    """One of the activations in `ops`, by name."""
+    """One of the activations in `ops`, by name, or any function of an array."""
 
-    _keeps_cells_apart = True
+    function: ActivationLike = "relu"
 
-    function: ActivationName = "relu"
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_activation(self, "function")
+
+    @property
+    def _keeps_cells_apart(self) -> bool:  # type: ignore[override]
+        return not callable(self.function)  # a function may be a softmax
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ACTIVATIONS[self.function](x)
+        return as_activation(self.function)(x)
 
 
 @register

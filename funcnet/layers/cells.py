@@ -11,9 +11,10 @@ from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers.base import Params, register
+from funcnet.layers.basic import require_activation
 from funcnet.layers.context import Context
 from funcnet.layers.recurrent import Recurrent
-from funcnet.ops.activations import ActivationName
+from funcnet.ops.activations import ActivationLike
 from funcnet.ops.cells import LSTMState, lstm_of_lookup
 from funcnet.ops.gru_cell import gru_of_lookup
 from funcnet.ops.lookup import Lookup
@@ -98,7 +99,11 @@ class Elman(Recurrent):
     """The simple recurrent cell of `ops.elman_step`."""
 
     _: dataclasses.KW_ONLY
-    activation: ActivationName = "tanh"
+    activation: ActivationLike = "tanh"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_activation(self, "activation")
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         return _cell_weights(key, features, self.size, self.size, dtype)
@@ -115,12 +120,14 @@ class Jordan(Recurrent):
 
     _: dataclasses.KW_ONLY
     hidden_size: int | None = option(None, "width between the input and the output; null is size")
-    activation: ActivationName = "tanh"
-    output_activation: ActivationName = "tanh"
+    activation: ActivationLike = "tanh"
+    output_activation: ActivationLike = "tanh"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "hidden_size")
+        require_activation(self, "activation")
+        require_activation(self, "output_activation")
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         hidden, (first, second) = self.hidden_size or self.size, jax.random.split(key)

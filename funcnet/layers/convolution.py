@@ -9,9 +9,9 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
-from funcnet.layers.basic import affine_params, affine_weights, require_numbers
+from funcnet.layers.basic import affine_params, affine_weights, require_activation, require_numbers
 from funcnet.layers.context import Context
-from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.activations import ActivationLike, as_activation
 from funcnet.ops.initializers import BiasInitializerName, InitializerName
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.ops.sliding import Padding, Sizes, Slide, explicit_padding, per_axis, slides
@@ -50,7 +50,7 @@ class _Convolution(Layer):
     dilation: Sizes = 1
     groups: int = 1
     flip: bool = option(False, "turn the kernel half round, for a true convolution")
-    activation: ActivationName = "identity"
+    activation: ActivationLike = "identity"
     bias: bool = True
     weights_init: InitializerName = "he_uniform"
     bias_init: BiasInitializerName = "zeros"
@@ -58,6 +58,7 @@ class _Convolution(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "channels", "groups")
+        require_activation(self, "activation")
         require(self.channels % self.groups == 0, "groups", f"must divide the {self.channels} channels.")
         for key in ("kernel_size", "stride", "dilation"):
             per_axis(getattr(self, key), self._axes, key)
@@ -102,7 +103,7 @@ class _Convolution(Layer):
         x, _, mask = slide_over(x, mask, along, padding)
         expected = (*per_axis(self.kernel_size, self._axes, "kernel_size"), None, self.channels)
         y = convolve(x, *affine_weights(self, params, "kernel", expected), padding=padding, **how)
-        return remask(choose(mask, ACTIVATIONS[self.activation](y)), mask), state
+        return remask(choose(mask, as_activation(self.activation)(y)), mask), state
 
 
 @register("conv1d")

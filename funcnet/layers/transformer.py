@@ -1,6 +1,7 @@
 """Transformer blocks, and an output that shares an embedding's table."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -11,7 +12,7 @@ from jax import Array
 from funcnet import ops
 from funcnet.layers.attention import Attention, AttentionSettings
 from funcnet.layers.base import Layer, Maskable, Params, Pointwise, State, register
-from funcnet.layers.basic import Dense, Dropout
+from funcnet.layers.basic import Dense, Dropout, require_activation
 from funcnet.layers.branches import Residual
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
@@ -27,9 +28,11 @@ _REAL_STEPS = "transformer_mask"
 
 @dataclasses.dataclass(frozen=True)
 class _Nonlinearity(Pointwise):
-    function: FeedForward
+    function: FeedForward | Callable[[Array], Array]
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
+        if callable(self.function):
+            return self.function(x)
         if self.function == "swiglu":
             gate, values = jnp.split(x, 2, -1)
             return ops.silu(gate) * values
@@ -59,11 +62,14 @@ class Transformer(AttentionSettings, Container):
     layers: int = option(2, "how many blocks")
     hidden_size: int | None = option(None, "of the feed-forward net; null is 4 * size")
     norm: Literal["layer", "rms"] = "layer"
-    activation: FeedForward = option("gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu")
+    activation: FeedForward | Callable[[Array], Array] = option(
+        "gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size", "layers", "hidden_size")
+        require_activation(self, "activation", FeedForward)
 
     def parts(self, context: Context) -> dict[str, Layer]:
         norm = RMSNorm(name="norm") if self.norm == "rms" else LayerNorm(bias=self.bias, name="norm")

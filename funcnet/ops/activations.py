@@ -18,13 +18,17 @@ ActivationName = Literal[
     "identity", "sigmoid", "tanh", "lecun_tanh", "relu", "leaky_relu", "absolute", "elu", "softplus",
     "gelu", "silu",
 ]  # fmt: skip
+ActivationLike = ActivationName | Callable[[Array], Array]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {}
 
 
-def activation_named(name: str) -> Callable[[Array], Array]:
-    if name not in ACTIVATIONS:
-        raise SettingError("activation", f"cannot be {name!r}. {suggest(name, ACTIVATIONS)}")
-    return ACTIVATIONS[name]
+def as_activation(given: ActivationLike, key: str = "activation") -> Callable[[Array], Array]:
+    """A function as it is, or the one that a name stands for."""
+    if callable(given):
+        return given
+    if given not in ACTIVATIONS:
+        raise SettingError(key, f"cannot be {given!r}. {suggest(given, ACTIVATIONS)}")
+    return ACTIVATIONS[given]
 
 
 def _activation(function: Callable[[Array], Array]) -> Callable[[Array], Array]:

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.ops.activations import ActivationName, activation_named
+from funcnet.ops.activations import ActivationLike, as_activation
 from funcnet.ops.arithmetic import dense
 from funcnet.ops.checks import check
+from funcnet.ops.jitting import jit_if_constant
 from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.recurrent.lstm import lstm_scan
 from funcnet.ops.lookup import Lookup
@@ -59,21 +60,24 @@ def emitting_state(step: Callable[[Array, Array], Array]) -> Callable[[Array, Ar
     return advance
 
 
-@partial(jax.jit, static_argnames="activation")
+@jit_if_constant("activation")
 @check(_ELMAN, "... H", "... F: float")
-def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationName = "tanh") -> Array:
-    """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`."""
-    return activation_named(activation)(_drive(params, h, x))
+def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationLike = "tanh") -> Array:
+    """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`.
+
+    `activation` is a name or a function of an array.
+    """
+    return as_activation(activation)(_drive(params, h, x))
 
 
-@partial(jax.jit, static_argnames=("activation", "reverse", "fast"))
+@jit_if_constant("activation", "reverse", "fast")
 @check(_ELMAN, "B T F: float", "B H")
 def elman(
     params: CellParams,
     xs: Array,
     h: Array | None = None,
     *,
-    activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
     mask: Array | None = None,
     reverse: bool = False,
     fast: bool = False,
@@ -83,33 +87,35 @@ def elman(
     return recur(step, first_state(params, xs, h), xs, mask=mask, reverse=reverse, fast=fast)
 
 
-@partial(jax.jit, static_argnames=("activation", "output_activation"))
+@jit_if_constant("activation", "output_activation")
 @check(_JORDAN, "... H", "... F: float")
 def jordan_step(
     params: CellParams,
     y: Array,
     x: Array,
     *,
-    activation: ActivationName = "tanh",
-    output_activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
+    output_activation: ActivationLike = "tanh",
 ) -> Array:
     """A cell that feeds back its output: `y' = output_activation(activation(x W + b + y U + c) V + d)`.
 
     W is `[F, M]` and U `[H, M]`. `params` also holds `output_weights` V `[M, H]` and `output_bias` d.
+    Each activation is a name or a function of an array.
     """
-    hidden = activation_named(activation)(_drive(params, y, x))
-    return activation_named(output_activation)(dense(hidden, params["output_weights"], params["output_bias"]))
+    hidden = as_activation(activation)(_drive(params, y, x))
+    output = dense(hidden, params["output_weights"], params["output_bias"])
+    return as_activation(output_activation, "output_activation")(output)
 
 
-@partial(jax.jit, static_argnames=("activation", "output_activation", "reverse"))
+@jit_if_constant("activation", "output_activation", "reverse")
 @check(_JORDAN, "B T F: float", "B H")
 def jordan(
     params: CellParams,
     xs: Array,
     y: Array | None = None,
     *,
-    activation: ActivationName = "tanh",
-    output_activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
+    output_activation: ActivationLike = "tanh",
     mask: Array | None = None,
     reverse: bool = False,
 ) -> tuple[Array, Array]:
