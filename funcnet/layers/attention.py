@@ -10,7 +10,7 @@ from jax import Array
 from funcnet import ops
 from funcnet.layers import key_value_cache
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
-from funcnet.layers.basic import drop, weights_dtype
+from funcnet.layers.basic import drop, may_drop, require_rate, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
@@ -18,7 +18,7 @@ from funcnet.ops.attending import weighted_values, with_faults_in_keys
 from funcnet.ops.kernels.attention import trained_attention
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require, require_counts, require_fraction
+from funcnet.util.settings import option, require, require_counts
 
 _LONG, _STRETCH = 128, 24  # steps
 
@@ -37,7 +37,7 @@ class AttentionSettings(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "heads", "key_heads", "max_length")
-        require_fraction(self, "dropout")
+        require_rate(self, "dropout")
         require(self.heads % (self.key_heads or 1) == 0, "key_heads", f"must divide the {self.heads} heads.")
 
 
@@ -123,7 +123,7 @@ class Attention(AttentionSettings):
         side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=causal))}
         if not (context.fast and context.train):
             return weighted_values(drop(weights, self.dropout, context), values, real), side
-        factors = drop(jnp.ones_like(weights), self.dropout, context) if self.dropout else None
+        factors = drop(jnp.ones_like(weights), self.dropout, context) if may_drop(self.dropout) else None
         return trained_attention(queries, keys, values, real, causal, factors), side
 
     def _attend_in_stretches(

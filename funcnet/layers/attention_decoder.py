@@ -9,7 +9,7 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
-from funcnet.layers.basic import drop, weights_dtype
+from funcnet.layers.basic import drop, require_rate, weights_dtype
 from funcnet.layers.cells import GRU, LSTM
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import require_sequence
@@ -40,6 +40,7 @@ class AttentionDecoder(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "attention_size")
+        require_rate(self, "dropout")
         self._cells()
 
     def _cells(self) -> Recurrent:

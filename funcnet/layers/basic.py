@@ -66,9 +66,24 @@ def require_activation(layer: Layer, key: str, names: object = ActivationName) -
         raise SettingError(key, f"cannot be {value!r}. {suggest(value, choices)}")
 
 
-def drop(x: Array, rate: float, context: Context) -> Array:
+def require_rate(layer: Layer, key: str) -> None:
+    """The field `key` must be a dropout rate. A traced one is left to `ops.dropout`, which gives NaN."""
+    rate = getattr(layer, key)
+    if hasattr(rate, "shape"):
+        require(rate.shape == (), key, f"must be one number, but has the shape {list(rate.shape)}.")
+        if isinstance(rate, jax.core.Tracer):
+            return
+        object.__setattr__(layer, key, float(rate))  # an array cannot be hashed or saved
+    require_fraction(layer, key)
+
+
+def may_drop(rate: float | Array) -> bool:
+    return isinstance(rate, jax.core.Tracer) or bool(rate != 0)
+
+
+def drop(x: Array, rate: float | Array, context: Context) -> Array:
     """Dropout while training, with the same draws however the batch is split."""
-    if not context.train or rate == 0:
+    if not (context.train and may_drop(rate)):
         return x
     if context.key is None:
         raise FuncnetError("needs a key for dropout when train=True: pass key=... to apply.")
@@ -152,7 +167,7 @@ class DropConnect(Dense):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_fraction(self, "rate")
+        require_rate(self, "rate")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         on_every_device = dataclasses.replace(context, axis_name=None)
@@ -209,7 +224,7 @@ class Softmax(Pointwise):
 @register
 @dataclasses.dataclass(frozen=True)
 class Dropout(Pointwise):
-    """While training, zero a fraction `rate` of the input and scale up the rest."""
+    """While training, zero a fraction `rate` of the input and scale up the rest. `rate` may be traced."""
 
     _keeps_cells_apart = True
 
@@ -217,7 +232,7 @@ class Dropout(Pointwise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_fraction(self, "rate")
+        require_rate(self, "rate")
 
     def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)

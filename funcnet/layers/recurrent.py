@@ -10,13 +10,13 @@ from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats
-from funcnet.layers.basic import drop, require_numbers, weights_dtype
+from funcnet.layers.basic import drop, may_drop, require_numbers, require_rate, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require, require_counts, require_fraction
+from funcnet.util.settings import option, require, require_counts
 from funcnet.util.types import PyTree
 
 
@@ -39,9 +39,9 @@ class Recurrent(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size", "layers")
-        require_fraction(self, "dropout")
+        require_rate(self, "dropout")
         problem = "acts between stacked layers, and there is only one. Add a dropout layer after it."
-        require(self.layers > 1 or self.dropout == 0, "dropout", problem)
+        require(self.layers > 1 or not may_drop(self.dropout), "dropout", problem)
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
         """One cell's parameters, for inputs of width `features`."""
