@@ -91,7 +91,7 @@ def summary(
     rows = [
         LayerRow("/".join(at), layer.kind, outputs["/".join(at)], count(at))
         for at, layer in walk(model)
-        if at
+        if "/".join(at) in outputs  # a container need not run all its parts
     ]
     if not isinstance(model, Container):
         rows = [LayerRow(model.name or model.kind, model.kind, output, count(()))]
@@ -108,7 +108,7 @@ def as_specs(tree: PyTree, constraints: Sequence[str] = ()) -> PyTree:
         if not isinstance(value, tuple):
             return False
         sizes = all(isinstance(n, numbers.Integral | str | None) for n in value)
-        return sizes and not any(isinstance(n, str) and set(n) & set(",:") for n in value)
+        return sizes and not any(isinstance(n, str) and re.search(r"[,:]|\w\s+\w", n) for n in value)
 
     def spec(value: PyTree) -> PyTree:
         if not (isinstance(value, str) or is_shape(value)):

@@ -6,6 +6,7 @@ from funcnet.layers.base import Layer, LayerError, Params, Pointwise, State, reg
 from funcnet.layers.basic import Activation, Dense, DropConnect, Dropout, Embedding, Softmax, SoftmaxOutput
 from funcnet.layers.branches import Inception, Parallel, Residual, SideBranch, side_loss
 from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
+from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv1D, Conv2D
 from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
@@ -28,6 +29,7 @@ __all__ = [
     "AveragePool",
     "BatchNorm",
     "Characters",
+    "Container",
     "Context",
     "Conv1D",
     "Conv2D",
@@ -62,6 +64,7 @@ __all__ = [
     "State",
     "TiedOutput",
     "Transformer",
+    "Wiring",
     "register",
     "remask",
     "side_loss",

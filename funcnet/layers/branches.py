@@ -12,7 +12,7 @@ from jax import Array
 from funcnet import ops
 from funcnet.layers.base import Carry, Layer, LayerError, Maskable, Params, State, Stats, register
 from funcnet.layers.basic import Activation, Dense
-from funcnet.layers.container import Container, Wiring, names_of
+from funcnet.layers.container import Container, Wiring, common_mask, names_of
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv2D
 from funcnet.layers.pooling import AveragePool, MaxPool
@@ -34,9 +34,7 @@ def _join(wiring: Wiring, how: Join, outputs: Mapping[str, Maskable]) -> Maskabl
         raise FuncnetError(f"needs branches of {needed}, but {given}.")
 
     def join(*ys: Maskable) -> Maskable:
-        values, masks = zip(*map(unmask, ys), strict=True)
-        present = [mask for mask in masks if mask is not None]
-        mask = functools.reduce(jnp.logical_and, present) if present else None
+        values, mask = [unmask(y)[0] for y in ys], common_mask(ys)
         joined = functools.reduce(jnp.add, values) if how == "sum" else jnp.concatenate(values, -1)
         return remask(choose(mask, joined), mask)
 

@@ -98,7 +98,7 @@ def test_every_exported_layer_is_registered_and_has_a_row():
         for value in vars(layers).values()
         if isinstance(value, type) and issubclass(value, layers.Layer)
     }
-    concrete = exported - {layers.Layer, layers.Pointwise, layers.Recurrent}
+    concrete = exported - {layers.Layer, layers.Pointwise, layers.Recurrent, layers.Container}
     assert (
         concrete
         == {type(layer) for row in TABLE for _, layer in walk(row[0])} & exported
