@@ -30,7 +30,7 @@ class AttentionSettings(Layer):
     causal: bool = option(False, "read no later step")
     rotary: bool = option(False, "turn queries and keys by their positions")
     memory: str | None = option(None, "the name of a sequence in inputs to attend to")
-    dropout: float = 0.0
+    dropout: float | Array = 0.0
     bias: bool = True
     max_length: int | None = option(None, "steps that the cache holds; a task sets it")
 

@@ -33,7 +33,7 @@ class AttentionDecoder(Layer):
     _: dataclasses.KW_ONLY
     cell: Literal["lstm", "gru"] = "lstm"
     layers: int = option(1, "how many are stacked")
-    dropout: float = option(0.0, "the fraction dropped between stacked layers")
+    dropout: float | Array = option(0.0, "the fraction dropped between stacked layers")
     attention_size: int = option(64, "width in which queries meet keys")
     memory: str = option("encoder", "the name of the sequence in inputs to attend to")
 

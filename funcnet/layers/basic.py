@@ -163,7 +163,7 @@ class Dense(_Affine):
 class DropConnect(Dense):
     """A dense layer that drops a fraction `rate` of its weights while training, alike for the whole batch."""
 
-    rate: float = option(0.1, "the fraction of the weights dropped while training")
+    rate: float | Array = option(0.1, "the fraction of the weights dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -228,7 +228,7 @@ class Dropout(Pointwise):
 
     _keeps_cells_apart = True
 
-    rate: float = option(0.1, "the fraction dropped while training")
+    rate: float | Array = option(0.1, "the fraction dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -30,7 +30,7 @@ class Recurrent(Layer):
     size: int = option(256, "width of the state")
     _: dataclasses.KW_ONLY
     layers: int = option(1, "how many are stacked")
-    dropout: float = option(0.0, "the fraction dropped between stacked layers")
+    dropout: float | Array = option(0.0, "the fraction dropped between stacked layers")
     bidirectional: bool = False
 
     _reads_lookups: ClassVar[bool] = False
