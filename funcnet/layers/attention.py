@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,8 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers import key_value_cache
-from funcnet.layers.base import Layer, Params, State, register
-from funcnet.layers.basic import drop, weights_dtype
+from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
+from funcnet.layers.basic import drop, may_drop, require_rate, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
@@ -19,7 +18,7 @@ from funcnet.ops.attending import weighted_values, with_faults_in_keys
 from funcnet.ops.kernels.attention import trained_attention
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require, require_counts, require_fraction
+from funcnet.util.settings import option, require, require_counts
 
 _LONG, _STRETCH = 128, 24  # steps
 
@@ -31,14 +30,14 @@ class AttentionSettings(Layer):
     causal: bool = option(False, "read no later step")
     rotary: bool = option(False, "turn queries and keys by their positions")
     memory: str | None = option(None, "the name of a sequence in inputs to attend to")
-    dropout: float = 0.0
+    dropout: float | Array = 0.0
     bias: bool = True
     max_length: int | None = option(None, "steps that the cache holds; a task sets it")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "heads", "key_heads", "max_length")
-        require_fraction(self, "dropout")
+        require_rate(self, "dropout")
         require(self.heads % (self.key_heads or 1) == 0, "key_heads", f"must divide the {self.heads} heads.")
 
 
@@ -57,25 +56,25 @@ class Attention(AttentionSettings):
         alone = self.memory is None or not (self.causal or self.rotary)
         require(alone, "memory", "has no steps in common with the input, so it excludes causal and rotary.")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_sequence(x)
         width, source = x.shape[2], x if self.memory is None else context.inputs[self.memory]
         require_sequence(source)
-        if width % (self.heads * (1 + self.rotary)):
-            raise FuncnetError(
-                f"needs a width that its {self.heads} heads divide{' evenly in two' * self.rotary}."
-            )
+        if width % (2 * self.heads if self.rotary else self.heads):
+            how = " evenly in two" if self.rotary else ""
+            raise FuncnetError(f"needs a width that its {self.heads} heads divide{how}.")
         shared = (source.shape[-1], width // self.heads * (self.key_heads or self.heads))
         shapes = {"query": (width, width), "key": shared, "value": shared, "output": (width, width)}
         params = {
             name: {"weights": ops.glorot_uniform(key_for(key, name), shape, weights_dtype(x))}
             for name, shape in shapes.items()
         }
-        for own in params.values() if self.bias else ():
-            own["bias"] = jnp.zeros_like(own["weights"][0])
+        if self.bias:
+            for own in params.values():
+                own["bias"] = jnp.zeros_like(own["weights"][0])
         return params, {}
 
-    def build_carry(self, params: Params, batch_size: int, context: Context) -> dict[str, Any]:
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         beams = context.inputs.get(key_value_cache.BEAMS, 1)
         if self.memory is not None:
             return key_value_cache.of_memory(
@@ -84,10 +83,10 @@ class Attention(AttentionSettings):
         if not self.causal:
             raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
         weights, heads = params["key"]["weights"], self.key_heads or self.heads
-        room = max_length_of(self, context)
+        room = max_length_of(self.max_length, context)
         return key_value_cache.empty(batch_size, room, heads, weights.shape[1] // heads, weights.dtype, beams)
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
         queries = self._in_heads(ops.dense(choose(mask, inputs), **params["query"]), None)
         if self.memory is not None:
@@ -124,7 +123,7 @@ class Attention(AttentionSettings):
         side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=causal))}
         if not (context.fast and context.train):
             return weighted_values(drop(weights, self.dropout, context), values, real), side
-        factors = drop(jnp.ones_like(weights), self.dropout, context) if self.dropout else None
+        factors = drop(jnp.ones_like(weights), self.dropout, context) if may_drop(self.dropout) else None
         return trained_attention(queries, keys, values, real, causal, factors), side
 
     def _attend_in_stretches(
@@ -147,7 +146,7 @@ class Attention(AttentionSettings):
     def _in_heads(self, x: Array, heads: int | None) -> Array:
         return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))
 
-    def _keys_and_values(self, params: Params, source: Any) -> dict[str, Array]:
+    def _keys_and_values(self, params: Params, source: Maskable) -> dict[str, Array]:
         values, mask = unmask(source)
         return {
             f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)

@@ -1,34 +1,45 @@
 """Layers that treat each position alone: embedding, dense, activations and dropout."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Hashable
+from typing import Protocol, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from funcnet import ops
 from funcnet.layers import sharded_tables
-from funcnet.layers.base import Params, Pointwise, State, register
+from funcnet.layers.base import Layer, Maskable, Params, Pointwise, Shaped, State, Stats, register
 from funcnet.layers.context import Context, key_for
-from funcnet.ops.activations import ACTIVATIONS, ActivationName
+from funcnet.ops.activations import ActivationLike, ActivationName, as_activation
 from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require_counts, require_fraction, require_positive
+from funcnet.util.errors import FuncnetError, SettingError, suggest
+from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive
 
 
-def require_numbers(x: Any) -> None:
+def require_numbers(x: Shaped) -> None:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise FuncnetError("needs floating-point input. Embed ids first, or convert numbers to float.")
 
 
-def weights_dtype(x: Any) -> Any:
+def weights_dtype(x: Shaped) -> DTypeLike:
     """Weights are float32, or float64 where the input is."""
     return jnp.promote_types(x.dtype, jnp.float32)
 
 
-def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: str) -> Params:
+class _HasWeights(Protocol):
+    @property
+    def bias(self) -> bool: ...
+    @property
+    def weights_init(self) -> InitializerName: ...
+    @property
+    def bias_init(self) -> BiasInitializerName: ...
+
+
+def affine_params(layer: _HasWeights, key: Array, shape: tuple[int, ...], x: Shaped, name: str) -> Params:
     """Weights of `shape` under `name`, and a bias if the layer has one, by the layer's initialisers."""
     params = {name: INITIALIZERS[layer.weights_init](key, shape, weights_dtype(x))}
     if layer.bias:
@@ -36,7 +47,9 @@ def affine_params(layer: Any, key: Array, shape: tuple[int, ...], x: Any, name: 
     return params
 
 
-def affine_weights(layer: Any, params: Params, name: str, shape: tuple[Any, ...]) -> tuple[Array, Any]:
+def affine_weights(
+    layer: _HasWeights, params: Params, name: str, shape: tuple[int | None, ...]
+) -> tuple[Array, Array | None]:
     """The weights and the bias, which must be those of this layer's settings."""
     chex.assert_shape(params[name], shape, custom_message=f"The {name} are not of this layer's size")
     if "bias" in params and not layer.bias:
@@ -44,9 +57,33 @@ def affine_weights(layer: Any, params: Params, name: str, shape: tuple[Any, ...]
     return params[name], params["bias"] if layer.bias else None
 
 
-def drop(x: Array, rate: float, context: Context) -> Array:
+def require_activation(layer: Layer, key: str, names: object = ActivationName) -> None:
+    """The field `key` must be a function, or one of the `Literal` of `names`."""
+    value, choices = getattr(layer, key), get_args(names)
+    if callable(value):
+        require(isinstance(value, Hashable), key, f"must be hashable. Wrap {value!r} in a lambda.")
+    elif value not in choices:
+        raise SettingError(key, f"cannot be {value!r}. {suggest(value, choices)}")
+
+
+def require_rate(layer: Layer, key: str) -> None:
+    """The field `key` must be a dropout rate. A traced one is left to `ops.dropout`, which gives NaN."""
+    rate = getattr(layer, key)
+    if hasattr(rate, "shape"):
+        require(rate.shape == (), key, f"must be one number, but has the shape {list(rate.shape)}.")
+        if isinstance(rate, jax.core.Tracer):
+            return
+        object.__setattr__(layer, key, float(rate))  # an array cannot be hashed or saved
+    require_fraction(layer, key)
+
+
+def may_drop(rate: float | Array) -> bool:
+    return isinstance(rate, jax.core.Tracer) or bool(rate != 0)
+
+
+def drop(x: Array, rate: float | Array, context: Context) -> Array:
     """Dropout while training, with the same draws however the batch is split."""
-    if not context.train or rate == 0:
+    if not (context.train and may_drop(rate)):
         return x
     if context.key is None:
         raise FuncnetError("needs a key for dropout when train=True: pass key=... to apply.")
@@ -70,7 +107,7 @@ class Embedding(Pointwise):
         require_counts(self, "vocabulary_size", "size")
         require_positive(self, "init_scale")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         if not jnp.issubdtype(x.dtype, jnp.integer):
             raise FuncnetError("needs integer ids.")
         needed = context.inputs.get("vocabulary_size")
@@ -97,7 +134,7 @@ class _Affine(Pointwise):
         super().__post_init__()
         require_counts(self, "size")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
@@ -108,25 +145,29 @@ class _Affine(Pointwise):
 @register
 @dataclasses.dataclass(frozen=True)
 class Dense(_Affine):
-    """`activation(x @ weights + bias)` on the last axis."""
+    """`activation(x @ weights + bias)` on the last axis. `activation` is a name or a function of an array."""
 
     _: dataclasses.KW_ONLY
-    activation: ActivationName = "identity"
+    activation: ActivationLike = "identity"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_activation(self, "activation")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ACTIVATIONS[self.activation](super().transform(params, x, context))
+        return as_activation(self.activation)(super().transform(params, x, context))
 
 
 @register
 @dataclasses.dataclass(frozen=True)
 class DropConnect(Dense):
-    """A dense layer that drops a share `rate` of its weights while training, alike for the whole batch."""
+    """A dense layer that drops a fraction `rate` of its weights while training, alike for the whole batch."""
 
-    rate: float = option(0.1, "the share of the weights dropped while training")
+    rate: float | Array = option(0.1, "the fraction of the weights dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_fraction(self, "rate")
+        require_rate(self, "rate")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         on_every_device = dataclasses.replace(context, axis_name=None)
@@ -140,7 +181,7 @@ class DropConnect(Dense):
 class SoftmaxOutput(_Affine):
     """Probabilities, `softmax(x @ weights + bias)`. The side output `logits` is for `ops.cross_entropy`."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         logits, state = super().forward(params, state, x, context)
         return Softmax().forward({}, state, logits, context)[0], {**state, "side": {"logits": logits}}
 
@@ -148,14 +189,20 @@ class SoftmaxOutput(_Affine):
 @register
 @dataclasses.dataclass(frozen=True)
 class Activation(Pointwise):
-    """One of the activations in `ops`, by name."""
+    """One of the activations in `ops`, by name, or any function of an array."""
 
-    _keeps_cells_apart = True
+    function: ActivationLike = "relu"
 
-    function: ActivationName = "relu"
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_activation(self, "function")
+
+    @property
+    def _keeps_cells_apart(self) -> bool:  # type: ignore[override]
+        return not callable(self.function)  # a function may be a softmax
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ACTIVATIONS[self.function](x)
+        return as_activation(self.function)(x)
 
 
 @register
@@ -177,17 +224,17 @@ class Softmax(Pointwise):
 @register
 @dataclasses.dataclass(frozen=True)
 class Dropout(Pointwise):
-    """While training, zero a share `rate` of the input and scale up the rest."""
+    """While training, zero a fraction `rate` of the input and scale up the rest. `rate` may be traced."""
 
     _keeps_cells_apart = True
 
-    rate: float = option(0.1, "the share dropped while training")
+    rate: float | Array = option(0.1, "the fraction dropped while training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_fraction(self, "rate")
+        require_rate(self, "rate")
 
-    def build(self, key: Array, x: Any, context: Context) -> tuple[Params, dict[str, Any]]:
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
         require_numbers(x)
         return {}, {}
 

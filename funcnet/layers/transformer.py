@@ -1,8 +1,9 @@
 """Transformer blocks, and an output that shares an embedding's table."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,8 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers.attention import Attention, AttentionSettings
-from funcnet.layers.base import Layer, Params, Pointwise, State, register
-from funcnet.layers.basic import Dense, Dropout
+from funcnet.layers.base import Layer, Maskable, Params, Pointwise, State, register
+from funcnet.layers.basic import Dense, Dropout, require_activation
 from funcnet.layers.branches import Residual
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
@@ -27,9 +28,11 @@ _REAL_STEPS = "transformer_mask"
 
 @dataclasses.dataclass(frozen=True)
 class _Nonlinearity(Pointwise):
-    function: FeedForward
+    function: FeedForward | Callable[[Array], Array]
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
+        if callable(self.function):
+            return self.function(x)
         if self.function == "swiglu":
             gate, values = jnp.split(x, 2, -1)
             return ops.silu(gate) * values
@@ -40,7 +43,7 @@ class _Nonlinearity(Pointwise):
 class _BlockAttention(Attention):
     """Padding reaches real steps only through attention, so the other layers of a block run unmasked."""
 
-    def forward(self, params: Params, state: State, x: Any, context: Context) -> tuple[Any, State]:
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         y, state = super().forward(params, state, remask(x, context.inputs[_REAL_STEPS]), context)
         return unmask(y)[0], state
 
@@ -59,19 +62,20 @@ class Transformer(AttentionSettings, Container):
     layers: int = option(2, "how many blocks")
     hidden_size: int | None = option(None, "of the feed-forward net; null is 4 * size")
     norm: Literal["layer", "rms"] = "layer"
-    activation: FeedForward = option("gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu")
+    activation: FeedForward | Callable[[Array], Array] = option(
+        "gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size", "layers", "hidden_size")
+        require_activation(self, "activation", FeedForward)
 
     def parts(self, context: Context) -> dict[str, Layer]:
         norm = RMSNorm(name="norm") if self.norm == "rms" else LayerNorm(bias=self.bias, name="norm")
-        shared: dict[str, Any] = {
-            key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")
-        }
-        own: dict[str, Any] = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
-        hidden = (self.hidden_size or 4 * self.size) * (1 + (self.activation == "swiglu"))
+        shared = {key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")}
+        own = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
+        hidden = (self.hidden_size or 4 * self.size) * (2 if self.activation == "swiglu" else 1)
         dense = partial(Dense, bias=self.bias)
         branches: dict[str, list[Layer]] = {"self": [_BlockAttention(**shared, **own, name="attention")]}
         if self.memory is not None:
@@ -86,7 +90,7 @@ class Transformer(AttentionSettings, Container):
         )
         return {**dict.fromkeys(map(str, range(self.layers)), block), "norm": norm}
 
-    def connect(self, wiring: Wiring, x: Any) -> Any:
+    def connect(self, wiring: Wiring, x: Maskable) -> Maskable:
         if len(x.shape) != 3 or x.shape[2] != self.size:
             raise FuncnetError(f"needs [batch, time, {self.size}], as its size says.")
         values, mask = unmask(x)

@@ -7,21 +7,22 @@ The whole-sequence forms take `[B, T, F]`, and return `[B, T, H]` with the last 
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet.ops.activations import ActivationName, activation_named
+from funcnet.ops.activations import ActivationLike, as_activation
 from funcnet.ops.arithmetic import dense
 from funcnet.ops.checks import check
+from funcnet.ops.jitting import jit_if_constant
 from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.recurrent.lstm import lstm_scan
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.recurrence import recur, recur_by_kernels
 
 CellParams = Mapping[str, Array]
+LSTMState = tuple[Array, Array]  # the output and the memory
 
 
 def cell_shapes(width: str, state: str = "H") -> dict[str, str]:
@@ -59,21 +60,24 @@ def emitting_state(step: Callable[[Array, Array], Array]) -> Callable[[Array, Ar
     return advance
 
 
-@partial(jax.jit, static_argnames="activation")
+@jit_if_constant("activation")
 @check(_ELMAN, "... H", "... F: float")
-def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationName = "tanh") -> Array:
-    """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`."""
-    return activation_named(activation)(_drive(params, h, x))
+def elman_step(params: CellParams, h: Array, x: Array, *, activation: ActivationLike = "tanh") -> Array:
+    """The simple recurrent cell: `h' = activation(x W + b + h U + c)`, with W `[F, H]` and U `[H, H]`.
+
+    `activation` is a name or a function of an array.
+    """
+    return as_activation(activation)(_drive(params, h, x))
 
 
-@partial(jax.jit, static_argnames=("activation", "reverse", "fast"))
+@jit_if_constant("activation", "reverse", "fast")
 @check(_ELMAN, "B T F: float", "B H")
 def elman(
     params: CellParams,
     xs: Array,
     h: Array | None = None,
     *,
-    activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
     mask: Array | None = None,
     reverse: bool = False,
     fast: bool = False,
@@ -83,33 +87,35 @@ def elman(
     return recur(step, first_state(params, xs, h), xs, mask=mask, reverse=reverse, fast=fast)
 
 
-@partial(jax.jit, static_argnames=("activation", "output_activation"))
+@jit_if_constant("activation", "output_activation")
 @check(_JORDAN, "... H", "... F: float")
 def jordan_step(
     params: CellParams,
     y: Array,
     x: Array,
     *,
-    activation: ActivationName = "tanh",
-    output_activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
+    output_activation: ActivationLike = "tanh",
 ) -> Array:
     """A cell that feeds back its output: `y' = output_activation(activation(x W + b + y U + c) V + d)`.
 
     W is `[F, M]` and U `[H, M]`. `params` also holds `output_weights` V `[M, H]` and `output_bias` d.
+    Each activation is a name or a function of an array.
     """
-    hidden = activation_named(activation)(_drive(params, y, x))
-    return activation_named(output_activation)(dense(hidden, params["output_weights"], params["output_bias"]))
+    hidden = as_activation(activation)(_drive(params, y, x))
+    output = dense(hidden, params["output_weights"], params["output_bias"])
+    return as_activation(output_activation, "output_activation")(output)
 
 
-@partial(jax.jit, static_argnames=("activation", "output_activation", "reverse"))
+@jit_if_constant("activation", "output_activation", "reverse")
 @check(_JORDAN, "B T F: float", "B H")
 def jordan(
     params: CellParams,
     xs: Array,
     y: Array | None = None,
     *,
-    activation: ActivationName = "tanh",
-    output_activation: ActivationName = "tanh",
+    activation: ActivationLike = "tanh",
+    output_activation: ActivationLike = "tanh",
     mask: Array | None = None,
     reverse: bool = False,
 ) -> tuple[Array, Array]:
@@ -120,7 +126,7 @@ def jordan(
 
 @jax.jit
 @check(_LSTM, ("... H", "... H"), "... F: float")
-def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple[Array, Array]:
+def lstm_step(params: CellParams, state: LSTMState, x: Array) -> LSTMState:
     """Advance `state`, the output h and the memory m, as in cuDNN and PyTorch.
 
     i, f, g, o = x W + b + h U + c, in four blocks
@@ -137,14 +143,15 @@ def lstm_step(params: CellParams, state: tuple[Array, Array], x: Array) -> tuple
 def lstm(
     params: CellParams,
     xs: Array,
-    state: tuple[Array, Array] | None = None,
+    state: LSTMState | None = None,
     *,
     mask: Array | None = None,
     reverse: bool = False,
     fast: bool = False,
-) -> tuple[Array, tuple[Array, Array]]:
+) -> tuple[Array, LSTMState]:
     """Run `lstm_step` along `xs`, from `state` or zeros. `fast` allows kernels, as in `recur`."""
-    first: Any = tuple(first_state(params, xs, part) for part in state or (None, None))
+    h, memory = state or (None, None)
+    first = first_state(params, xs, h), first_state(params, xs, memory)
     if fast:
         return _lstm_by_kernels(params, xs, first, mask, reverse)
     return recur(partial(_lstm_emitting, params), first, xs, mask=mask, reverse=reverse)
@@ -153,17 +160,19 @@ def lstm(
 @partial(jax.jit, static_argnames="reverse")
 @check(_LSTM, ("V F: float", "B T: int"), ("B H", "B H"), mask="B T: bool")
 def lstm_of_lookup(
-    params: CellParams, lookup: Lookup, state: tuple[Array, Array], *, mask: Array | None, reverse: bool
-) -> tuple[Array, tuple[Array, Array]]:
+    params: CellParams, lookup: Lookup, state: LSTMState, *, mask: Array | None, reverse: bool
+) -> tuple[Array, LSTMState]:
     """`lstm(params, embed(*lookup), state, fast=True)`. A CPU does the input product once per table row."""
     return _lstm_by_kernels(params, lookup, state, mask, reverse)
 
 
-def _lstm_emitting(params: CellParams, state: Any, x: Array) -> tuple[Any, Array]:
+def _lstm_emitting(params: CellParams, state: LSTMState, x: Array) -> tuple[LSTMState, Array]:
     state = lstm_step(params, state, x)
     return state, state[0]
 
 
-def _lstm_by_kernels(params: CellParams, xs: Any, state: Any, mask: Array | None, reverse: bool) -> Any:
+def _lstm_by_kernels(
+    params: CellParams, xs: Array | Lookup, state: LSTMState, mask: Array | None, reverse: bool
+) -> tuple[Array, LSTMState]:
     on_cpu = Kernel("lstm_scan", partial(lstm_scan, params, reverse))
     return recur_by_kernels(partial(_lstm_emitting, params), state, xs, mask, reverse, on_cpu)
