@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import funcnet
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 
 
 def problems():

@@ -38,7 +38,7 @@ def softmax_inputs() -> tuple[np.ndarray, ...]:
 
 def task_of(config: dict):
     import benchmarks.own_cell  # noqa: F401
-    from funcnet.run.config import read_config
+    from funcnet.run.reading import read_config
 
     config = read_config(config)
     task, dataset = config.task_class.prepare(config.setup)

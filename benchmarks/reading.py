@@ -32,7 +32,7 @@ def measure(action: str, path: str, run: str) -> None:
     import pandas as pd
 
     import funcnet
-    from funcnet.run.config import read_config
+    from funcnet.run.reading import read_config
 
     config = read_config({"task": "table", "data": {"train": path, "target": "y"}})
     loaded = funcnet.load(run) if action == "predict" else None

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import funcnet
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 NAMES = ("adult", "red_wine", "penguins", "iris", "wine", "breast_cancer", "digits", "diabetes")

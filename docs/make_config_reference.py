@@ -1,11 +1,12 @@
 """Write the configs' JSON Schema, and their reference from it: `python docs/make_config_reference.py`."""
 
 import json
+import statistics
 from pathlib import Path
 
-from funcnet.config.writing import to_values
-from funcnet.run.config import read_config
 from funcnet.run.json_schema import json_schema
+from funcnet.run.reading import read_config
+from funcnet.serialization.settings import to_values
 from funcnet.tasks import TASKS
 
 PAGE = Path(__file__).parent / "reference/config.md"
@@ -34,6 +35,31 @@ def table(properties: dict) -> str:
 def default_of(entry: dict) -> str:
     text = json.dumps(entry.get("default")).replace('"', "")
     return f"`{text}`" if "default" in entry and len(text) < 40 else ""
+
+
+def with_default(key: str, entry: dict) -> str:
+    return f"`{key}={default_of(entry)[1:]}" if default_of(entry) else f"`{key}`"
+
+
+def registry(noun: str, members: dict[str, dict]) -> list[str]:
+    """The options that all entries have, as most have them, and then each entry's own."""
+    common = {
+        key: json.loads(statistics.mode(json.dumps(own[key]) for own in members.values()))
+        for key in next(iter(members.values()), ())
+        if all(key in own and "const" not in own[key] for own in members.values())
+    }
+    members = {
+        name: {key: entry for key, entry in own.items() if key != "name" and entry != common.get(key)}
+        for name, own in members.items()
+    }
+    blocks = ["All take these:", table(common)] if common else []
+    if noun != "optimizer":
+        return blocks + [block for name, own in members.items() for block in (f"### `{name}`", table(own))]
+    rows = [
+        f"| `{name}` | {', '.join(with_default(key, entry) for key, entry in own.items())} |"
+        for name, own in members.items()
+    ]
+    return [*blocks, "\n".join(["| Name | Its own options, and defaults that differ |", "|---|---|", *rows])]
 
 
 def render() -> dict[Path, str]:
@@ -65,21 +91,11 @@ def render() -> dict[Path, str]:
             if part != "training" or key not in shared
         }
         blocks.append(table(own))
-    for noun in ("layer", "optimizer", "schedule"):
+    for noun in (name for name in sections if "." not in name):  # layers, and each registry
         members = {
             name.partition(".")[2]: own for name, own in sections.items() if name.startswith(f"{noun}.")
         }
-        common = {
-            key: entry
-            for key, entry in next(iter(members.values())).items()
-            if all(own.get(key) == entry for own in members.values())
-        }
-        blocks += [f"## {noun.title()}s", "All take these:" if common else "", table(common)]
-        for name, own in members.items():
-            blocks += [
-                f"### `{name}`",
-                table({key: entry for key, entry in own.items() if key not in (*common, "name")}),
-            ]
+        blocks += [f"## {noun.title()}{'es' if noun.endswith('s') else 's'}", *registry(noun, members)]
     return {
         PAGE: "\n\n".join(filter(None, blocks)) + "\n",
         SCHEMA: json.dumps(schema, separators=(",", ":")) + "\n",

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError, report
-from funcnet.run.config import read_config
 from funcnet.run.manifest import read_manifest
+from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
 from funcnet.tasks import TASKS
 from tests.saved_runs.make import HERE, RUNS

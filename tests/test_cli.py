@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from funcnet.cli import main
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from tests.support import TEXT, TINY, records_in
 
 TRAIN = ["train", *TINY, "data.train=book.txt", "--out", "run"]

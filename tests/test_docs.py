@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 import funcnet
 from funcnet.layers.base import KINDS
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT, flax_nnx
 

@@ -179,7 +179,7 @@ def _watch(event, arguments):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_strangers_run_leads_to_no_file_address_or_module_of_its_choosing(task, tmp_path):
     run = shutil.copytree(HERE / "v1" / task, tmp_path / "run")
-    config = json.loads(json.dumps(funcnet.config.writing.to_values(funcnet.load(run).config)))
+    config = json.loads(json.dumps(funcnet.serialization.settings.to_values(funcnet.load(run).config)))
     download = {"url": "http://127.0.0.1:9/bait", "sha256": "0" * 64, "name": "bait"}
     config["data"] |= {"train": str(tmp_path / "bait"), "valid": download, "test": str(tmp_path / "bait*")}
     (run / "config.yaml").write_text(json.dumps(config | {"init_from": str(tmp_path / "bait")}))

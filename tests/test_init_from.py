@@ -10,8 +10,8 @@ import pytest
 import funcnet
 from funcnet import FuncnetError, interop
 from funcnet.data.text.subword_vocabulary import PretrainedSubwords
-from funcnet.run.config import read_config
 from funcnet.run.init_from import Origins
+from funcnet.run.reading import read_config
 from funcnet.run.starting_weights import start_from
 from funcnet.serialization.arrays import by_path
 from funcnet.tasks.core.task import Start

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from funcnet.config.writing import to_yaml
-    from funcnet.run.config import read_config
+    from funcnet.run.reading import read_config
     from funcnet.tasks import TASKS
 
     if arguments.task not in TASKS:

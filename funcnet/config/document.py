@@ -4,31 +4,27 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from funcnet.data.encoding import NotTextError, read_text
 from funcnet.data.sources import InputFile
+from funcnet.serialization.settings import Opened
 from funcnet.util import limits
-from funcnet.util.errors import FuncnetError, suggest
-
-Key = tuple[str | int, ...]
+from funcnet.util.errors import FuncnetError, Key, dotted, suggest
+from funcnet.util.types import Plain
 
 _BY_USERS_NAMES = ("data.types.", "data.rename_labels.", "training.class_weights.")  # which may hold dots
+_LAYERS = "model"  # the section whose lists hold layers
 _TAG = "tag:yaml.org,2002:"
-_MENDS = {
+_FIXES = {
     "undefined alias": " Put text that begins with * in quotes.",
     "'\\t'": " Indent with spaces, not tabs.",
     "another document": " A config is one document: remove the '---'.",
 }
-
-
-def dotted(key: Key) -> str:
-    return ".".join(map(str, key))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +37,11 @@ class Origin:
 
 @dataclasses.dataclass
 class Document:
-    values: dict[str, Any]
+    values: dict[str, Plain]
     origins: dict[Key, Origin]
 
     @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> "Document":
+    def from_mapping(cls, values: Mapping[str, object]) -> "Document":
         return cls(_plain(values), {(): Origin("", Path.cwd())})
 
     @classmethod
@@ -75,21 +71,20 @@ class Document:
         return FuncnetError(": ".join(filter(None, [self.origin(key).place, dotted(key), problem])))
 
     def override(self, assignment: str) -> None:
-        """Apply `key=value`. In a list, a part of the key is an index, or a layer's kind or name."""
+        """Apply `key=value`. In a list, a part of the key is an index, a name or a layer's kind."""
         name, equals, text = assignment.partition("=")
         parts = name.split(".", 2 if name.startswith(_BY_USERS_NAMES) else -1)
         if not equals or not all(parts):
             raise FuncnetError(f"{assignment!r} is not an override, which looks like training.steps=500.")
         reader = _Reader(f"override {assignment!r}", Path.cwd(), with_lines=False)
         origin = Origin(reader.name, reader.folder)
-        parent: Any = None
-        node: Any = self.values
+        parent: Plain = None
+        node: Plain = self.values
         key: Key = ()
         for part in parts:
-            if not isinstance(node, dict | list):
-                node = parent[key[-1]] = self._opened(node, key, reader.name)
-            steps = [part] if isinstance(node, dict) else _find_in_list(node, part, reader.name)
-            for step in steps:
+            for step in _find_in_list(node, part, key, reader.name) if isinstance(node, list) else [part]:
+                if not isinstance(node, dict | list):
+                    node = parent[key[-1]] = self._opened(node, key, origin)
                 parent, key = node, (*key, step)
                 if isinstance(parent, dict) and step not in parent:
                     parent[step], self.origins[key] = None, origin
@@ -98,24 +93,28 @@ class Document:
         self.origins[key] = origin
         parent[key[-1]] = reader.read_value(text, key)
 
-    def _opened(self, value: Any, key: Key, place: str) -> dict[str, Any]:
+    def _opened(self, value: Plain, key: Key, origin: Origin) -> Plain:
         """The long form of a value that an override reaches into: `cosine` is `{name: cosine}`."""
         if value is None:
             return {}
-        if isinstance(value, str) and key[-1] in ("optimizer", "schedule"):
-            return {"name": value}
-        if isinstance(value, str) and isinstance(key[-1], int):
+        if not isinstance(value, str):
+            raise FuncnetError(f"{origin.place}: {dotted(key)} is {value!r}, which has no keys.")
+        if key[0] == _LAYERS and isinstance(key[-1], int):
             return {value: {}}
-        raise FuncnetError(f"{place}: {dotted(key)} is {value!r}, which has no keys.")
+        self.origins |= {(*key, "name"): self.origin(key), key: origin}
+        return Opened(value, {"name": value})
 
 
-def _find_in_list(items: list[Any], part: str, place: str) -> list[str | int]:
+def _find_in_list(items: list[Plain], part: str, key: Key, place: str) -> Key:
     if part.isdecimal():
         if int(part) >= len(items):
             raise FuncnetError(f"{place}: there is no item {part} in a list of {len(items)}, counted from 0.")
-        return [int(part)]
-    found: dict[str, list[tuple[int, str]]] = {}
+        return (int(part),)
+    found: dict[str, list[Key]] = {}
     for index, item in enumerate(items):
+        if key[0] != _LAYERS:
+            found.setdefault(str(item.get("name") if isinstance(item, dict) else item), []).append((index,))
+            continue
         layer = {item: None} if isinstance(item, str) else item if isinstance(item, dict) else {}
         for kind, settings in layer.items():
             name = settings.get("name") if isinstance(settings, dict) else None
@@ -125,13 +124,10 @@ def _find_in_list(items: list[Any], part: str, place: str) -> list[str | int]:
     if len(found[part]) > 1:
         choices = " or ".join(map(dotted, found[part]))
         raise FuncnetError(f"{place}: the list has several '{part}'. Say which: {choices}.")
-    index, kind = found[part][0]
-    if isinstance(items[index], str):
-        items[index] = {kind: {}}
-    return [index, kind]
+    return found[part][0]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Plain:
     """A copy of a config given in Python, in the types that YAML would give."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -151,7 +147,7 @@ class _Reader:
         self._yaml = YAML(typ="safe", pure=True)
         self._count = 0
 
-    def read_value(self, text: str, key: Key) -> Any:
+    def read_value(self, text: str, key: Key) -> Plain:
         """An override's value: YAML, except that a bare `*.txt` or `notes #2.txt` is the text it seems."""
         if text.lstrip().startswith(("[", "{", "'", '"')):
             return self.read(text, key)
@@ -161,7 +157,7 @@ class _Reader:
             return text
         return text if isinstance(value, str | dict | list) or text.startswith(("#", "&", "-" * 3)) else value
 
-    def read(self, text: str, key: Key) -> Any:
+    def read(self, text: str, key: Key) -> Plain:
         try:
             node = self._yaml.compose(text)
         except YAMLError as error:
@@ -169,8 +165,8 @@ class _Reader:
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
             if self.with_lines and mark and start and start.line != mark.line:
                 problem += f", {getattr(error, 'context', '')} from line {start.line + 1}"
-            mend = next((mend for sign, mend in _MENDS.items() if sign in problem), "")
-            raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.{mend}") from error
+            fix = next((fix for sign, fix in _FIXES.items() if sign in problem), "")
+            raise FuncnetError(f"{self._place(mark)}: not valid YAML: {problem}.{fix}") from error
         except RecursionError as error:
             raise FuncnetError(
                 f"{self.name}: it is nested too deeply, past {limits.CONFIG_DEPTH} levels."
@@ -179,7 +175,7 @@ class _Reader:
             raise FuncnetError(f"{self.name}: not valid YAML ({type(error).__name__}).") from error
         return None if node is None else self._value(node, key, 0)
 
-    def _place(self, mark: Any) -> str:
+    def _place(self, mark: StreamMark | None) -> str:
         return f"{self.name}, line {mark.line + 1}" if self.with_lines and mark else self.name
 
     def _fail(self, node: Node, problem: str) -> FuncnetError:
@@ -192,7 +188,7 @@ class _Reader:
                 node, f"a config may hold {limits.CONFIG_VALUES:,} values, nested {limits.CONFIG_DEPTH} deep."
             )
 
-    def _value(self, node: Node, key: Key, depth: int) -> Any:
+    def _value(self, node: Node, key: Key, depth: int) -> Plain:
         self._visit(node, depth)
         tag = str(node.tag).removeprefix(_TAG)
         if isinstance(node, MappingNode) and tag == "map":
@@ -209,7 +205,7 @@ class _Reader:
                 raise self._fail(node, f"{node.value!r} is not a valid {tag}.") from error
         raise self._fail(node, f"the tag {tag} has no meaning in a config.")
 
-    def _child(self, at: Node, node: Node, key: Key, depth: int) -> Any:
+    def _child(self, at: Node, node: Node, key: Key, depth: int) -> Plain:
         self.origins[key] = Origin(self._place(at.start_mark), self.folder)
         return self._value(node, key, depth + 1)
 

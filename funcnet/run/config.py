@@ -1,30 +1,15 @@
-"""The whole config, and reading one."""
+"""The whole config."""
 
 import contextlib
-import copy
 import dataclasses
-import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
-from funcnet.config.document import Document, Key
-from funcnet.config.structure import Builder, keys_of
-from funcnet.layers import LayerError
-from funcnet.layers.container import names_of, walk
 from funcnet.optim.named import Graves, Optimizer
-from funcnet.optim.schedules import Cosine
-from funcnet.optim.selection import check_patterns
 from funcnet.runtime import devices
 from funcnet.runtime.precision import MatmulPrecision, Precision, computing_in
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.core.task import Setup, TrainingOptions
-from funcnet.util import limits
-from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.settings import PATHS, option, require_seed
-
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
-Inherit = Callable[[str, str | None], dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +26,10 @@ class Config:
     model: Any = option(None, "the body; the task adds the head")
     optimizer: Optimizer = dataclasses.field(default_factory=Graves)
     training: TrainingOptions
-    decoding: Any = option(None, "how a trained run answers")
+    decoding: Any = dataclasses.field(
+        default=None,
+        metadata={"doc": "how a trained run answers", "written": lambda own: own or dataclasses.MISSING},
+    )
 
     def __post_init__(self) -> None:
         require_seed(self.seed)
@@ -63,140 +51,3 @@ class Config:
         """With what the task has chosen from the data."""
         model = tuple(setup.body) if isinstance(setup.body, list) else setup.body
         return dataclasses.replace(self, model=model, data=setup.data, training=setup.training)
-
-
-def read_config(
-    source: ConfigSource = None,
-    overrides: Sequence[str] = (),
-    inherit: Inherit | None = None,
-    unset: Mapping[str, dict[str, Any]] | None = None,
-) -> Config:
-    """Check and type a YAML file or a mapping, with `key=value` overrides. No data is read.
-
-    `inherit(init_from, task)` gives values for the keys that are left unset, and `unset` does by section.
-    """
-    if source is None or isinstance(source, Mapping):
-        document = Document.from_mapping(source or {})
-    else:
-        document = Document.from_file(Path(source))
-    if isinstance(overrides, str):
-        raise FuncnetError(f"overrides must be a list, such as [{overrides!r}].")
-    task = _apply_overrides(document, overrides, inherit)
-    values = document.values
-    for section, defaults in (unset or {}).items():
-        _add_inherited(values, section, defaults)
-    homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
-    own = {"data": task.Data, "training": task.Training} | (
-        {"decoding": task.Decoding} if task.Decoding else {}
-    )
-    for section, cls in (("optimizer", Optimizer), *own.items()):
-        homes |= dict.fromkeys(keys_of(cls), (section,))
-    homes |= dict.fromkeys(keys_of(Cosine), ("optimizer", "schedule"))
-    builder = Builder(document, homes)
-    builder.check_keys(values, [key for key in keys_of(Config) if key != "decoding" or key in own], ())
-    sections = {name: builder.section(cls, values.get(name), (name,)) for name, cls in own.items()}
-    if values["model"] is not None:
-        sections["model"] = builder.value(task.Model, values["model"], ("model",))
-    config = builder.section(Config, values, (), **sections)
-    _check_across_sections(config, document)
-    return config
-
-
-def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inherit | None) -> type[Task]:
-    # The task comes first, as an override of the model may reach into the task's default one.
-    for assignment in overrides:
-        if assignment.startswith(("task=", "init_from=")):
-            document.override(assignment)
-    inherited = _inherited(document, inherit)
-    for key in ("task", "model"):
-        if document.values.get(key) is None and key in inherited:
-            document.values[key] = inherited[key]
-    task = Builder(document, {}).choice(TASKS, document.values.get("task", Config.task), ("task",), "task")
-    if document.values.get("model") is None:
-        document.values["model"] = copy.deepcopy(task.default_model)
-    for assignment in overrides:
-        if assignment.startswith("model.") and document.values["model"] is None:
-            raise FuncnetError(
-                f"override {assignment!r}: this task's default model depends on the data. Give the whole "
-                "model; a run's config.yaml shows the one that was chosen."
-            )
-        document.override(assignment)
-    if document.values["model"] is None:
-        document.values["model"] = copy.deepcopy(task.default_model)
-    _add_default_optimizer(document.values, inherited.get("optimizer", task.default_optimizer))
-    for section in ("data", "training"):
-        _add_inherited(document.values, section, inherited.get(section, {}))
-    # Steps and epochs say the same thing, so an override of one replaces the file's other.
-    given = {"steps", "epochs"} & {o.partition("=")[0].removeprefix("training.") for o in overrides}
-    training = document.values.get("training")
-    if len(given) == 1 and isinstance(training, dict) and training.get(next(iter(given))) is not None:
-        training.pop(({"steps", "epochs"} - given).pop(), None)
-    return task
-
-
-def _inherited(document: Document, inherit: Inherit | None) -> dict[str, Any]:
-    origin = Builder(document, {}).value(
-        Annotated[str | None, PATHS], document.values.get("init_from"), ("init_from",)
-    )
-    task = document.values.get("task")
-    return inherit(origin, task and str(task)) if origin and inherit else {}
-
-
-def _add_inherited(values: dict[str, Any], section: str, inherited: dict[str, Any]) -> None:
-    if inherited and isinstance(given := values.get(section) or {}, dict):
-        values[section] = {
-            key: value for key, value in inherited.items() if key != "steps" or "epochs" not in given
-        } | given
-        if inherited.get("types") and isinstance(types := given.get("types") or {}, dict):
-            values[section]["types"] = inherited["types"] | types
-
-
-def _add_default_optimizer(values: dict[str, Any], default: dict[str, Any]) -> None:
-    """The task's settings go under the config's, unless that names another optimizer."""
-    given = values.get("optimizer") or {}
-    given = {"name": given} if isinstance(given, str) else given
-    if default and isinstance(given, dict) and given.get("name", default["name"]) == default["name"]:
-        values["optimizer"] = copy.deepcopy(default) | given
-
-
-def _check_across_sections(config: Config, document: Document) -> None:
-    task, training = config.task_class, config.training
-    if training.monitor not in (None, *task.metrics):
-        problem = f"unknown metric {training.monitor!r}. {suggest(training.monitor, task.metrics)}"
-        raise document.error(("training", "monitor"), problem)
-    if training.patience is not None and not config.data.valid:
-        raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
-    _check_size(config, document)
-    try:
-        params = task.check_model(config.setup)
-    except LayerError as error:
-        raise document.error(("model", *_place_of(error.key.split("/"), config.model)), str(error)) from error
-    except SettingError as error:
-        raise document.error(("model",), error.problem) from error
-    try:
-        check_patterns(params, () if params is None else config.optimizer.frozen)
-    except SettingError as error:
-        raise document.error(("optimizer", "frozen"), error.problem) from error
-
-
-def _check_size(config: Config, document: Document) -> None:
-    """Tracing takes time for each layer, before any weights are counted."""
-    halves = vars(config.model).values() if dataclasses.is_dataclass(config.model) else [config.model or ()]
-    every = (part for half in halves for layer in half for _, part in walk(layer))
-    count = 0
-    for layer in every:
-        stacked = getattr(layer, "layers", 1)
-        count += stacked if isinstance(stacked, int) else 1
-        if count > limits.LAYERS or (isinstance(stacked, int) and stacked > limits.STACKED):
-            problem = f"may have {limits.LAYERS:,} layers in all, and {limits.STACKED:,} in one stack."
-            raise document.error(("model",), problem)
-    if (getattr(config.training, "members", 1) or 1) > limits.STACKED:
-        raise document.error(("training", "members"), f"may be at most {limits.STACKED:,}.")
-
-
-def _place_of(path: list[str], model: Any) -> Key:
-    """Where the layer at `path` stands in the `model` section."""
-    if dataclasses.is_dataclass(model):
-        return (path[0], *_place_of(path[1:], getattr(model, path[0]))) if path[0] in keys_of(model) else ()
-    names = names_of(model or ())
-    return (names.index(path[0]),) if path and path[0] in names else ()

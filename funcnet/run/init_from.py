@@ -5,7 +5,6 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from funcnet.config.writing import to_values
 from funcnet.data.sources import find_files
 from funcnet.data.text.vectors import WordVectors
 from funcnet.interop.hf.gpt2 import HUB_PREFIX
@@ -13,6 +12,7 @@ from funcnet.run.config import Config
 from funcnet.run.pretrained import fine_tuning, is_pretrained
 from funcnet.run.run import load
 from funcnet.serialization.arrays import by_path
+from funcnet.serialization.settings import to_values
 from funcnet.tasks import TASKS
 from funcnet.tasks.core.task import Start
 from funcnet.util.errors import FuncnetError

@@ -8,9 +8,9 @@ import jax
 import optax
 
 from funcnet.reports import Inspection
-from funcnet.run.config import read_config
 from funcnet.run.init_from import Origins
 from funcnet.run.pretrained import is_pretrained
+from funcnet.run.reading import read_config
 from funcnet.run.run import load
 from funcnet.runtime import devices
 from funcnet.runtime.precision import stored_in

@@ -1,48 +1,43 @@
 """The config's classes as a JSON Schema, for editors and for the manual."""
 
-import dataclasses
 import inspect
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args, get_origin
 
-from funcnet.config.structure import NAMED, SEQUENCES, hints_of, keys_of, options_of
-from funcnet.config.writing import to_values
-from funcnet.data.sources import Given
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic.json_schema import JsonSchemaValue as Schema
+from pydantic_core import core_schema
+
 from funcnet.layers.base import KINDS, Layer
 from funcnet.layers.sequential import Sequential
 from funcnet.run.config import Config
+from funcnet.serialization.settings import adapter, fields_adapter, is_plain, is_section, to_values
 from funcnet.tasks import TASKS
-
-Schema = dict[str, Any]
-
-_TYPES = {int: "integer", float: "number", str: "string", bool: "boolean", type(None): "null"}
-_NULL = {"type": "null"}
+from funcnet.util.registry import Named
+from funcnet.util.settings import is_required, keys_of
 
 
 def json_schema() -> Schema:
-    """It knows the layers that are registered when it is called."""
+    """It knows the layers, and the entries of the other registries, that are there when it is called."""
+    generator = _Generator()
+    definitions = generator.sections
+    definitions |= {f"layer.{kind}": generator.section(cls) for kind, cls in sorted(KINDS.items())}
     layers = {"type": "array", "items": _reference("layer")}
-    definitions: Schema = {f"layer.{kind}": _section(cls) for kind, cls in sorted(KINDS.items())}
-    settings = {
-        kind: {"anyOf": [_reference(f"layer.{kind}"), *[layers] * issubclass(cls, Sequential)]}
-        for kind, cls in sorted(KINDS.items())
+    kinds = {kind: _reference(f"layer.{kind}") for kind in sorted(KINDS)}
+    kinds |= {kind: {"anyOf": [kinds[kind], layers]} for kind in kinds if issubclass(KINDS[kind], Sequential)}
+    one = {"type": "object", "properties": kinds, "additionalProperties": False}
+    definitions["layer"] = {
+        "anyOf": [{"enum": list(kinds)}, one | {"minProperties": 1, "maxProperties": 1}, layers]
     }
-    one = {
-        "type": "object",
-        "properties": settings,
-        "additionalProperties": False,
-        "minProperties": 1,
-        "maxProperties": 1,
+    top = generator.section(Config)
+    top["properties"] |= {
+        "task": {"enum": list(TASKS), "default": Config.task},
+        "training": {"description": "how long, and in what batches"},
     }
-    definitions["layer"] = {"anyOf": [{"enum": sorted(KINDS)}, one, layers]}
-    for base, choices in NAMED.items():
-        definitions |= _named(base.__name__.lower(), choices)
     by_task = []
     for name, task in TASKS.items():
         sections = {"data": task.Data, "training": task.Training, "decoding": task.Decoding}
-        definitions |= {f"{name}.{key}": _section(cls) for key, cls in sections.items() if cls}
+        definitions |= {f"{name}.{key}": generator.section(cls) for key, cls in sections.items() if cls}
         own: Schema = {key: _reference(f"{name}.{key}") if cls else False for key, cls in sections.items()}
-        own["model"] = {"anyOf": [_of(task.Model), _NULL]}
+        own["model"] = generator.generate_inner(adapter(task.Model | None).core_schema)
         chosen: Schema = {"properties": {"task": {"const": name}}}
         # Without a task of its own, a config that starts from a run takes that run's.
         chosen |= (
@@ -51,11 +46,6 @@ def json_schema() -> Schema:
             else {"required": ["task"]}
         )
         by_task.append({"if": chosen, "then": {"properties": own}})
-    top = _section(Config)
-    top["properties"] |= {
-        "task": {"enum": list(TASKS), "default": Config.task},
-        "training": {"description": "how long, and in what batches"},
-    }
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "funcnet config"}
     return (
         head
@@ -68,50 +58,60 @@ def _reference(name: str) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _named(noun: str, choices: Mapping[str, Any]) -> Schema:
-    sections = {f"{noun}.{name}": _section(cls) for name, cls in choices.items()}
-    for name in choices:
-        sections[f"{noun}.{name}"]["properties"]["name"] = {"const": name}
-    return sections | {noun: {"anyOf": [{"enum": list(choices)}, *map(_reference, sections)]}}
+class _Generator(GenerateJsonSchema):
+    """pydantic's schemas, in draft 7, with references for layers and for what a registry holds."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.sections: Schema = {}
 
-def _section(cls: Any) -> Schema:
-    properties, required = {}, []
-    for name, field in keys_of(cls).items():
-        properties[name] = _of(hints_of(cls)[name])
-        if "doc" in field.metadata:
-            properties[name]["description"] = field.metadata["doc"]
-        if field.default is not dataclasses.MISSING:
-            properties[name]["default"] = to_values(field.default)
-        elif field.default_factory is dataclasses.MISSING:
-            required.append(name)
-    about = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
-    section: Schema = {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
-    section |= {} if about.startswith(f"{cls.__name__}(") else {"description": about}  # a dataclass's own
-    return section | ({"required": required} if required else {})
+    def section(self, cls: type) -> Schema:
+        fields = keys_of(cls)
+        checked = self.typed_dict_schema(fields_adapter(cls, tuple(fields)).core_schema)  # type: ignore[arg-type]
+        schema: Schema = {"type": ["object", "null"], "properties": checked["properties"]}
+        for name, field in fields.items():
+            if is_required(field):
+                schema.setdefault("required", []).append(name)
+            if "doc" in field.metadata:
+                schema["properties"][name]["description"] = field.metadata["doc"]
+            if is_plain(default := to_values(field.default)):
+                schema["properties"][name]["default"] = default
+        about = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
+        if not about.startswith(f"{cls.__name__}("):  # a dataclass's own
+            schema["description"] = about
+        return schema | {"additionalProperties": False}
 
+    def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> Schema:
+        [cls] = schema["function"]["function"].args  # type: ignore[union-attr]
+        if not is_section(cls):
+            return {}
+        if issubclass(cls, Named):
+            return {"anyOf": [self._named(cls)]}  # draft 7 ignores what stands beside a reference
+        if issubclass(cls, Layer):
+            return {"anyOf": [_reference("layer")]}
+        return self.section(cls) | {"type": "object"}
 
-def _of(hint: Any) -> Schema:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return _of(arguments[0])
-    if len(options := [option for option in options_of(hint) if option is not Given]) > 1:
-        return {"anyOf": list(map(_of, options))}
-    if origin is Literal:
-        return {"enum": list(arguments)}
-    if origin is tuple and arguments[-1] is not Ellipsis:
-        return {
-            "type": "array",
-            "items": list(map(_of, arguments)),
-            "minItems": len(arguments),
-            "maxItems": len(arguments),
-        }
-    if origin in SEQUENCES:
-        return {"type": "array", "items": _of(arguments[0])}
-    if origin is dict:
-        return {"type": "object", "additionalProperties": _of(arguments[1])}
-    if hint in NAMED or (isinstance(hint, type) and issubclass(hint, Layer)):
-        return {"anyOf": [_reference(hint.__name__.lower() if hint in NAMED else "layer")]}
-    if dataclasses.is_dataclass(hint):
-        return _section(hint) | {"type": "object"}
-    return {"type": _TYPES[hint]} if hint in _TYPES else {}
+    def _named(self, base: type[Named]) -> Schema:
+        noun = base.__name__.lower()
+        if noun not in self.sections:
+            options = [_reference(f"{noun}.{name}") for name in base.registry]
+            self.sections[noun] = {"anyOf": [{"enum": list(base.registry)}, *options]}
+            for name, cls in base.registry.items():
+                self.sections[f"{noun}.{name}"] = section = self.section(cls)
+                section["properties"]["name"] = {"const": name}
+        return _reference(noun)
+
+    def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Schema:
+        """One entry of a registry stands for a list of it."""
+        several = super().function_before_schema(schema)
+        return {"anyOf": [several, several["items"]]} if "items" in several else several
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> Schema:
+        found = super().tuple_schema(schema)
+        return {key.replace("prefixItems", "items"): item for key, item in found.items()}
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> Schema:
+        return {"enum": schema["expected"]}
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from funcnet.config.structure import keys_of
-from funcnet.run.config import Config, read_config
+from funcnet.run.config import Config
 from funcnet.run.manifest import read_manifest
+from funcnet.run.reading import read_config
 from funcnet.serialization.formats import CONFIG_FILE, PREPROCESSING_FILE
 from funcnet.tasks import TASKS
 from funcnet.util.files import require_own_files
+from funcnet.util.settings import keys_of
 
 # Version 1 had none of these keys, and did what these values say.
 _DATA_IN_VERSION_1 = {

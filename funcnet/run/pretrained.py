@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from funcnet.config.writing import to_values
 from funcnet.data.text.subword_vocabulary import PretrainedSubwords
 from funcnet.interop.hf.gpt2 import HUB_PREFIX, from_gpt2, gpt2_folder
 from funcnet.layers import Params
-from funcnet.run.config import Config, read_config
+from funcnet.run.config import Config
+from funcnet.run.reading import read_config
 from funcnet.serialization.formats import MANIFEST_FILE
+from funcnet.serialization.settings import to_values
 from funcnet.tasks.language_model.task import LanguageModel
 
 

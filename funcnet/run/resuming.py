@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from funcnet.config.writing import differences, to_values
+from funcnet.config.writing import differences
 from funcnet.data.splits import SPLITS
 from funcnet.run.config import Config
 from funcnet.run.manifest import read_manifest
 from funcnet.run.migrations import read_run_config
+from funcnet.serialization.settings import to_values
 from funcnet.training.lock import LOCK_FILE
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files

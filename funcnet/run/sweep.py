@@ -14,11 +14,11 @@ from typing import Any
 from funcnet.data.sources import PYTHON_DOCS, find_files
 from funcnet.data.splits import SPLITS
 from funcnet.reports.scores import format_table
-from funcnet.run.config import ConfigSource, read_config
 from funcnet.run.folder import check_free, new_folder_name
 from funcnet.run.init_from import Origins
 from funcnet.run.manifest import read_manifest
 from funcnet.run.migrations import read_run_config
+from funcnet.run.reading import ConfigSource, read_config
 from funcnet.run.train import run_training
 from funcnet.serialization.formats import MANIFEST_FILE, SWEEP_FILE
 from funcnet.util.console import log

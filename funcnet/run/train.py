@@ -8,20 +8,22 @@ from pathlib import Path
 
 import jax
 
-from funcnet.config.writing import to_values, to_yaml
+from funcnet.config.writing import to_yaml
 from funcnet.data.sources import PYTHON_DOCS
 from funcnet.data.splits import SPLITS
 from funcnet.reports.tensorboard import require_tensorboard
-from funcnet.run.config import Config, ConfigSource, read_config
+from funcnet.run.config import Config
 from funcnet.run.folder import check_free, new_folder_name, new_run
 from funcnet.run.init_from import Origins
 from funcnet.run.job import Job, naming_the_keys_for_memory
 from funcnet.run.manifest import read_manifest, write_manifest
+from funcnet.run.reading import ConfigSource, read_config
 from funcnet.run.report import LiveReport
 from funcnet.run.resuming import Earlier
 from funcnet.run.run import PathLike, Run, announce_sources, open_run
 from funcnet.runtime import devices, hosts
 from funcnet.serialization.formats import CONFIG_FILE
+from funcnet.serialization.settings import to_values
 from funcnet.tasks.core.task import Dataset
 from funcnet.training import Result
 from funcnet.training.lock import sole_writer

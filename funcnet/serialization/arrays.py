@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,13 +12,14 @@ import safetensors.numpy
 
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import write_atomically
+from funcnet.util.types import Plain, PyTree
 
 
 class DamagedFileError(FuncnetError):
     pass
 
 
-def by_path(tree: Any) -> dict[str, Any]:
+def by_path(tree: PyTree) -> dict[str, jax.Array]:
     """The leaves under paths such as `params/gru/0/hidden_weights`."""
     leaves = jax.tree.leaves_with_path(tree)
     named = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
@@ -28,14 +28,14 @@ def by_path(tree: Any) -> dict[str, Any]:
     return named
 
 
-def skeleton(tree: Any) -> Any:
+def skeleton(tree: PyTree) -> Plain:
     """As JSON, the dicts and lists of a tree. Any other node is known by its arrays' paths."""
     if isinstance(tree, dict):
         return {str(key): skeleton(branch) for key, branch in tree.items()}
     return [skeleton(branch) for branch in tree] if type(tree) in (list, tuple) else None
 
 
-def nested(arrays: dict[str, np.ndarray], bones: Any) -> Any:
+def nested(arrays: dict[str, np.ndarray], bones: Plain) -> PyTree:
     """The tree of `arrays` by path: as its `skeleton` says, and otherwise of dicts."""
     if "" in arrays:
         return arrays[""]
@@ -48,7 +48,7 @@ def nested(arrays: dict[str, np.ndarray], bones: Any) -> Any:
     return {name: nested(branches.get(name, {}), (bones or {}).get(name)) for name in bones or branches}
 
 
-def save_arrays(path: Path, tree: Any, note: dict[str, Any]) -> None:
+def save_arrays(path: Path, tree: PyTree, note: dict[str, Plain]) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in by_path(tree).items()}
     header = json.dumps({"note": note, "sha256": _checksum(arrays, note)})
@@ -56,8 +56,8 @@ def save_arrays(path: Path, tree: Any, note: dict[str, Any]) -> None:
 
 
 def load_arrays(
-    path: Path, examine: Callable[[Any, Any], None] | None = None
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    path: Path, examine: Callable[[dict[str, np.ndarray], dict[str, Plain]], None] | None = None
+) -> tuple[dict[str, np.ndarray], dict[str, Plain]]:
     """The arrays by path, and the note. `examine` goes before the checksum, which cannot name a cause."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -78,7 +78,9 @@ def load_arrays(
     return arrays, header["note"]
 
 
-def fill(template: Any, arrays: dict[str, np.ndarray], path: Path, dtypes: bool = True) -> Any:
+def fill(
+    template: PyTree, arrays: Mapping[str, np.ndarray | jax.Array], path: Path, dtypes: bool = True
+) -> PyTree:
     """`template`'s tree with `arrays` for leaves. Each must be there, in the same shape and dtype."""
     expected = by_path(template)
     problems = [f"{name} is not expected" for name in arrays if name not in expected]
@@ -90,12 +92,12 @@ def fill(template: Any, arrays: dict[str, np.ndarray], path: Path, dtypes: bool 
         elif dtypes and arrays[name].dtype != getattr(leaf, "dtype", arrays[name].dtype):
             problems.append(f"{name} is {arrays[name].dtype}, not {leaf.dtype}")
     if problems:
-        more = f"; and {len(problems) - 5} more" * (len(problems) > 5)
+        more = f"; and {len(problems) - 5} more" if len(problems) > 5 else ""
         raise FuncnetError(f"{path} does not fit the model: {'; '.join(problems[:5])}{more}.")
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in expected])
 
 
-def _checksum(arrays: dict[str, np.ndarray], note: dict[str, Any]) -> str:
+def _checksum(arrays: dict[str, np.ndarray], note: dict[str, Plain]) -> str:
     digest = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())

@@ -1,6 +1,5 @@
 """Any model made of layers in one file: its settings and its weights."""
 
-import json
 import numbers
 import os
 from collections.abc import Mapping
@@ -10,18 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from funcnet.config.document import Document, Origin
-from funcnet.config.structure import Builder
-from funcnet.config.writing import to_values
-from funcnet.layers.base import KINDS, Layer, Params, State, new_state, whole_state
-from funcnet.layers.container import walk
+from funcnet.layers.base import Layer, Params, State, new_state, whole_state
 from funcnet.ops.masks import Masked
 from funcnet.runtime import devices
 from funcnet.serialization.arrays import by_path, fill, load_arrays, nested, save_arrays
 from funcnet.serialization.formats import FORMAT_VERSION, MANIFEST_FILE, MODEL_FILE
+from funcnet.serialization.settings import from_values, to_values, why_unwritable
 from funcnet.shapes import as_specs
 from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
+from funcnet.util.errors import FuncnetError, PlacedError, dotted
+from funcnet.util.types import Plain, PyTree
 
 
 def save_model(
@@ -29,9 +26,9 @@ def save_model(
     model: Layer,
     params: Params,
     state: State,
-    x: Any,
+    x: PyTree,
     *,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, PyTree] | None = None,
 ) -> None:
     """Write a safetensors file with the layers' settings, the parameters and the running statistics.
 
@@ -42,19 +39,9 @@ def save_model(
     example = {"x": _describe(as_specs(x)), "inputs": {k: _describe(v) for k, v in (inputs or {}).items()}}
     weights = {"params": params, "stats": whole_state(state)["stats"]}
     fill(_template(model, example), by_path(weights), path, dtypes=False)
-    try:
-        for at, layer in walk(model):
-            private = type(layer).__name__.startswith("_")  # a part that its container makes for itself
-            if KINDS.get(layer.kind) is not type(layer) and not private:
-                raise FuncnetError(
-                    f"'{'/'.join(at) or layer.kind}' wraps a Flax module, or is not registered."
-                )
-        settings = json.loads(json.dumps(to_values(model)))
-        if _build(settings, path) != model:
-            raise FuncnetError("they do not read back the same")
-    except (FuncnetError, TypeError) as error:
-        log.warning("%s holds no settings, so load_model will need model=. The cause: %s", path, error)
-        settings = None
+    if cause := why_unwritable(model):
+        log.warning("%s holds no settings, so load_model will need model=. The cause: %s", path, cause)
+    settings = None if cause else to_values(model)
     save_arrays(path, weights, {"format_version": FORMAT_VERSION, "model": settings, "example": example})
 
 
@@ -69,11 +56,11 @@ def load_model(
     """
     path = Path(path)
     path = path / MODEL_FILE if (path / MODEL_FILE).exists() and not (path / MANIFEST_FILE).exists() else path
-    found: list[tuple[Layer | None, Any]] = []
+    found: list[tuple[Layer | None, dict[str, Params]]] = []
     if not path.is_file():
         raise FuncnetError(f"{path} is not a file. A run folder is opened with funcnet.load.")
 
-    def examine(arrays: dict[str, np.ndarray], note: dict[str, Any]) -> None:
+    def examine(arrays: dict[str, np.ndarray], note: dict[str, Plain]) -> None:
         if (
             "example" not in note
             and set(note) <= {"step", "tree"}
@@ -88,10 +75,7 @@ def load_model(
         if model is None and note["model"] is None:
             raise FuncnetError(f"{path} holds weights but no settings. Give the model, as model=...")
         layer = _build(note["model"], path) if model is None else model
-        if model is not None and note["model"] not in (
-            None,
-            json.loads(json.dumps(to_values(model), default=str)),
-        ):
+        if model is not None and note["model"] not in (None, to_values(model)):
             log.warning("%s was saved with other settings than those of the model given.", path)
         found.append((layer, fill(_template(layer, note["example"]), arrays, path, dtypes=False)))
 
@@ -101,13 +85,15 @@ def load_model(
     return layer, weights["params"], new_state(weights["stats"])
 
 
-def _build(settings: Any, path: Path) -> Layer:
-    document = Document({"model": settings}, {(): Origin(str(path), path.parent)})
-    return Builder(document, {}).value(Layer, settings, ("model",))
+def _build(settings: Plain, path: Path) -> Layer:
+    try:
+        return from_values(Layer, settings)
+    except PlacedError as error:
+        raise FuncnetError(f"{path}: {dotted(('model', *error.key))}: {error.problem}") from error
 
 
-def _template(model: Layer, example: dict[str, Any]) -> dict[str, Any]:
-    def init() -> dict[str, Any]:
+def _template(model: Layer, example: dict[str, Plain]) -> dict[str, Params]:
+    def init() -> dict[str, Params]:
         inputs = {name: _example(value) for name, value in example["inputs"].items()}
         params, state = model.init(jax.random.key(0), _example(example["x"]), inputs=inputs)
         return {"params": params, "stats": state["stats"]}
@@ -115,7 +101,7 @@ def _template(model: Layer, example: dict[str, Any]) -> dict[str, Any]:
     return jax.eval_shape(init)
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: PyTree) -> Plain:
     """An input as JSON. A symbolic size, on which no weight's shape can depend, is taken as 1024."""
     if isinstance(value, numbers.Number):
         return {"number": np.asarray(value).item()}
@@ -128,7 +114,7 @@ def _describe(value: Any) -> Any:
     return {"array": [[n if isinstance(n, int) else 1024 for n in value.shape], str(value.dtype)]}
 
 
-def _example(described: dict[str, Any]) -> Any:
+def _example(described: dict[str, Plain]) -> PyTree:
     [(kind, value)] = described.items()
     if kind == "array":
         return jax.numpy.zeros(value[0], jax.dtypes.canonicalize_dtype(jax.numpy.dtype(value[1])))

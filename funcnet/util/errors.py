@@ -3,7 +3,9 @@
 import difflib
 import importlib
 from collections.abc import Iterable
-from typing import Any
+from types import ModuleType
+
+Key = tuple[str | int, ...]
 
 
 class FuncnetError(ValueError):
@@ -26,6 +28,26 @@ class SettingError(FuncnetError):
         return f"{self.key}: {self.problem}"
 
 
+class PlacedError(FuncnetError):
+    """A mistake at `key` among nested settings."""
+
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
+
+
+class UnknownKeyError(PlacedError):
+    pass
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """Say which of `choices` is nearest to a wrong `name`, or list them if none is near."""
     options = list(choices)
@@ -33,7 +55,7 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -102,11 +102,11 @@ def cache_folder(purpose: str) -> Path:
     import platformdirs
 
     folder = Path(os.environ.get("FUNCNET_CACHE") or platformdirs.user_cache_dir("funcnet")) / purpose
-    mend = "Set FUNCNET_CACHE to a folder that you can write."
+    fix = "Set FUNCNET_CACHE to a folder that you can write."
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise FuncnetError(f"Cannot make the cache folder {folder}: {error.strerror}. {mend}") from error
+        raise FuncnetError(f"Cannot make the cache folder {folder}: {error.strerror}. {fix}") from error
     if not os.access(folder, os.W_OK):
-        raise FuncnetError(f"Cannot write in the cache folder {folder}. {mend}")
+        raise FuncnetError(f"Cannot write in the cache folder {folder}. {fix}")
     return folder

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from funcnet import FuncnetError
 from funcnet.config.writing import to_yaml
 from funcnet.layers import GRU, Dense, Dropout, Embedding, Sequential
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.tasks import TASKS
 from tests.support import ROOT
 

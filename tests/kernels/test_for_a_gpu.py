@@ -24,7 +24,7 @@ from funcnet.ops.kernels.dispatch import kernels_taken
 from funcnet.ops.kernels.recurrent.cell import Cell, UnsuitedError
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise
 from funcnet.ops.kernels.recurrent.persistent import module_for
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.runtime import devices
 from funcnet.training import step
 from funcnet.training.sharding import BatchSharding, count_rows

@@ -6,7 +6,7 @@ import pytest
 import funcnet
 from funcnet import layers, ops
 from funcnet.layers import BatchNorm, Dense, LayerError, Parallel, Residual, Sequential, SideBranch
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.training import fit
 from tests import reference
 from tests.support import TINY, assert_close, assert_identical, normal

@@ -1,7 +1,7 @@
 """What the tests of the tasks share."""
 
 import funcnet
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 
 QUICK = {"steps": 100, "validate_every": 100, "report": False}
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from funcnet.layers import Context
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from tests.support import ROOT, assert_close
 from tests.tasks.support import trained
 

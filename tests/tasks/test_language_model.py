@@ -9,7 +9,7 @@ import pytest
 import funcnet
 from funcnet import FuncnetError
 from funcnet.layers import Context
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from tests import reference
 from tests.support import ROOT, TEXT, TINY, assert_close, assert_identical, shared
 

@@ -3,7 +3,7 @@
 import pytest
 
 import funcnet
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from tests.saved_runs.make import HERE, RUNS
 from tests.support import assert_identical
 

@@ -10,7 +10,7 @@ import sacrebleu
 import funcnet
 from funcnet import FuncnetError, layers, training
 from funcnet.layers import Masked
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
 from funcnet.tasks.seq2seq.model import EncoderDecoder
 from funcnet.tasks.seq2seq.options import Halves, Search

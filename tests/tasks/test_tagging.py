@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from funcnet import FuncnetError
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.tasks.core.task import Weights
 from tests.tasks.support import prepared, trained
 

@@ -6,7 +6,7 @@ import pytest
 
 from funcnet import FuncnetError, ops
 from funcnet.layers import Masked
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.runtime import devices
 from funcnet.training import fit
 from funcnet.training.sharding import BatchSharding
