@@ -12,9 +12,11 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from funcnet.data.encoding import NotTextError, read_text
 from funcnet.data.sources import InputFile
-from funcnet.serialization.settings import Opened
+from funcnet.layers.base import Layer
+from funcnet.serialization.settings import Opened, Ready
 from funcnet.util import limits
 from funcnet.util.errors import FuncnetError, Key, dotted, suggest
+from funcnet.util.settings import keys_of
 from funcnet.util.types import Plain
 
 _BY_USERS_NAMES = ("data.types.", "data.rename_labels.", "training.class_weights.")  # which may hold dots
@@ -70,6 +72,15 @@ class Document:
     def error(self, key: Key, problem: str) -> FuncnetError:
         return FuncnetError(": ".join(filter(None, [self.origin(key).place, dotted(key), problem])))
 
+    def replace(self, section: str, value: object) -> None:
+        """Put a value that was given in Python in a section's place."""
+        self.values[section] = _plain(value)
+        self._moved((section,), Origin("", Path.cwd()))
+
+    def _moved(self, key: Key, origin: Origin) -> None:
+        self.origins = {known: place for known, place in self.origins.items() if known[: len(key)] != key}
+        self.origins[key] = origin
+
     def override(self, assignment: str) -> None:
         """Apply `key=value`. In a list, a part of the key is an index, a name or a layer's kind."""
         name, equals, text = assignment.partition("=")
@@ -82,6 +93,8 @@ class Document:
         node: Plain = self.values
         key: Key = ()
         for part in parts:
+            if isinstance(node, Ready):
+                node = parent[key[-1]] = _plain(node.value)
             for step in _find_in_list(node, part, key, reader.name) if isinstance(node, list) else [part]:
                 if not isinstance(node, dict | list):
                     node = parent[key[-1]] = self._opened(node, key, origin)
@@ -89,14 +102,16 @@ class Document:
                 if isinstance(parent, dict) and step not in parent:
                     parent[step], self.origins[key] = None, origin
                 node = parent[step]
-        self.origins = {known: place for known, place in self.origins.items() if known[: len(key)] != key}
-        self.origins[key] = origin
+        self._moved(key, origin)
         parent[key[-1]] = reader.read_value(text, key)
 
     def _opened(self, value: Plain, key: Key, origin: Origin) -> Plain:
         """The long form of a value that an override reaches into: `cosine` is `{name: cosine}`."""
         if value is None:
             return {}
+        if isinstance(value, Layer):  # only the settings that change are checked again
+            settings = {name: Ready(getattr(value, name)) for name in keys_of(value)}
+            return {value.kind: Opened(value, settings | {"name": value.name})}
         if not isinstance(value, str):
             raise FuncnetError(f"{origin.place}: {dotted(key)} is {value!r}, which has no keys.")
         if key[0] == _LAYERS and isinstance(key[-1], int):
@@ -115,6 +130,7 @@ def _find_in_list(items: list[Plain], part: str, key: Key, place: str) -> Key:
         if key[0] != _LAYERS:
             found.setdefault(str(item.get("name") if isinstance(item, dict) else item), []).append((index,))
             continue
+        item = {item.kind: {"name": item.name}} if isinstance(item, Layer) else item
         layer = {item: None} if isinstance(item, str) else item if isinstance(item, dict) else {}
         for kind, settings in layer.items():
             name = settings.get("name") if isinstance(settings, dict) else None

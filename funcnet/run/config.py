@@ -4,12 +4,25 @@ import contextlib
 import dataclasses
 from typing import Annotated, Any
 
+from funcnet.data.sources import GIVEN
+from funcnet.layers.base import Layer
 from funcnet.optim.named import Graves, Optimizer
 from funcnet.runtime import devices
 from funcnet.runtime.precision import MatmulPrecision, Precision, computing_in
+from funcnet.serialization.settings import why_unwritable
 from funcnet.tasks import TASKS, Task
 from funcnet.tasks.core.task import Setup, TrainingOptions
-from funcnet.util.settings import PATHS, option, require_seed
+from funcnet.util.settings import PATHS, as_tuple, keys_of, option, require_seed
+
+
+def layers_of(model: object) -> list[Layer]:
+    """The outermost layers of a `model` section, which is one list of them or several by name."""
+    lists = [getattr(model, name) for name in keys_of(model)] or [model]
+    return [layer for layers in lists for layer in as_tuple(layers) if isinstance(layer, Layer)]
+
+
+def _as_written(model: object) -> object:
+    return GIVEN if any(map(why_unwritable, layers_of(model))) else model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,7 +36,9 @@ class Config:
     )
     init_from: Annotated[str | None, PATHS] = option(None, "a run, hf:NAME, a GPT-2 folder or word vectors")
     data: Any = option(None, "paths are relative to this file")
-    model: Any = option(None, "the body; the task adds the head")
+    model: Any = dataclasses.field(
+        default=None, metadata={"doc": "the body; the task adds the head", "written": _as_written}
+    )
     optimizer: Optimizer = dataclasses.field(default_factory=Graves)
     training: TrainingOptions
     decoding: Any = dataclasses.field(

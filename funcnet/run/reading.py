@@ -8,12 +8,13 @@ from pathlib import Path
 
 from funcnet.config.document import Document
 from funcnet.config.sections import absolute, located, read_section
-from funcnet.layers import LayerError
+from funcnet.data.sources import GIVEN
+from funcnet.layers import Layer, LayerError, Sequential
 from funcnet.layers.container import names_of, walk
 from funcnet.optim.named import Optimizer
 from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
-from funcnet.run.config import Config
+from funcnet.run.config import Config, layers_of
 from funcnet.serialization.settings import Ready, check_keys, choice
 from funcnet.tasks import TASKS, Task
 from funcnet.util import limits
@@ -22,7 +23,13 @@ from funcnet.util.settings import keys_of
 from funcnet.util.types import Plain
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, object] | None
+ModelSource = Layer | Sequence[object] | Mapping[str, object] | None
 Inherit = Callable[[str, str | None], dict[str, Plain]]
+
+_PASS_THE_MODEL = (
+    "it was given in Python, and holds what a config cannot. "
+    "Pass the same model again as model= to funcnet.load or funcnet.train."
+)
 
 
 def read_config(
@@ -30,10 +37,13 @@ def read_config(
     overrides: Sequence[str] = (),
     inherit: Inherit | None = None,
     unset: Mapping[str, dict[str, Plain]] | None = None,
+    *,
+    model: ModelSource = None,
 ) -> Config:
     """Check and type a YAML file or a mapping, with `key=value` overrides. No data is read.
 
     `inherit(init_from, task)` gives values for the keys that are left unset, and `unset` does by section.
+    `model` takes the place of the source's own. Either may hold `Layer` objects.
     """
     if source is None or isinstance(source, Mapping):
         document = Document.from_mapping(source or {})
@@ -41,6 +51,9 @@ def read_config(
         document = Document.from_file(Path(source))
     if isinstance(overrides, str):
         raise FuncnetError(f"overrides must be a list, such as [{overrides!r}].")
+    if model is not None:
+        document.replace("model", model)
+    document.values["model"] = _as_lists(document.values.get("model"))
     task = _apply_overrides(document, overrides, inherit)
     values = document.values
     for section, defaults in (unset or {}).items():
@@ -63,6 +76,18 @@ def read_config(
     return config
 
 
+def _as_lists(model: Plain) -> Plain:
+    """A plain `Sequential` stands for its layers, so that their paths are those of a list in YAML."""
+    if isinstance(model, Layer):
+        return list(model.layers) if type(model) is Sequential and model.name is None else [model]
+    halves = {name: getattr(model, name, None) for name in keys_of(model)}
+    if halves and all(isinstance(half, tuple) for half in halves.values()):  # another config's
+        return {name: list(half) for name, half in halves.items()}
+    if isinstance(model, dict):
+        return {name: _as_lists(half) if isinstance(half, Layer) else half for name, half in model.items()}
+    return model
+
+
 def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inherit | None) -> type[Task]:
     # The task comes first, as an override of the model may reach into the task's default one.
     for assignment in overrides:
@@ -76,6 +101,9 @@ def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inhe
         task = choice(TASKS, document.values.get("task", Config.task), "task", "task")
     if document.values.get("model") is None:
         document.values["model"] = copy.deepcopy(task.default_model)
+    given_before = isinstance(document.values["model"], str) and document.values["model"] == GIVEN
+    if given_before and not any(assignment.startswith("model=") for assignment in overrides):
+        raise document.error(("model",), _PASS_THE_MODEL)
     for assignment in overrides:
         if assignment.startswith("model.") and document.values["model"] is None:
             raise FuncnetError(
@@ -141,8 +169,7 @@ def _check_across_sections(config: Config, document: Document) -> None:
 
 def _check_size(config: Config, document: Document) -> None:
     """Tracing takes time for each layer, before any weights are counted."""
-    halves = vars(config.model).values() if dataclasses.is_dataclass(config.model) else [config.model or ()]
-    every = (part for half in halves for layer in half for _, part in walk(layer))
+    every = (part for layer in layers_of(config.model) for _, part in walk(layer))
     count = 0
     for layer in every:
         stacked = getattr(layer, "layers", 1)

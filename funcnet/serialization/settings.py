@@ -244,6 +244,8 @@ def _own(cls: type, value: Plain) -> object:
 
 
 def _layer(value: Plain) -> Layer:
+    if isinstance(value, Layer):
+        return value
     if isinstance(value, list):
         return Sequential(from_values(Sequence[Layer], value))
     value = {value: None} if isinstance(value, str) else value
@@ -251,7 +253,8 @@ def _layer(value: Plain) -> Layer:
         example = "such as 'gru: {size: 256}'"
         raise ValueError(f"a layer is one kind with its settings, {example}, but got {value!r}.")
     [(kind, settings)] = value.items()
-    cls = choice(KINDS, kind, kind, "layer")
+    opened = isinstance(settings, Opened) and isinstance(settings.original, Layer)
+    cls = type(settings.original) if opened else choice(KINDS, kind, kind, "layer")
     with _under(kind):
         if issubclass(cls, Sequential) and isinstance(settings, list):
             settings = {"layers": Ready(from_values(Sequence[Layer], settings))}
