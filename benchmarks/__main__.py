@@ -1,4 +1,4 @@
-"""Time funcnet beside its peers, on the CPU or a GPU. docs/performance.md gives the method."""
+"""Time funcnet beside its peers, on the CPU or a GPU. docs/reference/performance.md gives the method."""
 
 import argparse
 import importlib.util

@@ -24,10 +24,10 @@ def measure(case: cases.Case, **how) -> str:
         config, task, dataset = task_of(
             case.config | {"data": case.data(Path(folder)), "optimizer": cases.ADAM}
         )
-        batch, optimizer = next(dataset.batches(0)), config.optimizer.build(1)
-    params, rows = task.init(jax.random.key(0))[0], count_rows(batch)
-    stepper = Stepper(task.loss, optimizer, BatchSharding(devices.select("cpu"), rows), **how)
-    carried = task.model.with_carry(params, {}, rows) if task.carries else {}
+        batch, optimizer = next(dataset.batches.starting_at(0)), config.optimizer.build(1)
+    params, rows = task.pipeline.init(jax.random.key(0))[0], count_rows(batch)
+    stepper = Stepper(task.pipeline.loss, optimizer, BatchSharding(devices.select("cpu"), rows), **how)
+    carried = task.pipeline.model.with_carry(params, {}, rows) if task.pipeline.carries else {}
     state = stepper.to_devices(TrainState.first(params, carried, optimizer, 0))
     placed, seconds = stepper.place(batch), []
     for _ in range(4):

@@ -39,10 +39,11 @@ def softmax_inputs() -> tuple[np.ndarray, ...]:
 def task_of(config: dict):
     import benchmarks.own_cell  # noqa: F401
     from funcnet.run.reading import read_config
+    from funcnet.tasks.core.fitted import prepare
 
     config = read_config(config)
-    task, dataset = config.task_class.prepare(config.setup)
-    return config.settled(dataset.setup), task, dataset
+    task, dataset = prepare(config.parts, config.setup)
+    return config.inferred(task.setup), task, dataset
 
 
 def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) -> Problem:
@@ -69,8 +70,10 @@ def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) ->
         )
         return values * spread + np.float32(name == "scale")
 
-    params = jax.tree.map_with_path(weights, jax.eval_shape(lambda: task.init(jax.random.key(0))[0]))
-    batches = list(itertools.islice(dataset.batches(0), dataset.batches_per_epoch if case.whole_epoch else 1))
+    params = jax.tree.map_with_path(weights, jax.eval_shape(lambda: task.pipeline.init(jax.random.key(0))[0]))
+    batches = list(
+        itertools.islice(dataset.batches.starting_at(0), dataset.batches.per_epoch if case.whole_epoch else 1)
+    )
     texts = []
     if case.kind == "beam":
         texts = [" ".join(words[:30]) for words in sentences(translated, 11, 4000)]
@@ -80,7 +83,7 @@ def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) ->
         batches,
         is_leaf=lambda x: isinstance(x, Masked),
     )
-    return Problem(case.kind, device, config, _described(task.model), params, plain, texts)
+    return Problem(case.kind, device, config, _described(task.pipeline.model), params, plain, texts)
 
 
 def _described(model) -> list:

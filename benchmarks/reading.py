@@ -33,12 +33,13 @@ def measure(action: str, path: str, run: str) -> None:
 
     import funcnet
     from funcnet.run.reading import read_config
+    from funcnet.tasks.core.fitted import prepare
 
     config = read_config({"task": "table", "data": {"train": path, "target": "y"}})
     loaded = funcnet.load(run) if action == "predict" else None
     before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     if action == "read and encode":
-        config.task_class.prepare(config.setup)
+        prepare(config.parts, config.setup)
     elif action == "predict":
         loaded.write_predictions(path, f"{path}.out.csv")
     else:

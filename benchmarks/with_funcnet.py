@@ -16,7 +16,7 @@ from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal
 from funcnet import ops, optim
 from funcnet.run.job import STEPS_PER_CALL
 from funcnet.runtime import devices
-from funcnet.tasks.core.task import Weights
+from funcnet.tasks.core.predictor import Weights
 from funcnet.training.loop import STEPS_AHEAD
 from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
@@ -32,11 +32,11 @@ def _devices(problem: Problem) -> list[jax.Device]:
 
 def train(problem: Problem):
     config, task, dataset = task_of(problem.config)
-    batches = list(itertools.islice(dataset.batches(0), len(problem.batches)))
+    batches = list(itertools.islice(dataset.batches.starting_at(0), len(problem.batches)))
     optimizer = config.optimizer.build(1)
-    stepper = Stepper(task.loss, optimizer, BatchSharding(_devices(problem), count_rows(batches[0])))
+    stepper = Stepper(task.pipeline.loss, optimizer, BatchSharding(_devices(problem), count_rows(batches[0])))
     carried = (
-        task.model.with_carry(problem.params, {}, count_rows(batches[0]))
+        task.pipeline.model.with_carry(problem.params, {}, count_rows(batches[0]))
         if getattr(task, "carries", False)
         else {}
     )
@@ -57,17 +57,17 @@ def train(problem: Problem):
         nonlocal state
         every, waiting = iter(batches * calls), deque()
         while group := list(itertools.islice(every, STEPS_PER_CALL)):
-            state, reports = stepper.several(state, group, STEPS_PER_CALL, dataset.shapes)
+            state, reports = stepper.several(state, group, STEPS_PER_CALL, dataset.batches.shapes)
             waiting.append(reports)
             if len(waiting) > stepper.accelerated:
                 np.asarray(waiting.popleft())
         total, count, norm, _ = np.asarray(reports)[0].tolist()
         return total / count, norm
 
-    if stepper.is_quick(state, *dataset.shapes or batches[:1]):
+    if stepper.is_quick(state, *dataset.batches.shapes or batches[:1]):
         run = run_several
     else:
-        stepper.compile_for(state, dataset.shapes)
+        stepper.compile_for(state, dataset.batches.shapes)
     check = run(1, batches[:1])
     run(1)
     run.flops = lambda: len(stepper.sharding.devices) * sum(stepper.flops(state, batch) for batch in batches)
@@ -114,9 +114,11 @@ def sample(problem: Problem):
 
     def run(calls):
         for seed in range(calls):
-            task.generate(weights, "", SAMPLED, seed, temperature=1.0)
+            task.pipeline.objective.generate(weights, "", SAMPLED, seed, temperature=1.0)
 
-    return run, task.vocabulary.ids_of(task.generate(weights, "", CHECKED, 0, temperature=0.0)).tolist()
+    return run, task.fitted.ids_of(
+        task.pipeline.objective.generate(weights, "", CHECKED, 0, temperature=0.0)
+    ).tolist()
 
 
 def beam(problem: Problem):

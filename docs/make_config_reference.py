@@ -7,7 +7,7 @@ from pathlib import Path
 from funcnet.run.json_schema import json_schema
 from funcnet.run.reading import read_config
 from funcnet.serialization.settings import to_values
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 
 PAGE = Path(__file__).parent / "reference/config.md"
 SCHEMA = Path(__file__).parents[1] / "configs/schema.json"

@@ -1,13 +1,25 @@
 """Small and medium neural networks in JAX: pure jitted functions, and a trainer built from them."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from funcnet.util.errors import FuncnetError
 from funcnet.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from funcnet import decoding, devices, interop, layers, ops, optim, reports, shapes, training
+    from funcnet import (
+        decoding,
+        devices,
+        interop,
+        layers,
+        ops,
+        optim,
+        register,
+        reports,
+        shapes,
+        tasks,
+        training,
+    )
     from funcnet.run.report import report
     from funcnet.run.run import Run, load
     from funcnet.run.train import train
@@ -24,10 +36,12 @@ __all__ = [
     "load_model",
     "ops",
     "optim",
+    "register",
     "report",
     "reports",
     "save_model",
     "shapes",
+    "tasks",
     "train",
     "training",
 ]
@@ -42,7 +56,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on use, so that `funcnet --help` starts no JAX and `funcnet.ops` no trainer.
     if name in _HOMES:
         return getattr(importlib.import_module(f"funcnet.{_HOMES[name]}"), name)

@@ -11,7 +11,8 @@ from funcnet import FuncnetError, report
 from funcnet.run.manifest import read_manifest
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.fitted import prepare
+from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE, RUNS
 
 SAVED = HERE / "v1"
@@ -77,7 +78,7 @@ def test_training_data(task, examples, tmp_path):
     config = read_config(SAVED / task / "config.yaml", [f"data.train={path}"])
 
     def read():
-        return next(iter(config.task_class.prepare(config.setup)[1].batches(0)))
+        return next(iter(prepare(config.parts, config.setup)[1].batches.starting_at(0)))
 
     survives(path, read, examples)
 

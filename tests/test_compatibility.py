@@ -7,7 +7,7 @@ import pytest
 
 import funcnet
 from funcnet.serialization.formats import FORMAT_VERSION
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests import public_surface
 from tests.saved_runs.make import HERE, as_json, inputs_of
 from tests.support import nearly

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 import funcnet
 from funcnet.layers.base import KINDS
 from funcnet.run.reading import read_config
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.support import ROOT, flax_nnx
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -18,7 +18,7 @@ from funcnet.interop.onnx import rules
 from funcnet.interop.onnx.converting import to_onnx
 from funcnet.layers import Masked, unmask
 from funcnet.shapes import as_specs
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.layers import test_every_layer as every
 from tests.saved_runs.make import HERE
 from tests.support import assert_close, normal

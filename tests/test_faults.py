@@ -14,7 +14,7 @@ import pytest
 import funcnet
 from funcnet import FuncnetError
 from funcnet.cli import main
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE, inputs_of
 from tests.support import ROOT, TINY, records_in
 

@@ -8,7 +8,7 @@ import pytest
 
 import funcnet
 from funcnet import FuncnetError, layers, ops
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from funcnet.training import fit
 from tests.saved_runs.make import HERE
 from tests.support import assert_close, assert_identical, normal

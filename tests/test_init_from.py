@@ -14,7 +14,8 @@ from funcnet.run.init_from import Origins
 from funcnet.run.reading import read_config
 from funcnet.run.starting_weights import start_from
 from funcnet.serialization.arrays import by_path
-from funcnet.tasks.core.task import Start
+from funcnet.tasks.core.fitted import prepare
+from funcnet.tasks.core.setup import Start
 from tests.support import TEXT, assert_close, assert_identical, normal
 
 
@@ -23,9 +24,9 @@ def begun(config, start=None, seed=0):
     origins = Origins(None, Path())
     config = read_config(config, inherit=origins.defaults)
     start = start or origins.start(config.init_from)
-    task, _ = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
+    task, _ = prepare(config.parts, dataclasses.replace(config.setup, start=start))
     params = jax.tree.map(
-        lambda w: normal(seed + w.size, *w.shape), jax.eval_shape(task.init, jax.random.key(0))[0]
+        lambda w: normal(seed + w.size, *w.shape), jax.eval_shape(task.pipeline.init, jax.random.key(0))[0]
     )
     weights, said = start_from(start, task, {"params": params}) if start else ({"params": params}, "")
     return task, weights["params"], said
@@ -45,7 +46,7 @@ def test_a_run_brings_its_model_and_gets_rows_for_new_tokens_and_resumes_without
         "training": {"steps": 1, "batch_size": 5},
     }
     run = funcnet.train(config | {"optimizer": {"learning_rate": 0}}, out="tuned")
-    assert "Made anew: 2 of the 21 rows of embedding, 2 of the 21 outputs of head." in caplog.text
+    assert "Reinitialised: 2 of the 21 rows of embedding, 2 of the 21 outputs of head." in caplog.text
     assert_identical(run.params["gru"], trained.params["gru"])
     assert_identical(run.params["embedding"]["table"][:-2], trained.params["embedding"]["table"])
     shutil.rmtree("earlier")
@@ -82,7 +83,7 @@ def test_a_table_keeps_its_scales_and_its_categories_vectors():
     assert (new.fitted.features[0], new.fitted.objective) == (old.fitted.features[0], old.fitted.objective)
     assert new.fitted.features[1].categories == ["blue", "red", "amber"]
     assert_identical(after["columns"]["table"][:, :-1], before["columns"]["table"])
-    assert said.endswith("Made anew: 1 of the 5 rows of columns.")
+    assert said.endswith("Reinitialised: 1 of the 5 rows of columns.")
 
 
 def test_a_model_that_shares_nothing_is_refused(trained, book):
@@ -167,7 +168,10 @@ def test_gpt2_is_fine_tuned_with_its_own_tokenizer_and_small_steps(gpt2, book):
     config = {"init_from": gpt2[0], "data": {"train": "book.txt"}}
     task, params, said = begun(config)
     assert_identical(params, interop.from_gpt2(gpt2[0])[1])
-    assert "Made anew" not in said and (task.training.batch_size, task.training.sequence_length) == (4, 64)
+    assert "Reinitialised" not in said and (
+        task.setup.training.batch_size,
+        task.setup.training.sequence_length,
+    ) == (4, 64)
     task.save(Path())
     again = type(task).load(read_config(config, inherit=Origins(None, Path()).defaults).setup, Path())
     assert again.vocabulary.encode("the owl ö") == gpt2[1].encode("the owl ö").ids

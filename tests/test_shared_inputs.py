@@ -64,7 +64,7 @@ def test_it_is_asked_about(task, name, keys, message):
 def columns(task, name):
     from funcnet.tasks.table.rows import stream
 
-    return next(stream(as_files(shared(f"inputs/{name}")), task.data, task.fitted))[1]
+    return next(stream(as_files(shared(f"inputs/{name}")), task.setup.data, task.fitted))[1]
 
 
 def test_later_files_are_read_as_the_training_one_was():

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from funcnet.config.writing import to_yaml
     from funcnet.run.reading import read_config
-    from funcnet.tasks import TASKS
+    from funcnet.tasks.core.task import TASKS
 
     if arguments.task not in TASKS:
         raise FuncnetError(f"Unknown task {arguments.task!r}. {suggest(arguments.task, TASKS)}")

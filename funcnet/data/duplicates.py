@@ -96,7 +96,7 @@ class Recordings:
                 return None if places[before].any() else cls(before, places, windows.shape[1])
         return None
 
-    def shares(self) -> np.ndarray:
+    def fractions(self) -> np.ndarray:
         """How far each window is into its recording."""
         last = np.zeros(len(self.numbers))
         np.maximum.at(last, self.numbers, self.places)

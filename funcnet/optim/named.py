@@ -1,7 +1,7 @@
 """The optimizers that a config can name."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import optax
 
@@ -9,6 +9,7 @@ from funcnet.optim.graves import graves_rmsprop
 from funcnet.optim.schedules import Cosine, Schedule
 from funcnet.optim.selection import add_l2, decay_weights, freeze
 from funcnet.util.errors import SettingError, suggest
+from funcnet.util.registry import Named, Registry
 from funcnet.util.settings import option, require_fraction, require_not_negative, require_positive
 
 _COSINE = Cosine()
@@ -16,10 +17,10 @@ _SHARES = ("decay", "momentum", "b1", "b2")
 
 
 @dataclasses.dataclass(frozen=True)
-class Optimizer:
+class Optimizer(Named):
     """The `optimizer` section of a config. A subclass adds its rule's settings."""
 
-    name: ClassVar[str]
+    registry = Registry("optimizer")
     learning_rate: float = 1e-3
     schedule: Schedule = option(_COSINE, "cosine, constant or inverse_time")
     weight_decay: float = option(0.0, "each step takes learning rate * this off all but biases and norms")
@@ -151,6 +152,8 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     optimizer.name: optimizer
     for optimizer in (Graves, SGD, Momentum, Nesterov, Adagrad, RMSProp, AdaDelta, Adam, AdamW, AdaMax)
 }
+for _name, _cls in OPTIMIZERS.items():
+    Optimizer.registry.add(_name, _cls)
 
 
 def by_name(

@@ -1,11 +1,12 @@
 """Learning-rate schedules."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import optax
 
+from funcnet.util.registry import Named, Registry
 from funcnet.util.settings import option, require, require_not_negative
 
 
@@ -15,10 +16,10 @@ def inverse_time_decay(learning_rate: float, decay: float) -> optax.Schedule:
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class Schedule(Named):
     """The `optimizer.schedule` section of a config."""
 
-    name: ClassVar[str]
+    registry = Registry("schedule")
 
     def build(self, learning_rate: float, steps: int) -> optax.Schedule:
         raise NotImplementedError
@@ -67,3 +68,5 @@ class InverseTime(Schedule):
 
 
 SCHEDULES = {schedule.name: schedule for schedule in (Cosine, Constant, InverseTime)}
+for _name, _cls in SCHEDULES.items():
+    Schedule.registry.add(_name, _cls)

@@ -10,8 +10,9 @@ from funcnet.optim.named import Graves, Optimizer
 from funcnet.runtime import devices
 from funcnet.runtime.precision import MatmulPrecision, Precision, computing_in
 from funcnet.serialization.settings import why_unwritable
-from funcnet.tasks import TASKS, Task
-from funcnet.tasks.core.task import Setup, TrainingOptions
+from funcnet.tasks.core.options import TrainingOptions
+from funcnet.tasks.core.setup import Setup
+from funcnet.tasks.core.task import TASKS, Task
 from funcnet.util.settings import PATHS, as_tuple, keys_of, option, require_seed
 
 
@@ -51,18 +52,25 @@ class Config:
         devices.check_name(self.device)
 
     @property
-    def task_class(self) -> type[Task]:
+    def parts(self) -> Task:
+        """The task that `task` names."""
         return TASKS[self.task]
 
     @property
     def setup(self) -> Setup:
         return Setup(self.model, self.data, self.training, self.decoding, self.seed, device=self.device)
 
+    @property
+    def maximize(self) -> bool:
+        """Whether a higher `training.monitor` is better."""
+        own = self.training.own_metrics.get(monitor := self.training.monitor)
+        return self.parts.scores[monitor] if own is None or monitor in self.parts.scores else own.maximize
+
     def computing(self) -> contextlib.ExitStack:
         """JAX's settings for this run."""
         return computing_in(self.precision, self.matmul_precision)
 
-    def settled(self, setup: Setup) -> "Config":
+    def inferred(self, setup: Setup) -> "Config":
         """With what the task has chosen from the data."""
         model = tuple(setup.body) if isinstance(setup.body, list) else setup.body
         return dataclasses.replace(self, model=model, data=setup.data, training=setup.training)

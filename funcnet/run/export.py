@@ -4,31 +4,32 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from funcnet.run.config import Config
-from funcnet.tasks.core.interface import BATCH, Interface
-from funcnet.tasks.core.task import Task, Weights
+from funcnet.tasks.core.fitted import FittedTask
+from funcnet.tasks.core.interface import BATCH, Interface, Specs
+from funcnet.tasks.core.predictor import Weights
 from funcnet.util.errors import FuncnetError, import_extra
 from funcnet.util.files import atomic_writer
+from funcnet.util.types import Plain, PyTree
 from funcnet.util.version import __version__
 
 ENDINGS = (".onnx", ".stablehlo")
 _TOLERANCE = 1e-4  # of an output's largest value, or of 1
 
-Function = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
+Function = Callable[[PyTree, Mapping[str, jax.Array]], dict[str, jax.Array]]
 
 
-def export(config: Config, task: Task, weights: Weights, path: Path) -> Path:
+def export(config: Config, task: FittedTask, weights: Weights, path: Path) -> Path:
     """Write `path`, and return the file of its description."""
     if (ending := path.suffix.lower()) not in ENDINGS:
         raise FuncnetError(f"Cannot export to {path}: its ending must be .onnx or .stablehlo.")
     if ending == ".onnx" and config.precision == "float64":
         raise FuncnetError("A run of precision: float64 cannot be exported to ONNX. Use .stablehlo.")
-    interface = task.interface()
+    interface = task.pipeline.interface()
     arrays = jax.device_get({"params": weights.params, "stats": weights.state["stats"]})
     specs, least = interface.freest(arrays["params"], arrays)
     if BATCH not in least:
@@ -36,8 +37,8 @@ def export(config: Config, task: Task, weights: Weights, path: Path) -> Path:
             f"This model cannot be exported with a free batch size. {_why_not(interface, arrays)}"
         )
 
-    def function(arrays: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return interface(arrays["params"], arrays, inputs)
+    def function(arrays: PyTree, inputs: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+        return interface.apply(arrays["params"], arrays, inputs)
 
     about = _description(config, task, interface, specs, jax.eval_shape(function, arrays, specs), least)
     if ending == ".onnx":
@@ -55,10 +56,11 @@ def export(config: Config, task: Task, weights: Weights, path: Path) -> Path:
     return described
 
 
-def _why_not(interface: Interface, arrays: Any) -> str:
+def _why_not(interface: Interface, arrays: PyTree) -> str:
     try:
         jax.eval_shape(
-            lambda inputs: interface(arrays["params"], arrays, inputs), interface.specs({}, interface.usual)
+            lambda inputs: interface.apply(arrays["params"], arrays, inputs),
+            interface.ports.specs({}, interface.ports.usual),
         )
     except Exception as error:  # whatever the layer raised
         return " ".join(str(error).split())[:500]
@@ -66,38 +68,43 @@ def _why_not(interface: Interface, arrays: Any) -> str:
 
 
 def _description(
-    config: Config, task: Task, interface: Interface, inputs: Any, outputs: Any, least: dict[str, int]
-) -> dict[str, Any]:
-    def entry(spec: Any, about: str) -> dict[str, Any]:
+    config: Config,
+    task: FittedTask,
+    interface: Interface,
+    inputs: Specs,
+    outputs: Specs,
+    least: dict[str, int],
+) -> dict[str, Plain]:
+    def entry(spec: jax.ShapeDtypeStruct, about: str) -> dict[str, Plain]:
         shape = [size if isinstance(size, int) else str(size) for size in spec.shape]
         return {"shape": shape, "dtype": str(spec.dtype), "about": about}
 
     return {
         "funcnet": __version__,
         "task": config.task,
-        "inputs": {name: entry(spec, interface.inputs[name].about) for name, spec in inputs.items()},
+        "inputs": {name: entry(spec, interface.ports.arrays[name].about) for name, spec in inputs.items()},
         "outputs": {name: entry(spec, interface.outputs[name]) for name, spec in outputs.items()},
-        "sizes": {name: {"least": size, "most": interface.most.get(name)} for name, size in least.items()},
+        "sizes": {
+            name: {"least": size, "most": interface.ports.most.get(name)} for name, size in least.items()
+        },
         "preprocessing": task.preprocessing(),
     }
 
 
-def _as_stablehlo(function: Function, arrays: Any, specs: dict[str, Any]) -> bytes:
+def _as_stablehlo(function: Function, arrays: PyTree, specs: Specs) -> bytes:
     closed = jax.jit(lambda **inputs: function(arrays, inputs))
     return bytes(jax.export.export(closed, platforms=("cpu", "cuda"))(**specs).serialize())
 
 
-def _as_onnx(function: Function, arrays: Any, specs: dict[str, Any], about: str) -> bytes:
+def _as_onnx(function: Function, arrays: PyTree, specs: Specs, about: str) -> bytes:
     import_extra("onnx", "onnx")
     from funcnet.interop.onnx.converting import to_onnx
 
     return to_onnx(function, arrays, specs, about)
 
 
-def _trial_inputs(
-    interface: Interface, specs: dict[str, Any], least: dict[str, int]
-) -> dict[str, np.ndarray]:
-    sizes = {name: min(size + 4, interface.most.get(name, 2**31)) for name, size in least.items()} | {
+def _trial_inputs(interface: Interface, specs: Specs, least: dict[str, int]) -> dict[str, np.ndarray]:
+    sizes = {name: min(size + 4, interface.ports.most.get(name) or 2**31) for name, size in least.items()} | {
         BATCH: 3
     }
     rng, inputs = np.random.default_rng(0), {}
@@ -106,14 +113,14 @@ def _trial_inputs(
         inputs[name] = rng.uniform(0, 2, shape).astype(spec.dtype)  # 0 and 1 are ids in any vocabulary
         if name.endswith("lengths"):
             steps = name.removesuffix("lengths") + "time"
-            longest = sizes.get(steps) or interface.usual[steps]
+            longest = sizes.get(steps) or interface.ports.usual[steps]
             inputs[name] = np.array(
                 [longest, max(longest - 2, least.get(steps, longest)), longest], spec.dtype
             )
     return inputs
 
 
-def _check_onnx(content: bytes, function: Function, arrays: Any, inputs: dict[str, np.ndarray]) -> None:
+def _check_onnx(content: bytes, function: Function, arrays: PyTree, inputs: dict[str, np.ndarray]) -> None:
     """A user's own layer may meet a case that the conversion gets wrong, and that must not go unseen."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = import_extra("onnxruntime", "onnx")

@@ -18,7 +18,7 @@ from funcnet.util.files import partial_name, sync_folder
 def new_folder_name() -> Path:
     stamp = datetime.datetime.now().strftime("%Y-%m-%d-%H%M%S")
     # The process id keeps apart runs that start in the same second.
-    names = (Path("runs", f"{stamp}-{os.getpid()}" + f"-{n}" * bool(n)) for n in itertools.count())
+    names = (Path("runs", f"{stamp}-{os.getpid()}" + (f"-{n}" if n else "")) for n in itertools.count())
     return next(name for name in names if not name.exists())
 
 

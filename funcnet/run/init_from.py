@@ -3,20 +3,22 @@
 import copy
 import functools
 from pathlib import Path
-from typing import Any
 
 from funcnet.data.sources import find_files
 from funcnet.data.text.vectors import WordVectors
 from funcnet.interop.hf.gpt2 import HUB_PREFIX
 from funcnet.run.config import Config
 from funcnet.run.pretrained import fine_tuning, is_pretrained
-from funcnet.run.run import load
+from funcnet.run.reading import ModelSource
+from funcnet.run.run import open_source
 from funcnet.serialization.arrays import by_path
 from funcnet.serialization.settings import to_values
-from funcnet.tasks import TASKS
-from funcnet.tasks.core.task import Start
+from funcnet.tasks.core.fitted import FittedTask
+from funcnet.tasks.core.setup import Start
+from funcnet.tasks.core.task import TASKS
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
+from funcnet.util.types import Plain
 
 
 class Origins:
@@ -25,20 +27,19 @@ class Origins:
     A run in `folder` that is `resumed` from a checkpoint has all that it needs, so its origin may be gone.
     """
 
-    def __init__(self, resumed: Config | None, folder: Path) -> None:
+    def __init__(self, resumed: Config | None, folder: Path, model: ModelSource = None) -> None:
         self._resumed, self._folder = resumed, folder
-        self._open = functools.cache(_open)
+        self._open = functools.cache(functools.partial(_open, model=model))
 
     def start(self, name: str | None) -> Start | None:
         if self._resumed is None:
             return None if name is None else self._open(name)[0]
         if self._resumed.init_from is None:
             require(name is None, "init_from", "cannot be added to a run that is resumed. Start a new one.")
-        return Start(
-            str(self._folder), self._resumed.task_class.load(self._resumed.setup, self._folder), resumed=True
-        )
+        fitted = FittedTask.load(self._resumed.parts, self._resumed.setup, self._folder).fitted
+        return Start(str(self._folder), fitted, resumed=True)
 
-    def defaults(self, name: str, task: str | None) -> dict[str, Any]:
+    def defaults(self, name: str, task: str | None) -> dict[str, Plain]:
         """For the keys that a config with this `task`, or none, leaves unset."""
         if self._resumed is not None:
             return to_values(self._resumed)
@@ -55,18 +56,19 @@ class Origins:
         return _inherited(earlier, task) | fine_tuning(earlier)
 
 
-def _open(name: str) -> tuple[Start, Config | None]:
+def _open(name: str, model: ModelSource) -> tuple[Start, Config | None]:
     try:
         if not name.startswith(HUB_PREFIX) and not Path(name).is_dir():
             vectors = WordVectors(find_files(name))
             return Start(f"{name} ({vectors.size} numbers a word)", vectors=vectors), None
-        run = load(name, device="cpu")
+        run = open_source(name, "cpu", (), model)
     except FuncnetError as error:
         raise FuncnetError(f"init_from: {error}") from error
-    return Start(name, run._task, by_path({"params": run.params, "stats": run.state["stats"]})), run.config
+    arrays = by_path({"params": run.params, "stats": run.state["stats"]})
+    return Start(name, run._task.fitted, run.model, run._task.pipeline.named_axes(), arrays), run.config
 
 
-def _for_vectors(task: str, size: int) -> dict[str, Any]:
+def _for_vectors(task: str, size: int) -> dict[str, Plain]:
     if task not in TASKS or task == "tagging":
         return {}
     if "data.tokens" not in TASKS[task].inherited:
@@ -78,16 +80,16 @@ def _for_vectors(task: str, size: int) -> dict[str, Any]:
     return {"data": {"tokens": "word"}} | ({"model": model} if model else {})
 
 
-def _inherited(earlier: Config, task: str | None) -> dict[str, Any]:
+def _inherited(earlier: Config, task: str | None) -> dict[str, Plain]:
     """Its task and model, and the keys that decide what the weights mean."""
-    values, ours = to_values(earlier), TASKS.get(task or earlier.task, earlier.task_class)
-    found: dict[str, Any] = {"task": earlier.task} | (
-        {"model": values["model"]} if ours is earlier.task_class else {}
+    values, ours = to_values(earlier), TASKS.get(task or earlier.task, earlier.parts)
+    found: dict[str, Plain] = {"task": earlier.task} | (
+        {"model": values["model"]} if ours is earlier.parts else {}
     )
     for key in ours.inherited:
         section, name = key.split(".")
-        if key in earlier.task_class.inherited and not (
-            ours is not earlier.task_class and isinstance(values[section][name], list)
+        if key in earlier.parts.inherited and not (
+            ours is not earlier.parts and isinstance(values[section][name], list)
         ):
             found.setdefault(section, {})[name] = values[section][name]
     return found

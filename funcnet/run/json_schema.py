@@ -10,7 +10,7 @@ from funcnet.layers.base import KINDS, Layer
 from funcnet.layers.sequential import Sequential
 from funcnet.run.config import Config
 from funcnet.serialization.settings import adapter, fields_adapter, is_plain, is_section, to_values
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from funcnet.util.registry import Named
 from funcnet.util.settings import is_required, keys_of
 
@@ -34,10 +34,10 @@ def json_schema() -> Schema:
     }
     by_task = []
     for name, task in TASKS.items():
-        sections = {"data": task.Data, "training": task.Training, "decoding": task.Decoding}
+        sections = {"data": task.data, "training": task.training, "decoding": task.decoding}
         definitions |= {f"{name}.{key}": generator.section(cls) for key, cls in sections.items() if cls}
         own: Schema = {key: _reference(f"{name}.{key}") if cls else False for key, cls in sections.items()}
-        own["model"] = generator.generate_inner(adapter(task.Model | None).core_schema)
+        own["model"] = generator.generate_inner(adapter(task.model | None).core_schema)
         chosen: Schema = {"properties": {"task": {"const": name}}}
         # Without a task of its own, a config that starts from a run takes that run's.
         chosen |= (

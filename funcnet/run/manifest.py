@@ -3,7 +3,6 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import pydantic
 
@@ -12,13 +11,15 @@ from funcnet.serialization.formats import (
     CONFIG_FILE,
     FORMAT_VERSION,
     MANIFEST_FILE,
+    MODEL_FILE,
     PREPROCESSING_FILE,
     VOCABULARY_FILE,
 )
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files, write_atomically
+from funcnet.util.types import Plain
 
-_KERNELS: Any = pydantic.TypeAdapter(dict[str, list[str]] | None)
+_KERNELS: pydantic.TypeAdapter[object] = pydantic.TypeAdapter(dict[str, list[str]] | None)
 _FITTED_FILES = (PREPROCESSING_FILE, VOCABULARY_FILE)
 
 
@@ -27,7 +28,7 @@ def write_manifest(
     task: str,
     device: str,
     hashes: dict[str, str],
-    outcome: dict[str, Any] | None = None,
+    outcome: dict[str, Plain] | None = None,
     kernels: dict[str, list[str]] | None = None,
 ) -> None:
     manifest = {
@@ -50,17 +51,17 @@ def _fitted_hashes(folder: Path) -> dict[str, str]:
     return {name: hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest() for name, text in texts.items()}
 
 
-def check_fitted_files(folder: Path, manifest: dict[str, Any]) -> None:
+def check_fitted_files(folder: Path, manifest: dict[str, Plain]) -> None:
     saved = manifest.get("files_sha256")
-    for name, found in _fitted_hashes(folder).items() if isinstance(saved, dict) else ():
-        if manifest["files_sha256"].get(name, found) != found:
+    for name, found in _fitted_hashes(folder).items():
+        if isinstance(saved, dict) and saved.get(name, found) != found:
             raise FuncnetError(
                 f"{folder / name} has changed since training. If you changed it yourself, "
                 f"remove files_sha256 from {MANIFEST_FILE}."
             )
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Plain]:
     path = folder / MANIFEST_FILE
     require_own_files(folder, MANIFEST_FILE, CONFIG_FILE)
     try:
@@ -74,11 +75,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             return manifest
     except (FileNotFoundError, NotADirectoryError) as error:
         cause = f"it has no {MANIFEST_FILE}" if folder.exists() else "it does not exist"
-        fitted = (
-            " What training.fit saved is opened with funcnet.load_model."
-            * (folder / "model.safetensors").exists()
-        )
-        raise FuncnetError(f"{folder} is not a run folder: {cause}.{fitted}") from error
+        if (folder / MODEL_FILE).exists():
+            cause += ". What training.fit saved is opened with funcnet.load_model"
+        raise FuncnetError(f"{folder} is not a run folder: {cause}.") from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise FuncnetError(f"Cannot read {path} ({error}).") from error
     raise FuncnetError(

@@ -5,15 +5,17 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from funcnet.config.document import Document
+from funcnet.data.sources import GIVEN
 from funcnet.run.config import Config
 from funcnet.run.manifest import read_manifest
-from funcnet.run.reading import read_config
+from funcnet.run.reading import ModelSource, read_config
 from funcnet.serialization.formats import CONFIG_FILE, PREPROCESSING_FILE
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from funcnet.util.files import require_own_files
 from funcnet.util.settings import keys_of
+from funcnet.util.types import Plain
 
 # Version 1 had none of these keys, and did what these values say.
 _DATA_IN_VERSION_1 = {
@@ -27,15 +29,20 @@ _DATA_IN_VERSION_1 = {
 }
 
 
-def read_run_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
-    """With the keys that have come since set so that its data is read and split as it was."""
+def read_run_config(folder: Path, overrides: Sequence[str] = (), model: ModelSource = None) -> Config:
+    """With the keys that have come since set so that its data is read and split as it was.
+
+    `model` is used only if the run's own could not be written.
+    """
     manifest = read_manifest(folder)
     unset = _from_version_1(folder, str(manifest.get("task"))) if manifest["format_version"] < 2 else {}
-    return read_config(folder / CONFIG_FILE, overrides, unset=unset)
+    if model is not None and Document.from_file(folder / CONFIG_FILE).values.get("model") != GIVEN:
+        model = None
+    return read_config(folder / CONFIG_FILE, overrides, unset=unset, model=model)
 
 
-def _from_version_1(folder: Path, task: str) -> dict[str, Any]:
-    keys = keys_of(TASKS[task].Data) if task in TASKS else {}
+def _from_version_1(folder: Path, task: str) -> dict[str, Plain]:
+    keys = keys_of(TASKS[task].data) if task in TASKS else {}
     data = {key: value for key, value in _DATA_IN_VERSION_1.items() if key in keys}
     data |= {"layout": "label_first"} if task == "text_classification" else {}
     require_own_files(folder, PREPROCESSING_FILE)
@@ -44,12 +51,14 @@ def _from_version_1(folder: Path, task: str) -> dict[str, Any]:
         if task == "tagging":
             schemed = all(re.fullmatch(r"O|[BIESLU]([-_].+)?", tag) for tag in fitted["tags"])
             data["entities"] = None if schemed else False
+        if task == "text_classification":
+            data["objective"] = fitted["objective"]["kind"]
         if task == "table":
             data["types"] = _types_that_inference_would_change(fitted["features"]) or None
     return {"data": data, "training": {"min_valid": 0}}
 
 
-def _types_that_inference_would_change(features: list[dict[str, Any]]) -> dict[str, str]:
+def _types_that_inference_would_change(features: list[dict[str, Plain]]) -> dict[str, str]:
     from funcnet.data.tables.dates import is_named_as_dates  # Arrow is imported on use
 
     return {

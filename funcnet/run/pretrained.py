@@ -1,7 +1,6 @@
 """A pretrained language model, in the parts that a run is made of."""
 
 from pathlib import Path
-from typing import Any
 
 from funcnet.data.text.subword_vocabulary import PretrainedSubwords
 from funcnet.interop.hf.gpt2 import HUB_PREFIX, from_gpt2, gpt2_folder
@@ -10,12 +9,13 @@ from funcnet.run.config import Config
 from funcnet.run.reading import read_config
 from funcnet.serialization.formats import MANIFEST_FILE
 from funcnet.serialization.settings import to_values
-from funcnet.tasks.language_model.task import LanguageModel
+from funcnet.tasks.core.fitted import FittedTask
+from funcnet.util.types import Plain
 
 
-def fine_tuning(config: Config) -> dict[str, Any]:
+def fine_tuning(config: Config) -> dict[str, Plain]:
     """Weights that are good already need small steps, and a large model small batches."""
-    length = min(config.setup.training.sequence_length, 128)
+    length = min(to_values(config.training)["sequence_length"], 128)
     return {
         "data": {"tokens": "subword", "max_valid_tokens": 8192},
         "optimizer": {
@@ -35,7 +35,7 @@ def is_pretrained(name: str) -> bool:
     )
 
 
-def open_pretrained(name: str, device: str) -> tuple[Path, Config, LanguageModel, Params]:
+def open_pretrained(name: str, device: str) -> tuple[Path, Config, FittedTask, Params]:
     folder = gpt2_folder(name)
     model, params, _ = from_gpt2(folder)
     context = len(params["positions"]["table"])
@@ -48,8 +48,6 @@ def open_pretrained(name: str, device: str) -> tuple[Path, Config, LanguageModel
     return (
         folder,
         config,
-        LanguageModel(
-            config.model, config.data, config.setup.training, PretrainedSubwords.from_folder(folder)
-        ),
+        FittedTask(config.parts, config.setup, PretrainedSubwords.from_folder(folder)),
         params,
     )

@@ -16,9 +16,11 @@ from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
 from funcnet.run.config import Config, layers_of
 from funcnet.serialization.settings import Ready, check_keys, choice
-from funcnet.tasks import TASKS, Task
+from funcnet.tasks.core.fitted import check_model
+from funcnet.tasks.core.metrics import METRICS
+from funcnet.tasks.core.task import TASKS, Task
 from funcnet.util import limits
-from funcnet.util.errors import FuncnetError, Key, SettingError, suggest
+from funcnet.util.errors import FuncnetError, Key, SettingError
 from funcnet.util.settings import keys_of
 from funcnet.util.types import Plain
 
@@ -59,8 +61,8 @@ def read_config(
     for section, defaults in (unset or {}).items():
         _add_inherited(values, section, defaults)
     homes: dict[str, Key] = dict.fromkeys(keys_of(Config), ())
-    own = {"data": task.Data, "training": task.Training} | (
-        {"decoding": task.Decoding} if task.Decoding else {}
+    own = {"data": task.data, "training": task.training} | (
+        {"decoding": task.decoding} if task.decoding else {}
     )
     for section, cls in (("optimizer", Optimizer), *own.items()):
         homes |= dict.fromkeys(keys_of(cls), (section,))
@@ -68,7 +70,7 @@ def read_config(
     with located(document, (), homes):
         check_keys(values, [key for key in keys_of(Config) if key != "decoding" or key in own])
     if values["model"] is not None:
-        own["model"] = task.Model
+        own["model"] = task.model
     for name, cls in own.items():
         values[name] = Ready(read_section(document, cls, values.get(name), (name,), homes))
     config = read_section(document, Config, values, (), homes)
@@ -82,13 +84,13 @@ def _as_lists(model: Plain) -> Plain:
         return list(model.layers) if type(model) is Sequential and model.name is None else [model]
     halves = {name: getattr(model, name, None) for name in keys_of(model)}
     if halves and all(isinstance(half, tuple) for half in halves.values()):  # another config's
-        return {name: list(half) for name, half in halves.items()}
+        return {name: list(half or ()) for name, half in halves.items()}
     if isinstance(model, dict):
         return {name: _as_lists(half) if isinstance(half, Layer) else half for name, half in model.items()}
     return model
 
 
-def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inherit | None) -> type[Task]:
+def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inherit | None) -> Task:
     # The task comes first, as an override of the model may reach into the task's default one.
     for assignment in overrides:
         if assignment.startswith(("task=", "init_from=")):
@@ -148,19 +150,19 @@ def _add_default_optimizer(values: dict[str, Plain], default: dict[str, Plain]) 
 
 
 def _check_across_sections(config: Config, document: Document) -> None:
-    task, training = config.task_class, config.training
-    if training.monitor not in (None, *task.metrics):
-        problem = f"unknown metric {training.monitor!r}. {suggest(training.monitor, task.metrics)}"
-        raise document.error(("training", "monitor"), problem)
+    task, training = config.parts, config.training
+    if training.monitor is not None:
+        with located(document, ("training",)):
+            choice(dict.fromkeys([*task.scores, *METRICS]), training.monitor, "monitor", "metric")
     if training.patience is not None and not config.data.valid:
         raise document.error(("training", "patience"), "needs validation data, but data.valid is off.")
     _check_size(config, document)
     try:
-        params = task.check_model(config.setup)
+        params = check_model(task, config.setup)
     except LayerError as error:
         raise document.error(("model", *_place_of(error.key.split("/"), config.model)), str(error)) from error
     except SettingError as error:
-        raise document.error(("model",), error.problem) from error
+        raise document.error(tuple(error.key.split(".")), error.problem) from error
     try:
         check_patterns(params, () if params is None else config.optimizer.frozen)
     except SettingError as error:

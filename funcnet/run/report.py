@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pydantic
 
@@ -16,13 +15,15 @@ from funcnet.reports.inspection import as_table
 from funcnet.reports.page import Findings, RunRecords, comparison_of, page_of
 from funcnet.run.manifest import read_manifest
 from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, REPORT_FILE, SWEEP_FILE
-from funcnet.tasks.core.interface import inspect_task
-from funcnet.tasks.core.task import Dataset, Task, Weights
+from funcnet.tasks import Pipeline
+from funcnet.tasks.core.fitted import Dataset
+from funcnet.tasks.core.predictor import Weights
 from funcnet.training.progress import Record
 from funcnet.training.store import Store
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files, write_atomically
+from funcnet.util.types import Plain
 
 FINDINGS_FILE = "report.json"
 _REDRAW_SECONDS, _STUDY_SECONDS = 5, 60
@@ -84,7 +85,7 @@ def _saved_findings(folder: Path) -> Findings:
         return Findings()
 
 
-def _by_dotted_key(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+def _by_dotted_key(value: Plain, key: str) -> Iterator[tuple[str, Plain]]:
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if not (isinstance(value, dict) and value):
@@ -97,8 +98,8 @@ def _by_dotted_key(value: Any, key: str) -> Iterator[tuple[str, Any]]:
 class LiveReport:
     """Keeps the report of a run that is training up to date. Nothing that goes wrong here stops the run."""
 
-    def __init__(self, folder: Path, task: Task, dataset: Dataset) -> None:
-        self._folder, self._task, self._dataset = folder, task, dataset
+    def __init__(self, folder: Path, pipeline: Pipeline, dataset: Dataset) -> None:
+        self._folder, self._pipeline, self._dataset = folder, pipeline, dataset
         self._findings, self._step, self._failed = Findings(dataset.summary), 0, False
         self._due = {"redraw": 0.0, "study": time.monotonic() + _STUDY_SECONDS}
 
@@ -122,9 +123,9 @@ class LiveReport:
 
     def _study(self, weights: Weights, step: int) -> None:
         if self._findings.model is None:
-            self._findings = dataclasses.replace(self._findings, model=as_table(inspect_task(self._task)))
-        exhibits = self._task.exhibits(weights, self._dataset.valid)
-        self._findings = dataclasses.replace(self._findings, exhibits=exhibits, step=step)
+            self._findings = dataclasses.replace(self._findings, model=as_table(self._pipeline.inspect()))
+        figures = self._pipeline.objective.figures(self._pipeline.predictor(weights), self._dataset.valid)
+        self._findings = dataclasses.replace(self._findings, figures=figures, step=step)
         write_atomically(
             self._folder / FINDINGS_FILE, pydantic.TypeAdapter(Findings).dump_json(self._findings)
         )

@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from funcnet.config.writing import differences
 from funcnet.data.splits import SPLITS
 from funcnet.run.config import Config
 from funcnet.run.manifest import read_manifest
 from funcnet.run.migrations import read_run_config
+from funcnet.run.reading import ModelSource
 from funcnet.serialization.settings import to_values
 from funcnet.training.lock import LOCK_FILE
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files
 from funcnet.util.settings import is_among
+from funcnet.util.types import Plain
 
 _WRITTEN = (
     f"{LOCK_FILE}*", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
@@ -26,6 +27,7 @@ _FREE_ON_RESUME = (
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
     "training.average_checkpoints", "training.remat", "training.report", "training.tensorboard",
+    "training.metrics",
 )  # fmt: skip
 
 
@@ -38,29 +40,32 @@ class Earlier:
     hashes: dict[str, str]
 
     @classmethod
-    def open(cls, folder: Path, overrides: Sequence[str]) -> "Earlier":
+    def open(cls, folder: Path, overrides: Sequence[str], model: ModelSource = None) -> "Earlier":
         hashes = read_manifest(folder)["data_sha256"]
         require_own_files(folder, *_WRITTEN)
-        earlier = cls(folder, read_run_config(folder), hashes)
+        earlier = cls(folder, read_run_config(folder, model=model), hashes)
         name = earlier.config.optimizer.name
         renamed = [o for o in overrides if o.startswith("optimizer.name=")]
         if renamed and renamed[-1] != f"optimizer.name={name}":
             raise FuncnetError(f"Cannot resume {folder}: its optimizer.name is {name}, and must stay.")
         return earlier
 
-    def defaults(self) -> dict[str, dict[str, Any]]:
+    def defaults(self) -> dict[str, dict[str, Plain]]:
         """For the keys that a config leaves unset, so that the data is read and split as it was."""
         data = {key: value for key, value in to_values(self.config.data).items() if key not in SPLITS}
-        return {"data": data, "training": {"min_valid": self.config.training.min_valid}}
+        return {
+            "data": data,
+            "training": {key: to_values(getattr(self.config.training, key)) for key in ("min_valid", "loss")},
+        }
 
-    def changes(self, config: Config, settled: bool = True) -> list[str]:
-        """The allowed ones. Until `config` is `settled` from the data, a null may yet get its old value."""
-        task = config.task_class
+    def changes(self, config: Config, inferred: bool = True) -> list[str]:
+        """The allowed ones. Until `config` is `inferred` from the data, a null may yet get its old value."""
+        task = config.parts
         free_keys = (*_FREE_ON_RESUME, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable)))
         allowed: list[str] = []
         refused: list[str] = []
         for key, (old, new) in differences(self.config, config).items():
-            if new is None and not settled:
+            if new is None and not inferred:
                 continue
             free = key != "optimizer.name" and is_among(key, free_keys)
             moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})

@@ -18,17 +18,20 @@ from funcnet.run.export import export
 from funcnet.run.manifest import check_fitted_files, read_manifest
 from funcnet.run.migrations import read_run_config
 from funcnet.run.pretrained import is_pretrained, open_pretrained
+from funcnet.run.reading import ModelSource, read_config
 from funcnet.runtime import devices
 from funcnet.runtime.precision import stored_in
 from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays
-from funcnet.serialization.formats import METRICS_FILE, MODEL_FILE, REPORT_FILE
-from funcnet.tasks.core.interface import inspect_task
-from funcnet.tasks.core.task import Task, Weights
+from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, MODEL_FILE, REPORT_FILE
+from funcnet.tasks.core.fitted import FittedTask
+from funcnet.tasks.core.predictor import Weights
+from funcnet.tasks.core.writers import Predicted
 from funcnet.training.lock import LOCK_FILE
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import atomic_writer, require_own_files
 from funcnet.util.settings import as_tuple, is_among, require, require_seed, require_whole
+from funcnet.util.types import Plain
 
 PathLike = str | os.PathLike[str]
 
@@ -50,14 +53,14 @@ class Run:
         self,
         folder: Path,
         config: Config,
-        task: Task,
+        task: FittedTask,
         weights: Weights,
-        manifest: dict[str, Any],
+        manifest: dict[str, Plain],
         overridden: Sequence[str] = (),
     ) -> None:
         self.folder = folder
         self.config = config
-        self.outcome: dict[str, Any] | None = manifest.get("outcome")
+        self.outcome: dict[str, Plain] | None = manifest.get("outcome")
         self._hashes, self._manifest = manifest["data_sha256"], manifest
         self._task, self._for_files, self._weights = task, task.for_other_files(overridden), weights
 
@@ -67,7 +70,7 @@ class Run:
     @property
     def model(self) -> Layer:
         """The body and the head, as one layer."""
-        return self._task.model
+        return self._task.pipeline.model
 
     @property
     def params(self) -> Params:
@@ -77,13 +80,13 @@ class Run:
     def state(self) -> State:
         return self._weights.state
 
-    def evaluate(self, *files: Any, batch_size: int | None = None) -> dict[str, Any]:
+    def evaluate(self, *files: object, batch_size: int | None = None) -> dict[str, Plain]:
         """Score `files` as one split. Without any, the run's test split, or else its validation split.
 
         In place of paths, give the data itself: a table, a mapping of arrays, or `x, y`.
         """
         require_whole("batch_size", batch_size, 1)
-        if not files or self._task.reads_own_data:
+        if not files or self.config.parts.reads_own_data:
             announce_sources(self.config)
         if files:
             named, split = {}, self._for_files.read_split(as_files(files[0] if len(files) == 1 else files))
@@ -91,23 +94,23 @@ class Run:
             name, split = self._task.held_out(self._hashes)
             named = {"split": name}
         with self.config.computing():
-            return {**named, **self._task.evaluate(self._weights, split, batch_size)}
+            return {**named, **self._task.pipeline.evaluate(self._weights, split, batch_size)}
 
-    def predict(self, inputs: Any, *, batch_size: int | None = None) -> list[Any]:
+    def predict(self, inputs: object, *, batch_size: int | None = None) -> list[Plain]:
         """An answer for each input, in order. `inputs` is a path, or the inputs themselves."""
         if isinstance(inputs := _checked(inputs, batch_size), list | tuple) and not inputs:
             return []
         with self.config.computing():
-            return list(self._for_files.predict(self._weights, inputs, batch_size))
+            return list(self._task.pipeline.writer.records(self._predicted(inputs, batch_size)))
 
     def write_predictions(
-        self, inputs: Any, out: BinaryIO | PathLike, *, batch_size: int | None = None
+        self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None
     ) -> None:
         """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
         inputs = _checked(inputs, batch_size)
         if not isinstance(out, str | os.PathLike):
             with self.config.computing():
-                self._for_files.write_predictions(self._weights, inputs, batch_size, out, "")
+                self._task.pipeline.writer.write(self._predicted(inputs, batch_size), out, "")
             return
         self._check_not_needed(Path(out), inputs)
         name = Path(out).name.lower()
@@ -116,7 +119,10 @@ class Run:
                 stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
             )
             suffix = Path(name.removesuffix(".gz")).suffix
-            self._for_files.write_predictions(self._weights, inputs, batch_size, sink, suffix)
+            self._task.pipeline.writer.write(self._predicted(inputs, batch_size), sink, suffix)
+
+    def _predicted(self, inputs: object, batch_size: int | None) -> Predicted:
+        return self._task.pipeline.predict(self._weights, self._for_files.stream(inputs), batch_size)
 
     def generate(
         self,
@@ -137,11 +143,11 @@ class Run:
         require_seed(seed)
         sampling = {"temperature": float(temperature), "top_k": top_k, "top_p": top_p}
         with self.config.computing():
-            return self._task.generate(self._weights, prompt, length, seed, **sampling)
+            return self._task.pipeline.objective.generate(self._weights, prompt, length, seed, **sampling)
 
     def inspect(self) -> Inspection:
         """Each layer's shape, parameters, FLOPs and kernels, and pictures of the computation."""
-        found, kernels = inspect_task(self._task), self._manifest.get("kernels")
+        found, kernels = self._task.pipeline.inspect(), self._manifest.get("kernels")
         return found if kernels is None else found._with_kernels(kernels, str(self._manifest.get("device")))
 
     def export(self, path: PathLike) -> Path:
@@ -149,7 +155,7 @@ class Run:
         with self.config.computing():
             return export(self.config, self._task, self._weights, Path(path))
 
-    def _check_not_needed(self, out: Path, inputs: Any) -> None:
+    def _check_not_needed(self, out: Path, inputs: object) -> None:
         if not out.exists():
             return
         target = Path(os.path.realpath(out))
@@ -175,28 +181,40 @@ def announce_sources(config: Config) -> None:
             log.info("The run's %s is %s", key, ", ".join(map(repr, places)))
 
 
-def _checked(inputs: Any, batch_size: int | None) -> Any:
+def _checked(inputs: object, batch_size: int | None) -> object:
     require_whole("batch_size", batch_size, 1)
     return as_files(inputs) if isinstance(inputs, str | os.PathLike) else inputs
 
 
-def load(folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = ()) -> Run:
-    """Open a run, or a GPT-2 model by `hf:NAME` or its folder. Import any layers of your own first."""
+def load(
+    folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (), model: ModelSource = None
+) -> Run:
+    """Open a run, or a GPT-2 model by `hf:NAME` or its folder. Import any registered parts of your own first.
+
+    `model` is needed only if the run was given one that no config can hold, such as a Flax module.
+    """
+    run = open_source(folder, device, overrides, model)
+    if model is not None and run.config.model != read_config(run.folder / CONFIG_FILE, model=model).model:
+        raise FuncnetError(f"{folder} was trained with another model than the one given. Leave model out.")
+    return run
+
+
+def open_source(folder: PathLike, device: str, overrides: Sequence[str], model: ModelSource) -> Run:
     if is_pretrained(os.fspath(folder)):
         return _load_pretrained(os.fspath(folder), device, overrides)
     folder = Path(folder)
     manifest = read_manifest(folder)
-    config = saved = read_run_config(folder, [f"device={device}"])
-    task, keys = saved.task_class, [assignment.partition("=")[0] for assignment in overrides]
+    config = saved = read_run_config(folder, [f"device={device}"], model)
+    task, keys = saved.parts, [assignment.partition("=")[0] for assignment in overrides]
     free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
-    free += ["decoding"] * bool(task.Decoding)
+    free += ["training.metrics", "decoding"] if task.decoding else ["training.metrics"]
     for key in keys:
         if not is_among(key, free):
             raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
     if overrides:
-        config = read_run_config(folder, [f"device={device}", *overrides])
+        config = read_run_config(folder, [f"device={device}", *overrides], model)
     if config.data.fractions != saved.data.fractions:
-        raise FuncnetError("The data's paths can be set on a trained run, but not its shares.")
+        raise FuncnetError("The data's paths can be set on a trained run, but not its fractions.")
     return open_run(folder, manifest, config, keys)
 
 
@@ -204,25 +222,27 @@ def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
     if overrides:
         raise FuncnetError(f"{name} is a pretrained model and no run, so it has no keys to set.")
     folder, config, task, params = open_pretrained(name, device)
-    chosen, shapes = devices.select(device), jax.eval_shape(lambda: task.init(jax.random.key(0))[0])
+    chosen, shapes = devices.select(device), jax.eval_shape(lambda: task.pipeline.init(jax.random.key(0))[0])
     params = jax.device_put(fill(shapes, by_path(params), folder), chosen[0])
     return Run(folder, config, task, Weights(params, new_state(), chosen), {"data_sha256": {}})
 
 
-def open_run(folder: Path, manifest: dict[str, Any], config: Config, overridden: Sequence[str] = ()) -> Run:
+def open_run(folder: Path, manifest: dict[str, Plain], config: Config, overridden: Sequence[str] = ()) -> Run:
     chosen = devices.select(config.device)
     path = folder / MODEL_FILE
     require_own_files(folder, MODEL_FILE)
     if not path.exists():
         raise FuncnetError(f"{folder} has no {MODEL_FILE}. To make it: funcnet train --out {folder} --resume")
-    task = config.task_class.load(config.setup, folder)
+    task = FittedTask.load(config.parts, config.setup, folder)
     check_fitted_files(folder, manifest)
     try:
         arrays = load_arrays(path)[0]
     except DamagedFileError as error:
         raise DamagedFileError(f"{error} To make it again: funcnet train --out {folder} --resume") from error
     with config.computing():
-        params, state = jax.eval_shape(lambda: stored_in(config.precision, task.init(jax.random.key(0))))
+        params, state = jax.eval_shape(
+            lambda: stored_in(config.precision, task.pipeline.init(jax.random.key(0)))
+        )
         saved = fill({"params": params, "stats": state["stats"]}, arrays, path)
         saved = jax.device_put(saved, chosen[0])
     weights = Weights(saved["params"], new_state(saved["stats"]), chosen)

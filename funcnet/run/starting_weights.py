@@ -1,19 +1,20 @@
 """Putting earlier weights into a new model: what fits is kept, and the rest is named."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from funcnet.data.text.vectors import WordVectors
-from funcnet.layers import Positions
+from funcnet.layers import Layer, Positions
 from funcnet.layers.container import walk
 from funcnet.serialization.arrays import by_path
+from funcnet.tasks import Pipeline
+from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.starting import Words
-from funcnet.tasks.core.task import Start, Task
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 Names = dict[int, Sequence[str]]
 
@@ -21,58 +22,55 @@ Names = dict[int, Sequence[str]]
 _GIVING_MEANING = ("heads", "rotary", "causal", "activation", "function", "stride", "dilation", "padding")
 
 
-def start_from(start: Start, task: Task, fresh: Any) -> tuple[Any, str]:
+def start_from(start: Start, pipeline: Pipeline, fresh: PyTree) -> tuple[PyTree, str]:
     """`fresh`, which has `params` and `stats`, with all of `start` that fits; and what to tell the user."""
     arrays = {path: np.array(array) for path, array in by_path(fresh).items()}
     axes = {
-        f"params/{path}": names for path, names in task.named_axes().items() if f"params/{path}" in arrays
+        f"params/{path}": names for path, names in pipeline.named_axes().items() if f"params/{path}" in arrays
     }
-    if start.task is not None:
-        axes |= _position_axes(task, arrays)
-        _warn_of_other_settings(start, task)
+    if start.model is not None:
+        axes |= _position_axes(pipeline.model, arrays)
+        _warn_of_other_settings(start.name, start.model, pipeline.model)
     notes = _put_vectors(start.vectors, arrays, axes) if start.vectors else _put_weights(start, arrays, axes)
     return jax.tree.unflatten(
         jax.tree.structure(fresh), arrays.values()
     ), f"Starting from {start.name}: {notes}"
 
 
-def _position_axes(task: Task, arrays: Mapping[str, np.ndarray]) -> dict[str, Names]:
+def _position_axes(model: Layer, arrays: Mapping[str, np.ndarray | jax.Array]) -> dict[str, Names]:
     tables = (
-        "/".join(["params", *path, "table"])
-        for path, layer in walk(task.model)
-        if isinstance(layer, Positions)
+        "/".join(["params", *path, "table"]) for path, layer in walk(model) if isinstance(layer, Positions)
     )
     return {path: {-2: list(map(str, range(arrays[path].shape[-2])))} for path in tables if path in arrays}
 
 
-def _warn_of_other_settings(start: Start, task: Task) -> None:
-    assert start.task is not None
-    earlier = dict(walk(start.task.model))
+def _warn_of_other_settings(name: str, old_model: Layer, model: Layer) -> None:
+    earlier = dict(walk(old_model))
     changes = {
         f"{key} ({old} then, {new} now)": None
-        for path, layer in walk(task.model)
+        for path, layer in walk(model)
         for key in _GIVING_MEANING
         if type(earlier.get(path)) is type(layer)
         and (old := getattr(earlier[path], key, None)) != (new := getattr(layer, key, None))
     }
     if changes:
-        log.warning("The weights of %s were learnt with another %s.", start.name, " and ".join(changes))
+        log.warning("The weights of %s were learnt with another %s.", name, " and ".join(changes))
 
 
 def _put_weights(start: Start, arrays: dict[str, np.ndarray], axes: dict[str, Names]) -> str:
-    assert start.task is not None
-    earlier_axes = {f"params/{path}": names for path, names in start.task.named_axes().items()}
-    earlier_axes |= _position_axes(start.task, start.arrays)
-    kept, anew, partly = 0, [], {}
+    assert start.model is not None
+    earlier_axes = {f"params/{path}": names for path, names in start.axes.items()}
+    earlier_axes |= _position_axes(start.model, start.arrays)
+    kept, fresh_paths, partly = 0, [], {}
     for path, array in arrays.items():
         copied = (
-            _copy(start.arrays[path], earlier_axes.get(path, {}), array, axes.get(path, {}))
+            _copy(np.asarray(start.arrays[path]), earlier_axes.get(path, {}), array, axes.get(path, {}))
             if path in start.arrays
             else 0
         )
-        kept += copied * path.startswith("params/")
+        kept += copied if path.startswith("params/") else 0
         if not copied:
-            anew.append(path)
+            fresh_paths.append(path)
         elif copied < array.size:
             axis, names = next(iter(axes[path].items()))
             new = len(set(names) - set(earlier_axes[path][axis]))
@@ -86,11 +84,11 @@ def _put_weights(start: Start, arrays: dict[str, np.ndarray], axes: dict[str, Na
         )
     total = sum(array.size for path, array in arrays.items() if path.startswith("params/"))
     lists = {
-        "Made anew": [*partly.values(), *dict.fromkeys(map(_layer_of, anew))],
+        "Reinitialised": [*partly.values(), *dict.fromkeys(map(_layer_of, fresh_paths))],
         "Not used": list(dict.fromkeys(_layer_of(path) for path in start.arrays if path not in arrays)),
     }
     told = (
-        f" {title}: {', '.join(names[:8])}{f' and {len(names) - 8} more' * (len(names) > 8)}."
+        f" {title}: {', '.join(names[:8])}{f' and {len(names) - 8} more' if len(names) > 8 else ''}."
         for title, names in lists.items()
         if names
     )
@@ -142,4 +140,4 @@ def _put_vectors(vectors: WordVectors, arrays: dict[str, np.ndarray], axes: dict
         notes.append(f"{len(rows):,} of the {len(words):,} rows of {_layer_of(path)}")
     if not found:
         raise FuncnetError(f"{vectors.files.name} has none of the training data's words.")
-    return f"it has vectors for {' and '.join(notes)}. The rest is made anew."
+    return f"it has vectors for {' and '.join(notes)}. The rest is reinitialised."

@@ -9,7 +9,6 @@ import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from funcnet.data.sources import PYTHON_DOCS, find_files
 from funcnet.data.splits import SPLITS
@@ -25,6 +24,7 @@ from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files, write_atomically
 from funcnet.util.settings import as_tuple, is_among
+from funcnet.util.types import Plain
 
 _MOST_RUNS = 10_000
 _CHANGING_THE_SCORE = (
@@ -45,7 +45,7 @@ class Swept:
     """`ranking` has the best run first. `signal` is the one that cut the sweep short."""
 
     folder: Path
-    ranking: list[dict[str, Any]]
+    ranking: list[dict[str, Plain]]
     signal: int | None
 
 
@@ -79,7 +79,7 @@ def run_sweep(
     if resume and out is None:
         raise FuncnetError("Name the sweep to resume, with --out.")
     folder = new_folder_name() if out is None else Path(out)
-    plan: dict[str, Any] = {
+    plan: dict[str, Plain] = {
         "config": source and str(Path(str(source)).absolute()),
         "config_sha256": _sha256(source),
         "overrides": list(overrides),
@@ -131,7 +131,7 @@ def _sha256(config: ConfigSource) -> str | None:
     return hashlib.sha256(path.read_bytes()).hexdigest() if config and path.is_file() else None
 
 
-def _resumed(given: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _resumed(given: dict[str, Plain], folder: Path) -> dict[str, Plain]:
     require_own_files(folder, "*")
     try:
         saved = json.loads((folder / SWEEP_FILE).read_text())
@@ -181,11 +181,11 @@ def _name_of(point: dict[str, str], runs: dict[str, dict[str, str]]) -> str:
     return name
 
 
-def _scores_of(run: Path) -> dict[str, Any]:
+def _scores_of(run: Path) -> dict[str, Plain]:
     outcome, config = read_manifest(run)["outcome"], read_run_config(run)
     metric, best = config.training.monitor, outcome["best"] or {}
     best = {} if outcome["reason"] == "not_finite" else best
-    higher = config.task_class.metrics[metric]
+    higher = config.maximize
     return {
         "metric": metric,
         "maximize": higher,
@@ -195,7 +195,7 @@ def _scores_of(run: Path) -> dict[str, Any]:
     }
 
 
-def _warn_if_unlike(rows: list[dict[str, Any]], folder: Path) -> None:
+def _warn_if_unlike(rows: list[dict[str, Plain]], folder: Path) -> None:
     if len(metrics := sorted({row["metric"] for row in rows})) > 1:
         log.warning("The runs are scored by %s, so they are ranked only within each.", " and ".join(metrics))
     first_by_seed: dict[str | None, tuple[str, str]] = {}  # the seed may choose the validation part
@@ -208,14 +208,14 @@ def _warn_if_unlike(rows: list[dict[str, Any]], folder: Path) -> None:
             return
 
 
-def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    def place(row: dict[str, Any]) -> tuple[bool, str, float]:
+def _ranked(rows: list[dict[str, Plain]]) -> list[dict[str, Plain]]:
+    def place(row: dict[str, Plain]) -> tuple[bool, str, float]:
         return row["score"] is None, row["metric"], (row["score"] or 0) * (-1 if row["maximize"] else 1)
 
     return sorted(rows, key=place)
 
 
-def format_ranking(ranking: list[dict[str, Any]]) -> str:
+def format_ranking(ranking: list[dict[str, Plain]]) -> str:
     """The runs and, if the seed is among several swept keys, each setting's mean over its seeds."""
     keys = list(ranking[0]["settings"])
     rows = [
@@ -231,7 +231,7 @@ def format_ranking(ranking: list[dict[str, Any]]) -> str:
     others = [key for key in keys if key != "seed"]
     if not others or others == keys:
         return text
-    groups: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    groups: dict[tuple[str, ...], list[dict[str, Plain]]] = {}
     for row in ranking:
         groups.setdefault(tuple(row["settings"][key] for key in others), []).append(row)
     means = []

@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import jax
 
@@ -15,16 +16,17 @@ from funcnet.reports.tensorboard import require_tensorboard
 from funcnet.run.config import Config
 from funcnet.run.folder import check_free, new_folder_name, new_run
 from funcnet.run.init_from import Origins
-from funcnet.run.job import Job, naming_the_keys_for_memory
+from funcnet.run.job import Job
 from funcnet.run.manifest import read_manifest, write_manifest
-from funcnet.run.reading import ConfigSource, read_config
+from funcnet.run.memory import naming_the_keys_for_memory
+from funcnet.run.reading import ConfigSource, ModelSource, read_config
 from funcnet.run.report import LiveReport
 from funcnet.run.resuming import Earlier
 from funcnet.run.run import PathLike, Run, announce_sources, open_run
 from funcnet.runtime import devices, hosts
 from funcnet.serialization.formats import CONFIG_FILE
 from funcnet.serialization.settings import to_values
-from funcnet.tasks.core.task import Dataset
+from funcnet.tasks.core.fitted import Dataset, prepare
 from funcnet.training import Result
 from funcnet.training.lock import sole_writer
 from funcnet.training.loop import Callback
@@ -41,6 +43,7 @@ _DEFAULT_RUN = "This is the default run, on Python's documentation. For your own
 def train(
     config: ConfigSource = None,
     *,
+    model: ModelSource = None,
     out: PathLike | None = None,
     overrides: Sequence[str] = (),
     resume: bool = False,
@@ -50,10 +53,11 @@ def train(
 ) -> Run:
     """Train from a YAML file or a mapping, into `out` or a new folder under `runs/`.
 
+    `model` takes the place of the config's: a `Layer` or a list of them, to which the task adds its head.
     A loss that is not finite raises `FloatingPointError`. Ctrl-C and SIGTERM save a checkpoint, and
     then raise `KeyboardInterrupt` and `SystemExit`. `profile` puts a trace of a few steps in the run.
     """
-    trained = run_training(config, out, overrides, resume, callbacks, progress, profile)
+    trained = run_training(config, out, overrides, resume, callbacks, progress, profile, model)
     result = trained.result
     if result.reason == "not_finite":
         raise FloatingPointError(result.message)
@@ -84,6 +88,7 @@ def run_training(
     callbacks: Callbacks = (),
     progress: bool = True,
     profile: bool = False,
+    model: ModelSource = None,
 ) -> Trained:
     if progress:
         show_notices()
@@ -92,14 +97,19 @@ def run_training(
         raise FuncnetError("Name the run to resume, with --out.")
     folder = Path(hosts.gather(str(new_folder_name() if out is None else Path(out)))[0])
     with hosts.failing_together():
-        earlier = Earlier.open(folder, overrides) if resume else None
+        given = (
+            cast(ModelSource, source.get("model")) if model is None and isinstance(source, Mapping) else model
+        )
+        earlier = Earlier.open(folder, overrides, given) if resume else None
         if earlier is not None and source is None:
             source = folder / CONFIG_FILE
             announce_sources(earlier.config)
-        origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder)
-        config = read_config(source, overrides, origins.defaults, earlier.defaults() if earlier else None)
+        origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder, given)
+        config = read_config(
+            source, overrides, origins.defaults, earlier.defaults() if earlier else None, model=model
+        )
         if earlier is not None:
-            earlier.changes(config, settled=False)
+            earlier.changes(config, inferred=False)
         elif hosts.leads():
             check_free(folder)
         devices.select(config.device)  # before the data, which may take long
@@ -107,8 +117,8 @@ def run_training(
             require_tensorboard()
         with naming_the_keys_for_memory(config):
             start = origins.start(config.init_from)
-            task, dataset = config.task_class.prepare(dataclasses.replace(config.setup, start=start))
-        config = config.settled(dataset.setup)
+            task, dataset = prepare(config.parts, dataclasses.replace(config.setup, start=start))
+        config = config.inferred(task.setup)
         if earlier is not None:
             earlier.check_same_data(dataset.hashes, config)
             earlier.changes(config)
@@ -123,7 +133,7 @@ def run_training(
 
     def preview() -> str | None:
         with config.computing():
-            return task.preview(job.weights(result), config.seed)
+            return task.pipeline.objective.preview(job.weights(result), config.seed)
 
     return Trained(folder, config, result, preview)
 
@@ -140,9 +150,9 @@ def _lead(
         write_manifest(target, config.task, job.device, dataset.hashes)
 
     with new_run(folder, describe_in) if earlier is None else sole_writer(folder):
-        epochs = job.steps * config.training.accumulate / dataset.batches_per_epoch
+        epochs = job.steps * config.training.accumulate / dataset.batches.per_epoch
         notes = [
-            *[_DEFAULT_RUN] * (config.data.train == PYTHON_DOCS),
+            *([_DEFAULT_RUN] if config.data.train == PYTHON_DOCS else []),
             f"Data: {dataset.summary}",
             f"Model: {sum(w.size for w in jax.tree.leaves(job.params)):,} parameters, on {job.device}",
             *job.notes,
@@ -157,9 +167,10 @@ def _lead(
                 write_atomically(
                     folder / CONFIG_FILE, to_yaml(dataclasses.replace(earlier.config, data=config.data))
                 )
-        for note in notes if progress else ():
-            log.info("%s", note)
-        report = LiveReport(folder, job.task, dataset) if config.training.report else None
+        if progress:
+            for note in notes:
+                log.info("%s", note)
+        report = LiveReport(folder, job.task.pipeline, dataset) if config.training.report else None
         result = job.fit(folder, earlier is not None, callbacks, report, progress, profile)
         outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
         # A run that had nothing left to train keeps the record of what trained it.
@@ -179,9 +190,9 @@ def _check_hosts_agree(config: Config, dataset: Dataset) -> None:
     """Paths may differ between machines, as the data is compared by its hash."""
     settings = to_values(dataclasses.replace(config, init_from=None))
     settings["data"] |= {split: dataset.hashes.get(split) for split in SPLITS}
-    for index, other in enumerate(everyones := hosts.gather(json.dumps(settings, default=str))):
-        if other != everyones[0]:
+    for index, other in enumerate(every := hosts.gather(json.dumps(settings, default=str))):
+        if other != every[0]:
             differing = [
-                key for key, value in json.loads(other).items() if value != json.loads(everyones[0]).get(key)
+                key for key, value in json.loads(other).items() if value != json.loads(every[0]).get(key)
             ]
             raise FuncnetError(f"Process {index} has another {' and '.join(differing)} than process 0.")

@@ -18,6 +18,15 @@ def _load(module: str) -> Task:
 
 
 # Each is imported when a config names it, so that a run pays only for its own task's libraries.
-for _name in ("language_model", "table", "arrays", "image_classification", "forecast", "text_classification", "tagging", "seq2seq"):
+for _name in (
+    "language_model",
+    "table",
+    "arrays",
+    "image_classification",
+    "forecast",
+    "text_classification",
+    "tagging",
+    "seq2seq",
+):
     _module = f"{__name__}.{'images' if _name == 'image_classification' else _name}.task"
     TASKS.add_lazily(_name, partial(_load, _module), _module)

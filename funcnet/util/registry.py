@@ -70,7 +70,10 @@ class Named:
         parameters = list(inspect.signature(function).parameters.values())
         if len(parameters) < given:
             raise FuncnetError(f"The {cls.registry.noun} '{name}' must take {given} argument(s).")
-        hints = typing.get_type_hints(function, include_extras=True) if inspect.isfunction(function) else {}
+        try:
+            hints = typing.get_type_hints(function, include_extras=True)
+        except (NameError, TypeError):  # a type that only checkers know, or no plain function
+            hints = {}
         fields = []
         for p in parameters[given:]:
             if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):

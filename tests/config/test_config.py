@@ -9,7 +9,7 @@ from funcnet import FuncnetError
 from funcnet.config.writing import to_yaml
 from funcnet.layers import GRU, Dense, Dropout, Embedding, Sequential
 from funcnet.run.reading import read_config
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.support import ROOT
 
 

@@ -15,7 +15,7 @@ from funcnet.config.writing import to_yaml
 from funcnet.run.json_schema import json_schema
 from funcnet.run.reading import read_config
 from funcnet.serialization.settings import to_values
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from funcnet.util.registry import Named, Registry
 from funcnet.util.settings import require_positive
 from funcnet.util.types import Plain

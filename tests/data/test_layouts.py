@@ -15,9 +15,9 @@ from funcnet.data.text.entities import entities_in, forbidden_moves, mark_entiti
 from funcnet.data.text.lines import Rewriting
 from funcnet.data.text.pairs import read_pairs
 from funcnet.data.text.token_columns import ColumnOptions
-from funcnet.tasks.core.text_metrics import score_texts
+from funcnet.tasks.seq2seq.scores import score_texts
 from funcnet.tasks.text_classification.examples import read_texts
-from funcnet.tasks.text_classification.task import TextLabelData
+from funcnet.tasks.text_classification.options import TextLabelData
 from tests.support import remedies
 
 TOKENS = [["Pune", "has", "#", "parks"], ["#", "Ada", "Byron", "wrote"], ["#tag", "is", "no", "name"]] * 2

@@ -18,9 +18,9 @@ from funcnet.data.text.pairs import read_pairs, sources_of
 from funcnet.data.text.token_columns import ColumnOptions
 from funcnet.data.text.tokenizer import END_ID, Tokenizer, fitting_unit
 from funcnet.data.text.vectors import WordVectors
-from funcnet.tasks.core.text_metrics import score_tags
+from funcnet.tasks.tagging.objective import score_tags
 from funcnet.tasks.text_classification.examples import read_texts
-from funcnet.tasks.text_classification.task import TextLabelData
+from funcnet.tasks.text_classification.options import TextLabelData
 from tests.support import TEXT, shared
 
 

@@ -4,7 +4,7 @@ import pytest
 from funcnet import FuncnetError
 from funcnet.data.scaling import Scale
 from funcnet.data.splits import split_rows
-from funcnet.tasks.core.supervised import shuffled_batches
+from funcnet.tasks.core.batchers import shuffled_batches
 
 FRACTIONS = {"valid": 0.2, "test": 0.1}
 

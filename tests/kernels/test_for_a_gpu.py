@@ -26,6 +26,7 @@ from funcnet.ops.kernels.recurrent.elementwise import Elementwise
 from funcnet.ops.kernels.recurrent.persistent import module_for
 from funcnet.run.reading import read_config
 from funcnet.runtime import devices
+from funcnet.tasks.core.fitted import prepare
 from funcnet.training import step
 from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
@@ -154,10 +155,14 @@ def test_no_tasks_step_has_a_scatter_or_a_cpus_kernel_on_a_gpu(monkeypatch, requ
     request.addfinalizer(jax.clear_caches)
     monkeypatch.chdir(ROOT / "tests/saved_runs/v1/data")
     config = read_config(None, [word.replace(":", ": ") for word in settings.split()])
-    task, dataset = config.task_class.prepare(config.setup)
-    batch, optimizer = next(iter(dataset.batches(0))), config.optimizer.build(9)
-    stepper = step.Stepper(task.loss, optimizer, BatchSharding(devices.select("cpu"), count_rows(batch)))
-    state = stepper.to_devices(TrainState.first(*jax.jit(task.init)(jax.random.key(0)), optimizer, 0))
+    task, dataset = prepare(config.parts, config.setup)
+    batch, optimizer = next(iter(dataset.batches.starting_at(0))), config.optimizer.build(9)
+    stepper = step.Stepper(
+        task.pipeline.loss, optimizer, BatchSharding(devices.select("cpu"), count_rows(batch))
+    )
+    state = stepper.to_devices(
+        TrainState.first(*jax.jit(task.pipeline.init)(jax.random.key(0)), optimizer, 0)
+    )
     traced = stepper.differentiate.trace(state.params, state.step_state, stepper.place(batch), None)
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     scatters = [line for line in program.splitlines() if "stablehlo.scatter" in line]

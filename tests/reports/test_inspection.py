@@ -13,7 +13,7 @@ import funcnet
 from funcnet import FuncnetError, layers, ops, reports
 from funcnet.cli import main
 from funcnet.runtime.symbols import evaluate
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE
 from tests.support import TINY
 

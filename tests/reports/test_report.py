@@ -9,7 +9,7 @@ import funcnet
 from funcnet.cli import main
 from funcnet.reports.charts import draw_chart
 from funcnet.reports.figures import Chart, Line
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE
 from tests.support import TINY, records_in
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import funcnet
 from funcnet.serialization.formats import FORMAT_VERSION
-from funcnet.tasks import TASKS
+from funcnet.tasks.core.task import TASKS
 
 HERE = Path(__file__).parent
 EMBEDDING = {"embedding": {"size": 4}}

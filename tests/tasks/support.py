@@ -2,6 +2,7 @@
 
 import funcnet
 from funcnet.run.reading import read_config
+from funcnet.tasks.core.fitted import prepare
 
 QUICK = {"steps": 100, "validate_every": 100, "report": False}
 
@@ -9,7 +10,7 @@ QUICK = {"steps": 100, "validate_every": 100, "report": False}
 def prepared(task, data, **sections):
     """The task and its data set, with nothing compiled."""
     config = read_config({"task": task, "data": data, **sections})
-    return config.task_class.prepare(config.setup)
+    return prepare(config.parts, config.setup)
 
 
 def trained(folder, task, data, model, training=None, **sections):

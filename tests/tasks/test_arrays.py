@@ -21,9 +21,12 @@ def padded(filler):
 
 def shapes_of(data, **sections):
     task, dataset = prepared("arrays", data, **sections)
-    batch, model = next(iter(dataset.batches(0))), jax.eval_shape(task.init, jax.random.key(0))
+    batch, model = (
+        next(iter(dataset.batches.starting_at(0))),
+        jax.eval_shape(task.pipeline.init, jax.random.key(0)),
+    )
     context = Context(key=jax.random.key(0), train=True)
-    return task, jax.eval_shape(task.loss, *model, batch, context)[0].shape[1:]
+    return task, jax.eval_shape(task.pipeline.loss, *model, batch, context)[0].shape[1:]
 
 
 def test_a_ragged_sensor_classifier_never_reads_its_padding(tmp_path):
@@ -78,7 +81,7 @@ def test_numbers_for_each_step_with_nan_targets_skipped(tmp_path):
 )
 def test_the_default_model_and_the_objective_go_by_the_arrays(x, y, objective, losses):
     task, shape = shapes_of({"train": (x, y)})
-    assert (task.objective.kind, shape) == (objective, losses)
+    assert (task.pipeline.objective.kind, shape) == (objective, losses)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +119,7 @@ def test_scaling_reads_only_real_training_steps():
     def fitted(filler, late):
         data = {"x": padded(filler), "y": LENGTHS, "lengths": LENGTHS}
         task, dataset = prepared("arrays", {"train": data, "valid": data | {"x": X + late}})
-        return task.fitted.scale, next(iter(dataset.batches(0)))
+        return task.fitted.scale, next(iter(dataset.batches.starting_at(0)))
 
     (scale, batch), (other, again) = fitted(np.nan, 1000), fitted(1e9, -1000)
     assert scale == other

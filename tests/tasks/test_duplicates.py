@@ -50,7 +50,10 @@ def test_copies_of_another_files_examples_are_not_trained_on(task):
 
 def test_no_held_out_row_is_a_training_row():
     _, dataset = prepared("arrays", {"train": DISTINCT["arrays"](COPIES)}, training={"batch_size": 1000})
-    train, valid = next(iter(dataset.batches(0)))["x"], dataset.valid.inputs(np.arange(dataset.valid.count))
+    train, valid = (
+        next(iter(dataset.batches.starting_at(0)))["x"],
+        dataset.valid.inputs(np.arange(dataset.valid.count)),
+    )
     assert len(train) + len(valid) == 240 and not set(train[:, 0]) & set(valid[:, 0])
 
 
@@ -66,7 +69,10 @@ def test_windows_that_overlap_share_no_step_across_splits(recordings, stride):
     x = np.random.default_rng(0).permutation(x)
     data = {"train": (x, x[:, 0, 0]), "standardize": False}
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
-    train, valid = next(iter(dataset.batches(0)))["x"], dataset.valid.inputs(np.arange(dataset.valid.count))
+    train, valid = (
+        next(iter(dataset.batches.starting_at(0)))["x"],
+        dataset.valid.inputs(np.arange(dataset.valid.count)),
+    )
     assert not set(train.flat) & set(valid.flat)
     assert len(train) > 0.75 * len(x) and len(valid) > 0.1 * len(x)
 
@@ -77,7 +83,10 @@ def test_nor_do_windows_from_random_starts(channels_first):
     x = np.lib.stride_tricks.sliding_window_view(normal(0, 3100, 2), 32, 0)[starts]
     data = {"train": (x if channels_first else x.swapaxes(1, 2), x[:, 0, 0]), "standardize": False}
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
-    train, valid = next(iter(dataset.batches(0)))["x"], dataset.valid.inputs(np.arange(dataset.valid.count))
+    train, valid = (
+        next(iter(dataset.batches.starting_at(0)))["x"],
+        dataset.valid.inputs(np.arange(dataset.valid.count)),
+    )
     assert len(set(train.flat) & set(valid.flat)) <= 4 and len(valid) > 30  # one shared step proves nothing
 
 

@@ -92,7 +92,7 @@ def test_neither_the_order_of_rows_nor_held_out_values_change_the_training():
     def first_batch(frame):
         task, dataset = prepared("forecast", {"train": frame, **ROLES, "valid": 30})
         fitted = dataclasses.replace(task.fitted, layout=dataclasses.replace(task.fitted.layout, habits={}))
-        return fitted, [batch for batch, _ in zip(dataset.batches(0), range(12), strict=False)]
+        return fitted, [batch for batch, _ in zip(dataset.batches.starting_at(0), range(12), strict=False)]
 
     late = SALES.day >= DAYS[-30]
     other = SALES.assign(
@@ -195,15 +195,18 @@ def test_the_defaults_come_from_the_data():
     task, dataset = prepared(
         "forecast", {"train": SALES[SALES.shop == "7"].drop(columns="shop"), "end": "2023-06-30"}
     )
-    assert (task.data.time, task.data.horizon, task.data.context, task.fitted.cycles) == (
+    assert (task.setup.data.time, task.setup.data.horizon, task.setup.data.context, task.fitted.cycles) == (
         "day",
         7,
         42,
         ["week"],
     )
-    model, batch = jax.eval_shape(task.init, jax.random.key(0)), next(iter(dataset.batches(0)))
+    model, batch = (
+        jax.eval_shape(task.pipeline.init, jax.random.key(0)),
+        next(iter(dataset.batches.starting_at(0))),
+    )
     assert "gru" in model[0]
-    assert jax.eval_shape(task.model.apply, *model, batch["x"])[0].shape == (32, 7, 2, 1)
+    assert jax.eval_shape(task.pipeline.model.apply, *model, batch["x"])[0].shape == (32, 7, 2, 1)
 
 
 def test_quantiles_are_sorted_with_ties():

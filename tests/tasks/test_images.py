@@ -8,6 +8,7 @@ from PIL import Image
 
 from funcnet.layers import Context
 from funcnet.run.reading import read_config
+from funcnet.tasks.core.fitted import prepare
 from tests.support import ROOT, assert_close
 from tests.tasks.support import trained
 
@@ -35,6 +36,11 @@ def test_from_folders_to_a_predictions_file(tmp_path):
 def test_each_shipped_net_fits_its_images(path, tmp_path):
     np.savez(tmp_path / "set.npz", x=np.zeros((8, 28, 28), np.uint8), y=np.arange(8) % 2)
     config = read_config(path, [f"data.train={tmp_path / 'set.npz'}", "data.test=null", "data.valid=null"])
-    task, dataset = config.task_class.prepare(config.setup)
-    model, context = jax.eval_shape(task.init, jax.random.key(0)), Context(key=jax.random.key(0), train=True)
-    assert jax.eval_shape(task.loss, *model, next(iter(dataset.batches(0))), context)[0].shape == (8,)
+    task, dataset = prepare(config.parts, config.setup)
+    model, context = (
+        jax.eval_shape(task.pipeline.init, jax.random.key(0)),
+        Context(key=jax.random.key(0), train=True),
+    )
+    assert jax.eval_shape(task.pipeline.loss, *model, next(iter(dataset.batches.starting_at(0))), context)[
+        0
+    ].shape == (8,)

@@ -10,6 +10,7 @@ import funcnet
 from funcnet import FuncnetError
 from funcnet.layers import Context
 from funcnet.run.reading import read_config
+from funcnet.tasks.core.fitted import prepare
 from tests import reference
 from tests.support import ROOT, TEXT, TINY, assert_close, assert_identical, shared
 
@@ -54,10 +55,12 @@ def test_a_reset_model_is_scored_a_window_at_a_time(book):
 @pytest.mark.parametrize("state", ["carry", "reset"])
 def test_training_carries_the_state_except_into_a_new_epoch(book, state):
     config = read_config(None, [*TINY, "data.train=book.txt", f"data.state={state}"])
-    task, dataset = config.task_class.prepare(config.setup)
-    params, carried = task.init(jax.random.key(0))
-    loss = jax.jit(lambda state, batch: task.loss(params, state, batch, Context()))
-    first, second, new_epoch = (next(dataset.batches(n)) for n in (0, 1, dataset.batches_per_epoch))
+    task, dataset = prepare(config.parts, config.setup)
+    params, carried = task.pipeline.init(jax.random.key(0))
+    loss = jax.jit(lambda state, batch: task.pipeline.loss(params, state, batch, Context()))
+    first, second, new_epoch = (
+        next(dataset.batches.starting_at(n)) for n in (0, 1, dataset.batches.per_epoch)
+    )
     _, carried = loss(carried, first)
     read = np.concatenate([first["ids"][2, :-1], second["ids"][2]]) if state == "carry" else second["ids"][2]
     assert_close(loss(carried, second)[0].values[2], reference.language_model_losses(params, read)[-16:])
@@ -186,7 +189,7 @@ def test_a_transformer_that_would_cheat_or_overflow_is_refused(change, words):
 
 def test_subwords_spell_any_text_exactly_and_are_saved(book):
     config = read_config(overrides=[*TINY, "data.train=book.txt", "data.tokens=subword"])
-    task, data = config.task_class.prepare(config.setup)
+    task, data = prepare(config.parts, config.setup)
     task.save(book.parent)
     vocabulary, text = type(task).load(data.setup, book.parent).vocabulary, "the  cat\n\n\tsees ½ 字 <unk> \n"
     pieces = vocabulary.pieces(text)

@@ -7,10 +7,10 @@ from sklearn import metrics
 
 from funcnet.data.labels import Categories
 from funcnet.tasks.core.objectives import Classes, Labels, Numbers
-from funcnet.tasks.core.supervised import ClassifyingTraining
+from funcnet.tasks.core.options import LabelTraining
 from tests.support import assert_close, normal
 
-PLAIN = ClassifyingTraining()
+PLAIN = LabelTraining()
 
 
 @pytest.mark.parametrize(("classes", "threshold"), [(2, 0.5), (2, 0.2), (4, 0.5)])
@@ -21,7 +21,7 @@ def test_classes(classes, threshold):
     answers = log_softmax(
         (normal(1, 200, classes, dtype=float) + np.eye(classes)[true]).round(), 1
     )  # with ties
-    objective, training = Classes.fit(Categories.of(true)), ClassifyingTraining(class_weights="balanced")
+    objective, training = Classes.fit(Categories.of(true)), LabelTraining(class_weights="balanced")
     scores, chances = objective.score(answers, Categories.of(true), training, threshold), np.exp(answers)
     chosen = (chances[:, 1] >= threshold).astype(int) if classes == 2 else answers.argmax(1)
     right = {
@@ -82,7 +82,7 @@ def test_several_labels():
 @pytest.mark.parametrize("loss", ["squared", "absolute", "huber"])
 def test_numbers_are_scored_in_their_own_units(loss):
     true, answers = normal(0, 50, 1, dtype=float) * 30 + 500, normal(1, 50, 1)
-    objective, training = Numbers.fit(true, True), ClassifyingTraining(loss=loss)
+    objective, training = Numbers.fit(true, True), LabelTraining(loss=loss)
     scores, given = objective.score(answers, true, training, 0.5), answers * true.std() + true.mean()
     assert_close(scores["rmse"], metrics.root_mean_squared_error(true, given))
     assert_close(scores["mae"], metrics.mean_absolute_error(true, given))

@@ -4,6 +4,7 @@ import pytest
 
 import funcnet
 from funcnet.run.reading import read_config
+from funcnet.tasks.core.fitted import prepare
 from tests.saved_runs.make import HERE, RUNS
 from tests.support import assert_identical
 
@@ -22,7 +23,7 @@ def config_of(task, **data):
 def test_held_out_words_stay_out_of_the_vocabulary(task, tmp_path):
     (other := tmp_path / "other.txt").write_text(UNSEEN[task])
     config = read_config(config_of(task, valid=str(other), test=str(other)))
-    config.task_class.prepare(config.setup)[0].save(tmp_path)
+    prepare(config.parts, config.setup)[0].save(tmp_path)
     assert "fox" in (saved := (tmp_path / "preprocessing.json").read_text()) and "zebra" not in saved
 
 
@@ -57,4 +58,4 @@ def test_fine_tuning_keeps_common_positions_and_names_other_settings(book, caplo
 def test_chinese_with_some_spaces_is_read_by_character():
     rows = [(f"无法打开 {n} 个文件 -- git", f"{n % 2}") for n in range(20)]
     config = read_config({"task": "text_classification", "data": {"train": rows}})
-    assert config.task_class.prepare(config.setup)[0].fitted.words.unit == "char"
+    assert prepare(config.parts, config.setup)[0].fitted.words.unit == "char"

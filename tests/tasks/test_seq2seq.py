@@ -180,6 +180,6 @@ def test_a_decoder_that_could_cheat_or_is_blind_is_refused(model, message):
 def test_the_default_model_and_schedule_go_by_the_data(copies, kind):
     pairs = [(" ".join(WORDS[n : n + 12]),) * 2 for n in range(len(WORDS))] * copies
     task, data = prepared("seq2seq", {"train": pairs, "valid": None, "tokens": "word"})
-    assert any(isinstance(layer, kind) for layer in task.model.decoder.layers)
+    assert any(isinstance(layer, kind) for layer in task.pipeline.model.decoder.layers)
     assert 15 < data.setup.training.steps / data.batches_per_epoch < 51
     assert type(task).check_model(data.setup)["decoder"]["embedding"]["table"].shape[1] == 128

@@ -186,8 +186,8 @@ def test_types_are_inferred_and_useless_columns_left_out(caplog):
 )
 def test_the_objective_goes_by_the_target_or_as_told(values, told, objective):
     task, _ = table_task(FRAME.assign(churned=values * 80), **told)
-    assert task.objective.kind == objective
-    assert not {"NA", "nan"} & set(getattr(task.objective, "names", ()))
+    assert task.pipeline.objective.kind == objective
+    assert not {"NA", "nan"} & set(getattr(task.pipeline.objective, "names", ()))
 
 
 def test_held_out_rows_shape_nothing():
@@ -200,7 +200,7 @@ def test_held_out_rows_shape_nothing():
         }
         task, dataset = table_task(frame, time="t", valid=None, test=0.25)
         # Like the columns' types, the way to read them goes by the whole file.
-        return dataclasses.replace(task.fitted, habits={}), next(iter(dataset.batches(0)))
+        return dataclasses.replace(task.fitted, habits={}), next(iter(dataset.batches.starting_at(0)))
 
     (first, batch), (second, other) = fitted(1000), fitted(-1000)
     assert first == second

@@ -8,7 +8,7 @@ import pytest
 
 from funcnet import FuncnetError
 from funcnet.run.reading import read_config
-from funcnet.tasks.core.task import Weights
+from funcnet.tasks.core.predictor import Weights
 from tests.tasks.support import prepared, trained
 
 _rng = random.Random(0)

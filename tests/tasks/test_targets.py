@@ -65,7 +65,7 @@ def test_a_later_file_may_spell_labels_and_categories_in_another_case():
     train = {"x": ["north", "south", "east"] * 2, "y": ["yes", "no"] * 3}
     valid = {"x": ["NORTH", "South"], "y": ["No", "YES"]}
     task, dataset = prepared("table", {"train": train, "valid": valid, "target": "y", "positive": "Yes"})
-    assert dataset.valid.targets.codes.tolist() == [0, 1] and task.objective.positive == 1
+    assert dataset.valid.targets.codes.tolist() == [0, 1] and task.pipeline.objective.positive == 1
     assert dataset.valid.inputs(np.arange(2))["ids"].tolist() == [[3], [4]]
 
 
@@ -74,7 +74,9 @@ def test_thousands_of_classes_are_scored_without_their_square():
     task = prepared(
         "arrays", {"train": (np.random.default_rng(0).normal(size=(18_000, 2)), y), "valid": None}
     )[0]
-    targets = task.read(task.data.files("train"), task.data, task.fitted).targets[:50]
+    targets = task.read(task.setup.data.files("train"), task.setup.data, task.fitted).targets[:50]
     answers = np.log(np.full((50, 9000), 1 / 9000))
-    scores = task.objective.score(answers, task.objective.aligned(targets, ""), task.training, 0.5)
+    scores = task.pipeline.objective.score(
+        answers, task.pipeline.objective.aligned(targets, ""), task.setup.training, 0.5
+    )
     assert scores["confusion"] is None and scores["loss"] == pytest.approx(np.log(9000))

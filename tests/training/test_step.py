@@ -8,6 +8,7 @@ from funcnet import FuncnetError, ops
 from funcnet.layers import Masked
 from funcnet.run.reading import read_config
 from funcnet.runtime import devices
+from funcnet.tasks.core.fitted import prepare
 from funcnet.training import fit
 from funcnet.training.sharding import BatchSharding
 from funcnet.training.state import TrainState
@@ -17,11 +18,11 @@ from tests.support import TINY, assert_close, normal
 
 def language_model(book, chosen, *overrides):
     config = read_config(None, [*TINY, f"data.train={book}", *overrides])
-    task, dataset = config.task_class.prepare(config.setup)
+    task, dataset = prepare(config.parts, config.setup)
     optimizer = config.optimizer.build(10)
-    stepper = Stepper(task.loss, optimizer, BatchSharding(chosen, config.training.batch_size))
-    state = stepper.to_devices(TrainState.first(*task.init(jax.random.key(0)), optimizer, 0))
-    return stepper, state, map(stepper.place, dataset.batches(0))
+    stepper = Stepper(task.pipeline.loss, optimizer, BatchSharding(chosen, config.training.batch_size))
+    state = stepper.to_devices(TrainState.first(*task.pipeline.init(jax.random.key(0)), optimizer, 0))
+    return stepper, state, map(stepper.place, dataset.batches.starting_at(0))
 
 
 def three_steps(book, chosen, *overrides):

@@ -1,19 +1,21 @@
 """What the arrays of the `arrays` task mean: steps, features and the kind of target."""
 
 import dataclasses
+
 import numpy as np
+
 from funcnet.data import duplicates
+from funcnet.data.arrays import column_names, read_arrays
 from funcnet.data.labels import Categories
 from funcnet.data.sources import Files
 from funcnet.data.splits import split_rows
 from funcnet.data.storage import pieces
+from funcnet.data.targets import are_classes
+from funcnet.tasks.arrays.options import ArrayData
 from funcnet.tasks.core.examples import Raw, Rows, Targets
 from funcnet.tasks.core.setup import Setup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.tasks.arrays.options import ArrayData
-from funcnet.data.arrays import column_names, read_arrays
-from funcnet.data.targets import are_classes
 
 _MOST_NUMBERED_CLASSES = 10_000
 _MOST_COMPARED = 1 << 26  # numbers of x, with y
@@ -53,9 +55,11 @@ class ArrayExamples(Raw):
             return super().split(rows, setup, alike)
         count = len(np.unique(recordings.numbers))
         log.info("x is windows that overlap, from %d recording(s). None reaches into another split.", count)
-        if count >= _MANY_RECORDINGS * (len(self.targets.names) if isinstance(self.targets, Categories) else 1):
+        if count >= _MANY_RECORDINGS * (
+            len(self.targets.names) if isinstance(self.targets, Categories) else 1
+        ):
             return super().split(rows, setup, recordings.numbers)
-        parts = split_rows(len(rows), setup.data.fractions, setup.seed, times=recordings.shares()[rows])
+        parts = split_rows(len(rows), setup.data.fractions, setup.seed, times=recordings.fractions()[rows])
         cut, later = {}, rows[:0]
         for name, part in reversed(parts.items()):
             cut[name] = recordings.without_overlap(rows[part], later)
@@ -153,7 +157,11 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> Ar
         raise FuncnetError(
             f"{name}: y{np.argwhere(np.isinf(y) & real)[0, : 1 + per_step].tolist()} is infinite."
         )
-    targets = _classes(y, real[..., 0], name) if objective == "classification" else np.where(real, y.astype(float), np.nan)
+    targets = (
+        _classes(y, real[..., 0], name)
+        if objective == "classification"
+        else np.where(real, y.astype(float), np.nan)
+    )
     return dataclasses.replace(examples, per_step=per_step, objective=objective, flat=flat, targets=targets)
 
 

@@ -1,26 +1,29 @@
 """Arrays of any shape as a model's input, and its answers by example or by step."""
 
-import dataclasses, itertools
+import dataclasses
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
+
 import jax
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.sources import as_files
 from funcnet.layers import Layer, LayerError, Masked
-from funcnet.training import Record
+from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
+from funcnet.tasks.arrays.options import ArrayData, FittedArrays
 from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batchers import in_pieces
 from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.words import learned_positions
 from funcnet.tasks.core.writers import Columns, Predicted, TableWriter
+from funcnet.training import Record
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
-from funcnet.tasks.arrays.options import ArrayData, FittedArrays
-from funcnet.tasks.core.batchers import in_pieces
 
 if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
@@ -35,7 +38,11 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
         fitted, ids, length = self.fitted, self.fitted.scale is None, max(self.fitted.shape[:1], default=1)
         shape = (*shape, 1) if fitted.adds_axis else shape
         free = {2: ("time",), 3: ("height", "width")}.get(len(shape) + ids, ())
-        about = "Ids." if ids else "(x - scale.mean) / scale.deviation along the last axis, with 0 in place of NaN."
+        about = (
+            "Ids."
+            if ids
+            else "(x - scale.mean) / scale.deviation along the last axis, with 0 in place of NaN."
+        )
         x = Port((BATCH, *free, *shape[len(free) :]), "int32" if ids else "float32", about)
         return Ports(
             {"x": x, "lengths": LENGTHS} if fitted.ragged else {"x": x},
@@ -51,7 +58,9 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
         trained, same_features = self.fitted.shape, self.fitted.adds_axis or self.fitted.scale is None
         if shape == trained or len(shape) != len(trained) or not (same_features or shape[-1] == trained[-1]):
             return shape == trained
-        inits = (partial(self._ports(each).init, self.model, outputs=self.outputs) for each in (trained, shape))
+        inits = (
+            partial(self._ports(each).init, self.model, outputs=self.outputs) for each in (trained, shape)
+        )
         try:
             ours, theirs = (jax.eval_shape(init, jax.random.key(0)) for init in inits)
         except LayerError:
@@ -63,7 +72,9 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
         if None not in (raw.columns, fitted.columns) and raw.columns != fitted.columns:
             raise FuncnetError(f"x has the columns {raw.columns}, but training had {fitted.columns}.")
         if not self._takes(shape := raw.x.shape[1:]):
-            raise FuncnetError(f"An example of x in {raw.name} is {list(shape)}, but training had {list(fitted.shape)}.")
+            raise FuncnetError(
+                f"An example of x in {raw.name} is {list(shape)}, but training had {list(fitted.shape)}."
+            )
         if fitted.ragged and raw.lengths is None and raw.seems_padded():
             raise FuncnetError(
                 f"{raw.name} has no lengths, unlike the training data, and some of its sequences end as if "
@@ -110,7 +121,9 @@ class ArrayWriter(TableWriter):
                 return dataclasses.replace(piece, echo={"example": rows}), columns
             at = np.nonzero(steps)
             echo = {"example": rows[at[0]], "step": at[1]}
-            return dataclasses.replace(piece, echo=echo), {name: values[at] for name, values in columns.items()}
+            return dataclasses.replace(piece, echo=echo), {
+                name: values[at] for name, values in columns.items()
+            }
 
         return super().tables(itertools.starmap(flattened, predicted))
 
@@ -118,7 +131,9 @@ class ArrayWriter(TableWriter):
         for piece, columns in predicted:
             for n in range(piece.count):
                 own = slice(None if piece.echo[1] is None else piece.echo[1][n].sum())
-                yield {name: v[n, own] if v.ndim > 1 else v[n : n + 1].tolist()[0] for name, v in columns.items()}
+                yield {
+                    name: v[n, own] if v.ndim > 1 else v[n : n + 1].tolist()[0] for name, v in columns.items()
+                }
 
     def write(self, predicted: Predicted, out: BinaryIO, suffix: str) -> None:
         if suffix != ".npz":
@@ -128,4 +143,4 @@ class ArrayWriter(TableWriter):
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if steps[0] is not None:
             arrays["lengths"] = np.concatenate(steps).sum(1)
-        np.savez(out, **{name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()})
+        np.savez(out, **{name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()})  # type: ignore[arg-type]

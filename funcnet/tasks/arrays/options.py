@@ -2,6 +2,7 @@
 
 import dataclasses
 from typing import Literal
+
 from funcnet.data.scaling import Scale
 from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.layers import Ordering
@@ -9,6 +10,8 @@ from funcnet.tasks.core.objectives import Target
 from funcnet.tasks.core.options import LabelTraining, Threshold
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.util.settings import option
+
+
 @dataclasses.dataclass(frozen=True)
 class ArrayData(Ordering, LabelData):
     objective: Literal["classification", "multilabel", "regression"] | None = option(None, "null goes by y")

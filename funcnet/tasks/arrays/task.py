@@ -1,13 +1,18 @@
 """The parts of the `arrays` task, put together."""
 
 import dataclasses
+
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.labels import Categories
 from funcnet.data.scaling import Scale
 from funcnet.data.sources import Files
 from funcnet.data.storage import pieces
 from funcnet.layers import Dense, Embedding, Layer, Masked, Sequential
+from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
+from funcnet.tasks.arrays.inputs import ArrayInputs, ArrayWriter
+from funcnet.tasks.arrays.options import ArrayData, ArraySetup, FittedArrays
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.examples import Examples
@@ -17,9 +22,7 @@ from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.task import Task
 from funcnet.util.errors import FuncnetError
-from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
-from funcnet.tasks.arrays.inputs import ArrayInputs, ArrayWriter
-from funcnet.tasks.arrays.options import ArrayData, ArraySetup, FittedArrays
+
 
 def read(files: Files, setup: ArraySetup, fitted: FittedArrays | None) -> Examples[ArrayExamples]:
     raw = read_examples(files, setup.data, labelled=True)
@@ -39,7 +42,9 @@ def fit(setup: ArraySetup, train: Examples[ArrayExamples]) -> tuple[ArraySetup, 
         raw.check_values(train.rows, None)
         scale = Scale.fit(real) if setup.data.standardize else Scale([0.0] * features, [1.0] * features)
     adds_axis, ragged = size is None and raw.features.ndim > raw.x.ndim, raw.lengths is not None
-    setup = setup.with_data(objective=objective.kind, per_step=raw.per_step).with_body(lambda: _default_body(raw))
+    setup = setup.with_data(objective=objective.kind, per_step=raw.per_step).with_body(
+        lambda: _default_body(raw)
+    )
     return setup, FittedArrays(objective, raw.x.shape[1:], adds_axis, raw.columns, ragged, scale, size)
 
 
@@ -56,8 +61,16 @@ def _default_body(raw: ArrayExamples) -> list[Layer]:
 
 def plan(setup: ArraySetup, train: Encoded) -> LabelTraining:
     count, x = train.count, train.take(BatchIndex(np.zeros(1, int))).x
-    batch_size = 32 if count < 5000 else 64 if len(x.shape) > 2 or isinstance(x, Masked) or setup.data.per_step else 128
-    return setup.training.for_rows(count, batch_size=batch_size, seen=max(min(30 * count, 300_000), 2 * count, 16_000))
+    batch_size = (
+        32
+        if count < 5000
+        else 64
+        if len(x.shape) > 2 or isinstance(x, Masked) or setup.data.per_step
+        else 128
+    )
+    return setup.training.for_rows(
+        count, batch_size=batch_size, seen=max(min(30 * count, 300_000), 2 * count, 16_000)
+    )
 
 
 def build(setup: ArraySetup, fitted: FittedArrays) -> Pipeline:
@@ -68,7 +81,14 @@ def build(setup: ArraySetup, fitted: FittedArrays) -> Pipeline:
 
 
 TASK = Task(
-    name="arrays", read=read, fit=fit, build=build, fitted=FittedArrays, plan=plan, inherit=inherit_scales, data=ArrayData,
+    name="arrays",
+    read=read,
+    fit=fit,
+    build=build,
+    fitted=FittedArrays,
+    plan=plan,
+    inherit=inherit_scales,
+    data=ArrayData,
     overridable=("rename_labels",),
     inherited=("data.standardize", "data.ordered", "training.members"),
 )

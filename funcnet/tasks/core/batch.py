@@ -8,11 +8,11 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from funcnet.data.buckets import BatchIndex
-from funcnet.layers import Masked
 from funcnet.data.ragged import Ragged
+from funcnet.layers import Masked
 from funcnet.util.types import PyTree
 
-Source = TypeVar("Source", covariant=True, default=object)
+Source = TypeVar("Source", covariant=True, default=Any)
 # What `Inputs.encode` is told that it reads, for its warnings.
 TRAINING, VALIDATION = "the training data", "the validation data"
 
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Encoded(Generic[Source]):
-    """`count` examples, of which `take` makes batches. `source` is what the objective reads: often the targets."""
+    """`count` examples, of which `take` makes batches. `source` is for the objective: often the targets."""
 
     count: int
     take: Callable[[BatchIndex], Batch]
@@ -34,9 +34,15 @@ class Encoded(Generic[Source]):
     lengths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1), int))  # [count, sides]
     y: np.ndarray | None = None  # a target for each example, to train on
     shown: Callable[[int], dict[str, object]] = lambda place: {"example": place}  # for the report
-    echo: Any = None  # for the writer: by default the columns, or a table's block, to write predictions beside
+    echo: Any = (
+        None  # for the writer: by default the columns, or a table's block, to write predictions beside
+    )
     note: str = ""  # for the summary of the data
-    sample_size: int | None = None  # for training.min_valid, if that is not `count`
+    worth: int | None = None  # how many examples, for training.min_valid, if that is not `count`
+
+    @property
+    def sample_size(self) -> int:
+        return self.count if self.worth is None else self.worth
 
 
 def padded(rows: Ragged, index: BatchIndex, side: int = 0) -> Masked:

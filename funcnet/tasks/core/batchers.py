@@ -48,7 +48,10 @@ class RowBatcher:
 
     def answers(self, predictor: Predictor, function: Function, split: Encoded) -> Pieces:
         count = split.count
-        rows = min(predictor.batch_size or max(self.rows, predictor.training_rows), 1 << max(count - 1, 0).bit_length())
+        rows = min(
+            predictor.batch_size or max(self.rows, predictor.training_rows),
+            1 << max(count - 1, 0).bit_length(),
+        )
         # The last batch is filled up with its last row, so that one program serves all.
         batches = (
             (start, split.take(BatchIndex(np.minimum(np.arange(start, start + rows), count - 1))))
@@ -76,7 +79,9 @@ class BucketBatcher:
 
         shapes = list(itertools.starmap(arrays, buckets.one_of_each()))
         return Batches(
-            lambda start: itertools.starmap(arrays, buckets.batches(setup.seed, start)), buckets.per_epoch, shapes
+            lambda start: itertools.starmap(arrays, buckets.batches(setup.seed, start)),
+            buckets.per_epoch,
+            shapes,
         )
 
     def answers(self, predictor: Predictor, function: Function, split: Encoded) -> Pieces:
@@ -90,7 +95,9 @@ class BucketBatcher:
             yield answers
 
 
-def shuffled_batches(count: int, size: int, seed: int, start: int) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+def shuffled_batches(
+    count: int, size: int, seed: int, start: int
+) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
     """Rows for each batch from number `start` on, and its randomness. An epoch's last few rows sit it out."""
     per_epoch = count // size
     for epoch in itertools.count(start // per_epoch):

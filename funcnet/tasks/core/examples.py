@@ -64,7 +64,9 @@ class Raw:
 
     def split(self, rows: np.ndarray, setup: Setup, alike: np.ndarray | None) -> Rows:
         keys = self.split_keys() | ({} if alike is None else {"alike": alike})
-        parts = split_rows(len(rows), setup.data.fractions, setup.seed, **{k: v[rows] for k, v in keys.items()})
+        parts = split_rows(
+            len(rows), setup.data.fractions, setup.seed, **{k: v[rows] for k, v in keys.items()}
+        )
         return {name: rows[part] for name, part in parts.items()}
 
     @functools.cached_property
@@ -131,7 +133,9 @@ def drop_copies(train: E, held_out: Sequence[E], data: Splits, fitted: object) -
     """Without the examples that held-out files have too."""
     if not (held_out and data.duplicates == "together" and isinstance(train, Examples)):
         return train
-    ours, *theirs = (each.raw.fingerprints(fitted)[each.rows] for each in (train, *held_out) if isinstance(each, Examples))
+    ours, *theirs = (
+        each.raw.fingerprints(fitted)[each.rows] for each in (train, *held_out) if isinstance(each, Examples)
+    )
     if not np.isin(ours, np.concatenate(theirs)).any() or train.raw.alike() is None:
         return train
     return dataclasses.replace(train, rows=train.rows[duplicates.not_held_out(ours, theirs, train.name)])
@@ -148,8 +152,12 @@ T = TypeVar("T", bound=Sentences)
 
 def split_sentences(read: Callable[[Files], T], data: Splits, whole: T, rows: Rows) -> dict[str, T]:
     """`whole` by `rows`, and the held-out files, which are read alike whatever is fitted."""
-    splits = {name: whole[own] for name, own in rows.items()} | {name: read(data.files(name)) for name in data.separate}
+    splits = {name: whole[own] for name, own in rows.items()} | {
+        name: read(data.files(name)) for name in data.separate
+    }
     if data.duplicates == "together" and data.separate:
         train, held_out = splits["train"], [splits[name].fingerprints() for name in data.separate]
-        splits["train"] = train[np.flatnonzero(duplicates.not_held_out(train.fingerprints(), held_out, train.name))]
+        splits["train"] = train[
+            np.flatnonzero(duplicates.not_held_out(train.fingerprints(), held_out, train.name))
+        ]
     return splits

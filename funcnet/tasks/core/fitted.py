@@ -14,7 +14,6 @@ from funcnet.layers import Params
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
 from funcnet.tasks.core.batchers import Batches
 from funcnet.tasks.core.examples import Examples, drop_copies
-from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import E, F, S, Task
 from funcnet.util.errors import FuncnetError, SettingError, suggest
@@ -48,7 +47,9 @@ class FittedTask(Generic[S, E, F]):
 
     @classmethod
     def load(cls, task: Task[S, E, F], setup: S, folder: Path) -> Self:
-        needed = {"model": setup.body} | {key: getattr(setup.training, key) for key in setup.training.needed_to_load}
+        needed = {"model": setup.body} | {
+            key: getattr(setup.training, key) for key in setup.training.needed_to_load
+        }
         if lost := [key for key, value in needed.items() if value is None]:
             raise FuncnetError(f"The config of {folder} has lost its {' and '.join(lost)}.")
         file = task.file
@@ -73,8 +74,8 @@ class FittedTask(Generic[S, E, F]):
     def for_other_files(self, overridden: Sequence[str]) -> "FittedTask[S, E, F]":
         """Without what the config says of its own files, which could silently misread others."""
         stale = dict.fromkeys(key for key in self.task.of_one_file if f"data.{key}" not in overridden)
-        data = dataclasses.replace(self.setup.data, **stale)
-        return FittedTask(self.task, dataclasses.replace(self.setup, data=data, own_data=self.setup.data), self.fitted)
+        setup = dataclasses.replace(self.setup.with_data(**stale), own_data=self.setup.data)
+        return FittedTask(self.task, cast(S, setup), self.fitted)
 
     def read(self, files: Files) -> E:
         examples = self.task.read(files, self.setup, self.fitted)
@@ -85,7 +86,9 @@ class FittedTask(Generic[S, E, F]):
 
     def stream(self, given: object) -> Iterable[Encoded]:
         """What to predict for: files, or the inputs themselves."""
-        return self.pipeline.inputs.stream(given, lambda: self.task.read(as_files(given), self.setup, self.fitted))
+        return self.pipeline.inputs.stream(
+            given, lambda: self.task.read(as_files(given), self.setup, self.fitted)
+        )
 
     def held_out(self, hashes: Mapping[str, str]) -> tuple[str, Encoded]:
         """The run's test split or, without one, its validation split."""
@@ -106,7 +109,10 @@ def _split(task: Task[S, E, F], setup: S) -> dict[str, E]:
 def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset]:
     """Read and split the data, fit the preprocessing on its training split, and plan the training."""
     splits, data = _split(task, setup), setup.data
-    fitted, unread = FittedTask.fit(task, setup, splits["train"]), [name for name in data.separate if name not in splits]
+    fitted, unread = (
+        FittedTask.fit(task, setup, splits["train"]),
+        [name for name in data.separate if name not in splits],
+    )
     separate = {name: fitted.read(data.files(name)) for name in unread}  # by what was fitted
     train = drop_copies(splits["train"], list(separate.values()), data, fitted.fitted)
     if len(train) < len(splits["train"]):
@@ -117,7 +123,10 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     encoded = fitted.pipeline.encode(train, TRAINING)
     training, monitors = task.plan(fitted.setup, encoded), fitted.pipeline.objective.monitors
     if training.monitor not in (None, *monitors, *training.own_metrics):
-        raise SettingError("training.monitor", f"this data gives no {training.monitor}. {suggest(training.monitor, monitors)}")
+        raise SettingError(
+            "training.monitor",
+            f"this data gives no {training.monitor}. {suggest(training.monitor, monitors)}",
+        )
     training = dataclasses.replace(training, monitor=training.monitor or monitors[0])
     fitted = FittedTask(task, dataclasses.replace(fitted.setup, training=training), fitted.fitted)
 
@@ -125,8 +134,9 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     batches = pipeline.batcher.training(fitted.setup, encoded, pipeline.inputs.augmentation(encoded))
     valid = pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
     sizes = ", ".join(f"{len(examples):,} {name}" for name, examples in splits.items())
-    facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe(), encoded.note, valid and valid.note]
-    facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else None, pipeline.inputs.describe()]
+    facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe()]
+    facts += [split.note for split in (encoded, valid) if split]
+    facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else "", pipeline.inputs.describe()]
     hashes = {name: examples.sha256() for name, examples in splits.items()}
     return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)))
 

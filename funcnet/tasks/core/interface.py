@@ -28,7 +28,9 @@ class Port:
     about: str
 
 
-LENGTHS = Port((BATCH,), "int32", "How many steps of each row are real. The padding after them may hold any valid value.")
+LENGTHS = Port(
+    (BATCH,), "int32", "How many steps of each row are real. The padding after them may hold any valid value."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +39,25 @@ class Ports:
 
     arrays: dict[str, Port]
     batch: Callable[..., Batch]
-    sizes: Mapping[str, int | None] = dataclasses.field(default_factory=dict)  # that layers take from the data
+    sizes: Mapping[str, int | None] = dataclasses.field(
+        default_factory=dict
+    )  # that layers take from the data
     usual: Mapping[str, int] = dataclasses.field(default_factory=dict)  # each free size
     most: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
     per_step: bool = False  # the model must keep the steps
 
     def init(self, model: Layer, key: Array, outputs: int) -> tuple[Params, State]:
         batch = jax.eval_shape(self.to_batch, self.specs({}, {BATCH: 2, **self.usual}))
-        params, state = model.init(key, batch.x, inputs={"outputs": outputs, **self.sizes, **(batch.inputs or {})})
+        params, state = model.init(
+            key, batch.x, inputs={"outputs": outputs, **self.sizes, **(batch.inputs or {})}
+        )
         if self.per_step:
-            y = jax.eval_shape(lambda batch: model.apply(params, state, batch.x, inputs=batch.inputs)[0], batch)
-            if (found := unmask(y)[0].shape[isinstance(model, Ensemble) : -1]) != (steps := batch.x.shape[:2]):
+            y = jax.eval_shape(
+                lambda batch: model.apply(params, state, batch.x, inputs=batch.inputs)[0], batch
+            )
+            if (found := unmask(y)[0].shape[isinstance(model, Ensemble) : -1]) != (
+                steps := batch.x.shape[:2]
+            ):
                 problem = f"needs an output for each step, but of {list(steps)} the body makes {list(found)}."
                 raise LayerError("head", problem)
         return params, state
@@ -55,7 +65,9 @@ class Ports:
     def to_batch(self, given: Mapping[str, Array]) -> Batch:
         """An input without any cells, such as the categories of a table of numbers, is not asked for."""
         rows = next(iter(given.values())).shape[0]
-        empty = {name: jnp.zeros((rows, *p.shape[1:]), p.dtype) for name, p in self.arrays.items() if 0 in p.shape}
+        empty = {
+            name: jnp.zeros((rows, *p.shape[1:]), p.dtype) for name, p in self.arrays.items() if 0 in p.shape
+        }
         return self.batch(**empty, **given)
 
     def specs(self, least: Mapping[str, int], fixed: Mapping[str, int]) -> Specs:
@@ -83,7 +95,9 @@ class Interface:
         """The inputs' shapes with as much left free as the layers allow, and the least of each free size."""
         for least, fixed in self._attempts():
             try:
-                jax.eval_shape(partial(Interface.apply, self), params, state, specs := self.ports.specs(least, fixed))
+                jax.eval_shape(
+                    partial(Interface.apply, self), params, state, specs := self.ports.specs(least, fixed)
+                )
             except (LayerError, InconclusiveDimensionOperation, TypeError, ValueError):
                 if BATCH in fixed:
                     raise
@@ -104,7 +118,11 @@ class Interface:
         params, state = jax.eval_shape(lambda: init(jax.random.key(0)))
 
         def function(params: Params, inputs: dict[str, Array]) -> dict[str, Array]:
-            return self.apply(params, jax.tree.map(lambda like: jnp.ones(like.shape, like.dtype), state), inputs)
+            return self.apply(
+                params, jax.tree.map(lambda like: jnp.ones(like.shape, like.dtype), state), inputs
+            )
 
         specs, least = self.freest(params, state)
-        return inspect(function, specs, params=params, sizes={name: self.ports.usual.get(name, 1) for name in least})
+        return inspect(
+            function, specs, params=params, sizes={name: self.ports.usual.get(name, 1) for name in least}
+        )

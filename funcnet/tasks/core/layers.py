@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +23,10 @@ from funcnet.layers import (
     State,
     TiedOutput,
 )
-from funcnet.util.types import PyTree
 from funcnet.layers.container import walk
 from funcnet.ops.masks import unmask
 from funcnet.util.settings import option
+from funcnet.util.types import PyTree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +69,9 @@ class PoolingHead(Dense):
 
 def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:
     """`body` with a dense layer for the logits, unless it ends in a tied output."""
-    return Sequential(body if body and isinstance(body[-1], TiedOutput) else [*body, Dense(tokens, name="head")])
+    return Sequential(
+        body if body and isinstance(body[-1], TiedOutput) else [*body, Dense(tokens, name="head")]
+    )
 
 
 @dataclasses.dataclass(frozen=True)

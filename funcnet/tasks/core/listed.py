@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+
 import numpy as np
+from numpy.typing import ArrayLike
+
 from funcnet.data.labels import Categories
+from funcnet.data.splits import digest
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.examples import Examples, Raw, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.util.errors import FuncnetError
-from numpy.typing import ArrayLike
-from funcnet.data.splits import digest
+
 
 @dataclasses.dataclass(frozen=True)
 class Listed(Raw):
@@ -22,10 +25,14 @@ class Listed(Raw):
         return [self.targets, *self.inputs]
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
-        return np.array([hash(digest(np.shape(x) if isinstance(x, np.ndarray) else (), x)) for x in self.inputs])
+        return np.array(
+            [hash(digest(np.shape(x) if isinstance(x, np.ndarray) else (), x)) for x in self.inputs]
+        )
 
 
-def examples(name: str, inputs: Sequence[object], targets: Sequence[object] | None = None) -> Examples[Listed]:
+def examples(
+    name: str, inputs: Sequence[object], targets: Sequence[object] | None = None
+) -> Examples[Listed]:
     """What a task's `read` gives. `inputs` are texts, numbers, arrays, or lists or dicts of them.
 
     Targets that are texts, whole numbers or truth values are classes. Floats, one or a vector for each
@@ -46,11 +53,15 @@ def examples(name: str, inputs: Sequence[object], targets: Sequence[object] | No
 
 
 class Features(Inputs[Examples[Listed], Targets]):
-    """Inputs that `encode` makes of each of the `examples`: an array of `shape`, which is the same for all."""
+    """Inputs that `encode` makes of each of the `examples`: always an array of the same `shape`."""
 
-    def __init__(self, encode: Callable[..., ArrayLike], shape: Sequence[int], dtype: str = "float32", **sizes: int) -> None:
+    def __init__(
+        self, encode: Callable[..., ArrayLike], shape: Sequence[int], dtype: str = "float32", **sizes: int
+    ) -> None:
         self._encode, self._shape, self._dtype = encode, tuple(shape), dtype
-        self.ports = Ports({"x": Port((BATCH, *shape), dtype, "As the task encodes an example.")}, Batch, sizes)
+        self.ports = Ports(
+            {"x": Port((BATCH, *shape), dtype, "As the task encodes an example.")}, Batch, sizes
+        )
 
     def encode(self, examples: Examples[Listed], where: str) -> Encoded[Targets]:
         inputs = [examples.raw.inputs[row] for row in examples.rows]
@@ -62,4 +73,6 @@ class Features(Inputs[Examples[Listed], Targets]):
                     f"{list(np.shape(features))}, but the model takes {list(self._shape)}."
                 )
             x[place] = features
-        return Encoded(len(x), lambda index: Batch(x[index.rows]), examples.targets, shown=lambda n: {"input": inputs[n]})
+        return Encoded(
+            len(x), lambda index: Batch(x[index.rows]), examples.targets, shown=lambda n: {"input": inputs[n]}
+        )

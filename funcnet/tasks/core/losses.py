@@ -30,8 +30,8 @@ class Loss(Named):
         counted = choose(padding, known)
         losses = self.call(choose(counted, widen(values)), choose(counted, targets))
         if not (shape := jnp.shape(losses)) or shape != counted.shape[: len(shape)]:
-            problem = f"{self.name} must give a loss for each target, {list(counted.shape)}, but gave {list(shape)}."
-            raise SettingError("training.loss", f"{problem} Do not take the mean.")
+            problem = f"{self.name} must give a loss for each target, {list(counted.shape)}, not a mean."
+            raise SettingError("training.loss", f"{problem} It gave {list(shape)}.")
         counted = counted.any(tuple(range(losses.ndim, counted.ndim)))
         return Masked(choose(counted, losses), counted)
 
@@ -63,11 +63,13 @@ SQUARED = LOSSES["squared"]()
 
 
 def for_labels(loss: Loss | None, smoothing: float = 0.0) -> Loss | None:
-    """The user's own loss, if `training.loss` names one. `squared` stands for the usual loss of any target."""
+    """The user's own loss, if any. `squared` stands for the usual loss of any target."""
     if loss is None or loss == SQUARED:
         return None
     require(loss.name not in FOR_NUMBERS, "training.loss", "does not apply, as the target is not a number.")
-    require(not smoothing, "training.label_smoothing", f"is for cross-entropy. With {loss.name}, set it to 0.")
+    require(
+        not smoothing, "training.label_smoothing", f"is for cross-entropy. With {loss.name}, set it to 0."
+    )
     return loss
 
 
@@ -81,6 +83,8 @@ def id_losses(
 ) -> Masked:
     """Of classes, tags or tokens, where `mask` holds: the user's `loss`, or else cross-entropy."""
     if loss is None:
-        return ops.cross_entropy(logits, ids, mask=mask, label_smoothing=smoothing, class_weights=weights, reduction="none")
+        return ops.cross_entropy(
+            logits, ids, mask=mask, label_smoothing=smoothing, class_weights=weights, reduction="none"
+        )
     losses = loss(logits, choose(mask, ids, -1))
     return losses if weights is None else Masked(losses.values * jnp.asarray(weights)[ids], losses.mask)

@@ -12,7 +12,14 @@ from funcnet.data.labels import Categories
 from funcnet.tasks.core.losses import Loss
 from funcnet.tasks.core.metrics import METRICS, Metric
 from funcnet.training.options import LoopOptions
-from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive, require_whole
+from funcnet.util.settings import (
+    option,
+    require,
+    require_counts,
+    require_fraction,
+    require_positive,
+    require_whole,
+)
 from funcnet.util.types import Plain
 
 T = TypeVar("T")
@@ -71,7 +78,9 @@ class InferredTraining(TrainingOptions):
 
     def for_epochs(self, batches_per_epoch: float, epochs: float) -> Self:
         """For a training of `epochs`, unless the config says otherwise."""
-        steps = self.steps or math.ceil(round((self.epochs or epochs) * batches_per_epoch / self.accumulate, 6))
+        steps = self.steps or math.ceil(
+            round((self.epochs or epochs) * batches_per_epoch / self.accumulate, 6)
+        )
         every = self.validate_every or math.ceil(steps / 20)
         spacing = every if self.average_checkpoints > 1 else every * math.ceil(min(500, steps) / every)
         return dataclasses.replace(
@@ -124,7 +133,9 @@ class BucketedTraining(InferredTraining):
     def buckets(self, lengths: np.ndarray) -> Buckets:
         return Buckets(lengths, self.batch_size, self.batch_tokens)
 
-    def for_lengths(self, lengths: np.ndarray, *, batch_tokens: float, epochs: float, least_steps: int) -> Self:
+    def for_lengths(
+        self, lengths: np.ndarray, *, batch_tokens: float, epochs: float, least_steps: int
+    ) -> Self:
         """For examples of `lengths`, with these settings wherever the config has none."""
         budget = self.batch_tokens or (None if self.batch_size else 16 * math.ceil(batch_tokens / 16))
         sized = dataclasses.replace(self, batch_tokens=budget)
@@ -134,7 +145,9 @@ class BucketedTraining(InferredTraining):
 
 @dataclasses.dataclass(frozen=True)
 class LabelOptions:
-    positive: str | int | bool | None = option(None, "which of two classes; null is 1, true, yes or the rarer")
+    positive: str | int | bool | None = option(
+        None, "which of two classes; null is 1, true, yes or the rarer"
+    )
     rename_labels: dict[str, str | int] | None = option(None, "labels to read as others, such as {Y: 'yes'}")
     case_sensitive: bool = option(False, "true keeps Yes, yes and yes. apart, as labels and as categories")
 
@@ -153,7 +166,9 @@ class LabelOptions:
 class Threshold:
     """The `decoding` section of a task that may classify."""
 
-    threshold: float = option(0.5, "the probability from which a label, or the positive of two classes, is given")
+    threshold: float = option(
+        0.5, "the probability from which a label, or the positive of two classes, is given"
+    )
 
     def __post_init__(self) -> None:
         require(0 <= self.threshold <= 1, "threshold", f"must be from 0 to 1, but is {self.threshold}.")

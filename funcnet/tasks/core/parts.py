@@ -1,7 +1,6 @@
 """The contracts of a pipeline's inputs and its objective."""
 
 import abc
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
@@ -9,7 +8,7 @@ from jax import Array
 
 from funcnet.layers import Layer, Masked, Params, State
 from funcnet.reports.figures import Figure
-from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.interface import Ports
 from funcnet.tasks.core.predictor import Predictor, Weights
@@ -108,7 +107,9 @@ class Objective(abc.ABC, Generic[S, P]):
     def named_axes(self) -> Axes:
         return {}
 
-    def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: float | None) -> str:
+    def generate(
+        self, weights: Weights, prompt: str, length: int, seed: int, **sampling: float | None
+    ) -> str:
         raise FuncnetError("Only a language model generates text.")
 
     def preview(self, weights: Weights, seed: int) -> str | None:

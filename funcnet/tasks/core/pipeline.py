@@ -1,9 +1,9 @@
 """A task's parts put together: initialisation, the loss, evaluation and prediction, each written once."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, BinaryIO, Generic
+from typing import Any, Generic
 
 import jax
 from jax import Array
@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 
 from funcnet.layers import Context, Layer, Masked, Params, State
 from funcnet.ops.masks import choose, unmask
+from funcnet.reports import Inspection
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Batcher, RowBatcher
 from funcnet.tasks.core.interface import Interface
@@ -22,7 +23,9 @@ from funcnet.tasks.core.setup import Axes, Setup
 from funcnet.tasks.core.writers import TableWriter, Writer
 from funcnet.util.types import PyTree
 
-E, S, P = TypeVar("E", default=Any), TypeVar("S", default=Any), TypeVar("P", default=Any)
+E = TypeVar("E", default=Any)
+S = TypeVar("S", default=Any)
+P = TypeVar("P", default=Any)
 
 
 class Pipeline(Generic[E, S, P]):
@@ -46,7 +49,9 @@ class Pipeline(Generic[E, S, P]):
         self.batcher, self.writer = batcher or RowBatcher(), writer or TableWriter()
         members = getattr(setup.training, "members", None) or 1
         self.model = model if members == 1 else Ensemble(model, members, name=model.kind)
-        self._predictor = partial(Predictor, self._answer, self.batcher, setup.training.batch_size or 1, programs={})
+        self._predictor = partial(
+            Predictor, self._answer, self.batcher, setup.training.batch_size or 1, programs={}
+        )
 
     def init(self, key: Array) -> tuple[Params, State]:
         params, state = self.inputs.ports.init(self.model, key, self.objective.outputs)
@@ -62,12 +67,16 @@ class Pipeline(Generic[E, S, P]):
         inputs = {**(batch.inputs or {}), "targets": self.objective.side_targets(batch.y)}
         outputs, state = self.model.apply(params, state, batch.x, context=context, inputs=inputs)
         if isinstance(self.model, Ensemble):
-            return mean_of_members(jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)), state
+            return mean_of_members(
+                jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)
+            ), state
         return self.objective.losses(params, outputs, batch.y), state
 
     def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
         outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
-        return self.objective.combine(unmask(outputs)[0]) if isinstance(self.model, Ensemble) else outputs, state
+        return self.objective.combine(unmask(outputs)[0]) if isinstance(
+            self.model, Ensemble
+        ) else outputs, state
 
     def _answer(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
         outputs, state = self._outputs(params, state, batch, fast=True)
@@ -80,6 +89,9 @@ class Pipeline(Generic[E, S, P]):
             return self.objective.exported(params, self._outputs(params, state, batch, fast=False)[0])
 
         return Interface(function, self.inputs.ports, self.objective.exports)
+
+    def inspect(self) -> Inspection:
+        return self.interface().inspect(self.init)
 
     def named_axes(self) -> Axes:
         return self.inputs.named_axes() | self.objective.named_axes()
@@ -101,7 +113,9 @@ class Pipeline(Generic[E, S, P]):
             scores |= {name: metric(predictions, targets) for name, metric in metrics.items()}
         return scores
 
-    def predict(self, weights: Weights, pieces: Iterable[Encoded[S]], batch_size: int | None = None) -> Iterator[tuple[Encoded[S], P]]:
+    def predict(
+        self, weights: Weights, pieces: Iterable[Encoded[S]], batch_size: int | None = None
+    ) -> Iterator[tuple[Encoded[S], P]]:
         """Each piece with its predictions, for the writer."""
         predictor = self.predictor(weights, batch_size)
         return ((piece, self.objective.predict(predictor, piece)) for piece in pieces)

@@ -47,11 +47,15 @@ class Predictor:
     batch_size: int | None  # as the caller asks
     programs: dict[tuple[Function, Mesh], Callable[..., PyTree]]
 
-    def __call__(self, split: Encoded, function: Function | None = None, batcher: Answering | None = None) -> Pieces:
+    def __call__(
+        self, split: Encoded, function: Function | None = None, batcher: Answering | None = None
+    ) -> Pieces:
         """The objective's answers, or those of another `function`."""
         return (batcher or self.batcher).answers(self, function or self.function, split)
 
-    def each(self, split: Encoded, function: Function | None = None, batcher: Answering | None = None) -> list[PyTree]:
+    def each(
+        self, split: Encoded, function: Function | None = None, batcher: Answering | None = None
+    ) -> list[PyTree]:
         return list(itertools.chain.from_iterable(self(split, function, batcher)))
 
     def program(self, function: Function, sharding: BatchSharding) -> Callable[[Batch, PyTree], PyTree]:
@@ -62,7 +66,9 @@ class Predictor:
             return answers, state.get("carry", {})
 
         if (key := (function, sharding.mesh)) not in self.programs:
-            self.programs[key] = jax.jit(sharding.on_each(on_one_device, (WHOLE, WHOLE, BY_ROW, BY_ROW), BY_ROW))
+            self.programs[key] = jax.jit(
+                sharding.on_each(on_one_device, (WHOLE, WHOLE, BY_ROW, BY_ROW), BY_ROW)
+            )
         model = sharding.copy_to_each((self.weights.params, self.weights.state["stats"]))
         wide = any(array.dtype == np.float64 for array in jax.tree.leaves(model[0])[:1])
         return lambda batch, carry: self.programs[key](
@@ -77,7 +83,9 @@ class Predictor:
             if sharding.mesh not in programs:
                 programs[sharding.mesh] = self.program(function, sharding)
             waiting.append((label, rows, programs[sharding.mesh](batch, {})[0]))
-            if len(waiting) > 1:  # each is read after the next has been launched, so that the devices never idle
+            if (
+                len(waiting) > 1
+            ):  # each is read after the next has been launched, so that the devices never idle
                 yield _fetched(*waiting.pop(0))
         yield from itertools.starmap(_fetched, waiting)
 

@@ -1,10 +1,11 @@
 """What a task is told: its sections of the config, and what `init_from` gives."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic
 
 import numpy as np
+from jax import Array
 from typing_extensions import TypeVar
 
 from funcnet.data.splits import Splits
@@ -33,14 +34,14 @@ class Start:
     fitted: object = None
     model: Layer | None = None
     axes: Axes = dataclasses.field(default_factory=dict)
-    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    arrays: Mapping[str, np.ndarray | Array] = dataclasses.field(default_factory=dict)
     vectors: WordVectors | None = None
     resumed: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup(Generic[Data, Training, Decoding, Body]):
-    """What a config says to a task: the layers of its `model` section as `body`, its other sections, and more.
+    """What a config says to a task: its `model` section as `body`, its other sections, and the seed.
 
     A task's `fit` infers from the data what is None.
     """

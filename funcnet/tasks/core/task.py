@@ -91,9 +91,11 @@ class Task(Generic[S, E, F]):
     data: type = LabelData
     training: type[TrainingOptions] = LabelTraining
     decoding: type | None = Threshold
-    model: object = Sequence[Layer]
+    model: type = Sequence[Layer]
     default_model: list[Plain] | None = None
-    default_optimizer: dict[str, Plain] = dataclasses.field(default_factory=lambda: adamw(3e-3, 0.05, clip_norm=1.0))
+    default_optimizer: dict[str, Plain] = dataclasses.field(
+        default_factory=lambda: adamw(3e-3, 0.05, clip_norm=1.0)
+    )
     scores: Mapping[str, bool] = dataclasses.field(default_factory=LABEL_SCORES.copy)
     unit: str = "examples"
     of_one_file: tuple[str, ...] = ()

@@ -15,7 +15,9 @@ from funcnet.util.settings import option, require_not_negative
 
 @dataclasses.dataclass(frozen=True)
 class WordTraining(BucketedTraining):
-    word_dropout: float = option(0.5, "w; a token that training has n times is read as unknown w / (w + n) of them")
+    word_dropout: float = option(
+        0.5, "w; a token that training has n times is read as unknown w / (w + n) of them"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

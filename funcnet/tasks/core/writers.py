@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from funcnet.data.tables.writing import Answers
 
 Columns = dict[str, np.ndarray]
-Predicted = Iterable[tuple[Encoded[Any], Any]]
+Predicted = Iterable[tuple[Encoded, Any]]
 """Pieces of the input, each with what the objective predicts for it."""
 
 
@@ -35,7 +35,11 @@ class TableWriter:
         for index, (piece, predictions) in enumerate(predicted):
             columns: Columns = {}
             for name, values in predictions.items():
-                columns |= {name: values} if np.ndim(values) == 1 else {f"{name}_{n}": v for n, v in enumerate(values.T)}
+                columns |= (
+                    {name: values}
+                    if np.ndim(values) == 1
+                    else {f"{name}_{n}": v for n, v in enumerate(values.T)}
+                )
             if isinstance(piece.echo, Block):
                 yield Answers.beside(piece.echo, columns, announce=not index)
             else:
@@ -61,5 +65,9 @@ class LineWriter:
 
     def write(self, predicted: Predicted, out: BinaryIO, suffix: str) -> None:
         for record in self.records(predicted):
-            line = self.line(record) if self.line and suffix != ".jsonl" else json.dumps(record, ensure_ascii=False)
+            line = (
+                self.line(record)
+                if self.line and suffix != ".jsonl"
+                else json.dumps(record, ensure_ascii=False)
+            )
             out.write(f"{line}\n".encode())

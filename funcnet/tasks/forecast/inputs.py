@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator
+
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.labels import some_of
+from funcnet.data.series.clock import calendar_features
 from funcnet.data.sources import as_files
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Batch, Encoded
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.parts import Inputs
-from funcnet.data.series.clock import calendar_features
 from funcnet.tasks.forecast.options import FittedForecast, ForecastData
 from funcnet.tasks.forecast.rows import present_origins
 from funcnet.tasks.forecast.series import read_series
@@ -38,18 +40,22 @@ class WindowInputs(Inputs[Steps, Origins]):
         windows = Windows(examples.series, self.fitted, self.data)
         origins, note = examples.origins(windows), ""
         if where == TRAINING:
-            note = f"{len(windows.timeline.names):,} series in steps of {self.fitted.layout.clock}; {len(origins):,} training windows"
+            note = f"{len(origins):,} windows to train on, from {len(windows.timeline.names):,} series"
         if where == VALIDATION and len(origins) > _MOST_VALIDATED:
             origins = np.sort(np.random.default_rng(0).choice(origins, _MOST_VALIDATED, replace=False))
-        return dataclasses.replace(windows_at(windows, origins), note=note, sample_size=len(origins) + windows.horizon - 1)
+        return dataclasses.replace(
+            windows_at(windows, origins), note=note, worth=len(origins) + windows.horizon - 1
+        )
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Origins]]:
-        windows = Windows(read_series({"train": as_files(given)}, self.data, self.fitted.layout), self.fitted, self.data)
+        windows = Windows(
+            read_series({"train": as_files(given)}, self.data, self.fitted.layout), self.fitted, self.data
+        )
         yield windows_at(windows, present_origins(windows))
 
     def describe(self) -> str:
         names = some_of([role.name for role in self.fitted.layout.targets], 20)
-        return f"{self.data.horizon} steps from {self.data.context}, of {names}"
+        return f"{self.data.horizon} steps of {self.fitted.layout.clock} from {self.data.context}, of {names}"
 
 
 def windows_at(windows: Windows, origins: np.ndarray) -> Encoded[Origins]:

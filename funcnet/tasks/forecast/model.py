@@ -2,7 +2,6 @@
 
 import dataclasses
 from statistics import NormalDist
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from funcnet.layers import Context, Dense, Flatten, Layer, Params, Sequential, State
-from funcnet.util.types import PyTree
 from funcnet.layers.container import Wiring
+from funcnet.util.types import PyTree
 
 _SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
 _NAIVE_GAIN = 3.0  # so that a few weights move as far as an optimizer takes the many

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
+
 import numpy as np
 from jax import Array
+
 from funcnet import ops
+from funcnet.data.series.clock import naive_steps
+from funcnet.data.tables.writing import Answers
 from funcnet.layers import Masked, Params
-from funcnet.reports.figures import Figure
+from funcnet.reports.figures import Chart, Figure, Line
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.losses import SQUARED
 from funcnet.tasks.core.parts import Objective
 from funcnet.tasks.core.predictor import Predictor
 from funcnet.tasks.core.scores import Scores, by_name, errors, in_float64
 from funcnet.tasks.core.writers import Predicted, TableWriter
-from funcnet.util.settings import require
-from funcnet.data.series.clock import naive_steps
-from funcnet.data.tables.writing import Answers
-from funcnet.reports.figures import Chart, Line
 from funcnet.tasks.forecast.inputs import Origins, windows_at
 from funcnet.tasks.forecast.options import ForecastSetup
 from funcnet.tasks.forecast.rows import forecast_columns, widened
+from funcnet.util.settings import require
 
 SCORES = ("loss", "rmse", "mse", "mae", "standardized_mse", "standardized_mae")
 
@@ -34,14 +35,20 @@ class Forecasts(Objective[Origins, Answers]):
     }
 
     def __init__(self, setup: ForecastSetup) -> None:
-        self.quantiles, self.season, self.loss = setup.data.quantiles, setup.data.season, setup.training.loss or SQUARED
+        self.quantiles, self.season, self.loss = (
+            setup.data.quantiles,
+            setup.data.season,
+            setup.training.loss or SQUARED,
+        )
         self.outputs, self._scored = setup.data.horizon, in_float64(partial(self.losses, {}))
 
     def losses(self, params: Params, outputs: Array, y: Array) -> Masked:
         losses = self.loss(outputs[..., 0], y)
         if not self.quantiles:
             return losses
-        require(losses.shape == y.shape, "training.loss", "must give a loss for each value, to go with quantiles.")
+        require(
+            losses.shape == y.shape, "training.loss", "must give a loss for each value, to go with quantiles."
+        )
         pinball = ops.quantile_loss(outputs[..., 1:], y, np.array(self.quantiles), reduction="none")
         return Masked(losses.values + pinball.values.mean(-1), losses.mask)
 
@@ -50,13 +57,17 @@ class Forecasts(Objective[Origins, Answers]):
 
     def compare(self, predictor: Predictor, split: Encoded[Origins]) -> tuple[np.ndarray, np.ndarray]:
         (windows, origins), standard = split.source, np.concatenate(list(predictor(split)))[..., 0]
-        mean, deviation = (part[windows.series_of(origins), None] for part in (windows.mean, windows.deviation))
+        mean, deviation = (
+            part[windows.series_of(origins), None] for part in (windows.mean, windows.deviation)
+        )
         return standard * deviation + mean, windows.truth(origins) * deviation + mean
 
     def predict(self, predictor: Predictor, piece: Encoded[Origins]) -> Answers:
         windows, origins = piece.source
         columns = forecast_columns(windows, origins, np.concatenate(list(predictor(piece))), self.quantiles)
-        return Answers.of(widened(columns, windows.fitted.layout) if windows.series.wide else columns, windows.series.origin)
+        return Answers.of(
+            widened(columns, windows.fitted.layout) if windows.series.wide else columns, windows.series.origin
+        )
 
     def score(self, predictor: Predictor, split: Encoded[Origins]) -> Scores:
         windows, origins = split.source
@@ -70,7 +81,9 @@ class Forecasts(Objective[Origins, Answers]):
             truth, deviation = windows.truth(at).astype(float), windows.deviation[windows.series_of(at)]
             known = ~np.isnan(truth)
             counts += known.sum((0, 1))
-            forecasts = {name: windows.history[windows.steps_around(at, back)] for name, back in naive.items()}
+            forecasts = {
+                name: windows.history[windows.steps_around(at, back)] for name, back in naive.items()
+            }
             for name, forecast in {"model": answer[..., 0], **forecasts}.items():
                 missed = np.where(known, np.abs(forecast - truth), 0)
                 squared, absolute = np.square(missed).sum(1), missed.sum(1)
@@ -90,7 +103,10 @@ class Forecasts(Objective[Origins, Answers]):
         overall = {name: errors_of(values.sum(1) / total) for name, values in sums.items()}
         scores = {"count": len(origins), "loss": float(loss / scored), **overall.pop("model")}
         if len(quantiles) > 1:
-            scores |= {"coverage": float(inside / total), "nominal_coverage": round(float(np.ptp(quantiles)), 12)}
+            scores |= {
+                "coverage": float(inside / total),
+                "nominal_coverage": round(float(np.ptp(quantiles)), 12),
+            }
         tables: Scores = {"baselines": overall}
         if len(names) > 1:
             each = sums["model"] / np.where(counts > 0, counts, np.nan)
@@ -98,8 +114,6 @@ class Forecasts(Objective[Origins, Answers]):
         if len(quantiles):
             tables["per_quantile"] = by_name(self.quantiles, {"share_below": below / total})
         return scores | tables
-
-
 
     def figures(self, predictor: Predictor, valid: Encoded[Origins] | None) -> list[Figure]:
         """A chart for each of a few origins. The targets take turns."""
@@ -113,7 +127,9 @@ class Forecasts(Objective[Origins, Answers]):
         for n, (origin, series) in enumerate(zip(origins, windows.series_of(origins), strict=True)):
             target = n % len(targets)
             truth = windows.series.targets[origin + offsets, target]
-            forecasts = standard[n, :, target] * windows.deviation[series, target] + windows.mean[series, target]
+            forecasts = (
+                standard[n, :, target] * windows.deviation[series, target] + windows.mean[series, target]
+            )
             names = ["forecast", *(f"quantile {quantile:g}" for quantile in self.quantiles)]
             lines = [
                 Line(name, steps[-windows.horizon :], own)
@@ -124,7 +140,6 @@ class Forecasts(Objective[Origins, Answers]):
             )
             charts.append(Chart(title, "steps ahead", [Line("truth", steps, truth.tolist()), *lines]))
         return [*charts]
-
 
 
 class ForecastWriter(TableWriter):

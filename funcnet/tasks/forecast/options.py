@@ -9,7 +9,6 @@ from funcnet.data.series.timeline import Gaps, Repeats
 from funcnet.data.sources import Given, Source
 from funcnet.data.splits import Splits
 from funcnet.data.tables.options import Habit, TableOptions
-from funcnet.layers import Layer
 from funcnet.tasks.core.options import Inferred, RowTraining, inferred
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.util.settings import PATHS, as_tuple, option, require, require_counts

@@ -36,7 +36,7 @@ def present_origins(windows: Windows) -> np.ndarray:
     for role in layout.future:
         at = np.minimum(ahead, len(timeline) - 1)
         absent = (ahead >= timeline.starts[1:, None]) | ~given[at]
-        absent |= role.kind == "number" and np.isnan(series.columns[role.name][at])
+        absent |= role.kind == "number" and np.isnan(np.asarray(series.columns[role.name])[at])
         if absent.any():
             index = np.argwhere(absent)[:1].T
             time = series.spell(windows.times(index[0], ahead[*index]))[0]

@@ -14,7 +14,7 @@ from funcnet.data.splits import SPLITS, digest
 from funcnet.data.tables.block import Origin, find_name
 from funcnet.data.tables.habits import habit_of
 from funcnet.data.tables.header import Expected
-from funcnet.data.tables.inference import each_column, holds_serials, infer_column, read_column
+from funcnet.data.tables.inference import categories_of, each_column, holds_serials, infer_column, read_column
 from funcnet.data.tables.options import Habit
 from funcnet.data.tables.table import Table, read_table
 from funcnet.data.tables.times import melted, time_columns, time_parts, with_joined_time
@@ -43,7 +43,7 @@ class Series:
 
     @property
     def targets(self) -> np.ndarray:
-        return np.stack([self.columns[role.name] for role in self.layout.targets], 1)
+        return np.stack([np.asarray(self.columns[role.name]) for role in self.layout.targets], 1)
 
     def spell(self, times: np.ndarray) -> list[str]:
         """On the file's own clock."""
@@ -101,7 +101,7 @@ def read_series(
         if clock is None:
             raise FuncnetError(f"No series in {first.name} has two different times.")
         targets, past, future = _infer_roles(first, data, [time.name, *keys], ids)
-        numbers = {c.name: c.values for c in (*targets, *past, *future) if c.kind == "number"}
+        numbers = {c.name: c.numbers for c in (*targets, *past, *future) if c.kind == "number"}
         habits = {n: habit_of(first, n, "number", v) for n, v in numbers.items() if not np.isnan(v).all()}
         habits[time.name] = Habit(float(every_time.min()), float(every_time.max()))
         time = dataclasses.replace(time, style=table.style(time.name, time.kind))
@@ -273,7 +273,7 @@ def _series(table: Table, keys: list[str], rows: np.ndarray) -> Categories:
     """Numbered in the order of their names, which the order of the rows then does not change."""
     if not keys:
         return Categories([""], np.zeros(len(rows), np.int32))
-    columns = [read_column(table, name, "category").values[rows] for name in keys]
+    columns = [categories_of(table.texts(name))[rows] for name in keys]
     codes = np.zeros(len(rows), int)
     if (absent := np.all([column.codes < 0 for column in columns], 0)).any():
         raise FuncnetError(
@@ -324,11 +324,13 @@ def _infer_roles(
 
 def _is_measured(column: Column) -> bool:
     """Numbers, apart from the row labels that pandas and R write without a name."""
-    return column.kind == "number" and column.name != "column_1" and not np.isnan(column.values).all()
+    return column.kind == "number" and column.name != "column_1" and not np.isnan(column.numbers).all()
 
 
 def _role(column: Column) -> Role:
-    if column.kind == "date" or (column.kind == "category" and len(column.values.names) > _MOST_CATEGORIES):
+    if column.kind == "date" or (
+        isinstance(column.values, Categories) and len(column.values.names) > _MOST_CATEGORIES
+    ):
         raise FuncnetError(
             f"{column.name} cannot be a covariate, which is a number or one of {_MOST_CATEGORIES} categories."
         )

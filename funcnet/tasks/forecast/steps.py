@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterable
+
 import numpy as np
+
 from funcnet.data.sources import Files
 from funcnet.data.splits import SPLITS
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
 from funcnet.tasks.forecast.options import FittedForecast, ForecastData, ForecastSetup, Layout
 from funcnet.tasks.forecast.series import Series, read_long, read_series
 from funcnet.tasks.forecast.windows import TRAIN, Windows, parts_by_time
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
@@ -34,8 +37,8 @@ class Steps:
     def origins(self, windows: Windows) -> np.ndarray:
         if not len(origins := windows.origins(self.wanted, self.short)):
             raise FuncnetError(
-                f"{self.called} has no window: a series needs {windows.horizon} steps there (data.horizon), after "
-                f"{windows.context} steps of history (data.context).{self.problem}"
+                f"{self.called} has no window: a series needs {windows.horizon} steps there "
+                f"(data.horizon), after {windows.context} steps of history (data.context).{self.problem}"
             )
         return origins
 
@@ -49,7 +52,11 @@ def with_horizon(series: Series, data: ForecastData) -> ForecastData:
 
 def splits_of(series: Series, data: ForecastData) -> dict[str, Steps]:
     parts = parts_by_time(series, with_horizon(series, data))
-    return {name: Steps(series, parts == n, f"The {name} split") for n, name in enumerate(SPLITS) if getattr(data, name)}
+    return {
+        name: Steps(series, parts == n, f"The {name} split")
+        for n, name in enumerate(SPLITS)
+        if getattr(data, name)
+    }
 
 
 def _read_splits(data: ForecastData, layout: Layout | None) -> dict[str, Steps]:
@@ -66,7 +73,13 @@ def split_by_time(read: object, setup: ForecastSetup) -> dict[str, Steps]:
 def _latest(series: Series, wanted: np.ndarray | bool = True) -> dict[str, float]:
     """The time of each series' last value."""
     times = np.where(wanted & ~np.isnan(series.targets).all(1), series.timeline.times, -np.inf)
-    return dict(zip(series.timeline.names, np.maximum.reduceat(times, series.timeline.starts[:-1]).tolist(), strict=True))
+    return dict(
+        zip(
+            series.timeline.names,
+            np.maximum.reduceat(times, series.timeline.starts[:-1]).tolist(),
+            strict=True,
+        )
+    )
 
 
 def ends_of(splits: Iterable[Steps]) -> dict[str, list[float]]:
@@ -99,14 +112,21 @@ def read_later(files: Files, setup: ForecastSetup, fitted: FittedForecast | None
         log.info("%s lies within the times that were trained on, and is scored whole.", files.name)
         return Steps(series, np.ones(len(timeline), bool), files.name)
     newer = any(ends[name][-1] < last[name] for name in last if name in ends)
-    after = {name: max(ends.get(name, passed[name]) if newer else passed[name], default=np.inf) for name in last}
+    after = {
+        name: max(ends.get(name, passed[name]) if newer else passed[name], default=np.inf) for name in last
+    }
 
     def new_in(series: Series) -> np.ndarray:
-        return series.timeline.times > np.array([after[n] for n in series.timeline.names])[series.timeline.series]
+        return (
+            series.timeline.times
+            > np.array([after[n] for n in series.timeline.names])[series.timeline.series]
+        )
 
     wanted, problem = new_in(series), ""
     if not wanted.all():
-        log.info("%d step(s) of %s are the run's own, and serve only as history.", (~wanted).sum(), files.name)
+        log.info(
+            "%d step(s) of %s are the run's own, and serve only as history.", (~wanted).sum(), files.name
+        )
     if (wanted & (np.arange(len(timeline)) - timeline.starts[timeline.series] < data.context)).any():
         try:
             history = [read_long(own.files(name), own, layout)[0] for name in ("train", *own.separate)]
@@ -114,5 +134,10 @@ def read_later(files: Files, setup: ForecastSetup, fitted: FittedForecast | None
             wanted = new_in(series) & (series.parts > TRAIN)
         except FuncnetError as error:
             problem = f" The run's own data cannot serve as history: {error}"
-            log.info("The first %d steps of %s are history, and are not scored.%s", data.context, files.name, problem)
+            log.info(
+                "The first %d steps of %s are history, and are not scored.%s",
+                data.context,
+                files.name,
+                problem,
+            )
     return Steps(series, wanted, files.name, short=True, problem=problem)

@@ -1,33 +1,42 @@
 """The parts of the `forecast` task, put together."""
 
 import dataclasses
+
 import numpy as np
+
+from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.options import RowTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.util.console import log
-from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.tasks.forecast.inputs import Origins, WindowInputs
 from funcnet.tasks.forecast.model import Forecaster
 from funcnet.tasks.forecast.objective import SCORES, Forecasts, ForecastWriter
 from funcnet.tasks.forecast.options import FittedForecast, ForecastData, ForecastSetup
 from funcnet.tasks.forecast.steps import Steps, ends_of, read_later, split_by_time, splits_of, with_horizon
 from funcnet.tasks.forecast.windows import Windows, fit_scales
+from funcnet.util.console import log
+
 
 def fit(setup: ForecastSetup, train: Steps) -> tuple[ForecastSetup, FittedForecast]:
     series, data = train.series, with_horizon(train.series, setup.data)
     lengths = np.bincount(series.timeline.series[train.wanted])
-    data = dataclasses.replace(data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, data.season))
+    data = dataclasses.replace(
+        data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, data.season)
+    )
     fitted, splits = fit_scales(series, train.wanted, data), splits_of(series, data)
     windows = Windows(series, fitted, data)
     origins = {name: steps.origins(windows) for name, steps in splits.items()}
     for name, found in origins.items():
         if short := len(series.timeline.names) - len(np.unique(windows.series_of(found))):
-            log.warning("%d series have no window in the %s split: too few of their steps are in it.", short, name)
+            log.warning(
+                "%d series have no window in the %s split: too few of their steps are in it.", short, name
+            )
     mix = windows.best_naive_mix(origins["train"], _season_within(data), data.normalize == "window")
-    setup = dataclasses.replace(setup, data=data).with_body(lambda: bodies.for_windows(data.context, data.season))
+    setup = dataclasses.replace(setup, data=data).with_body(
+        lambda: bodies.for_windows(data.context, data.season)
+    )
     return setup, dataclasses.replace(fitted, naive=mix, ends=ends_of(splits.values()))
 
 
@@ -56,17 +65,30 @@ def plan(setup: ForecastSetup, train: Encoded[Origins]) -> RowTraining:
 def build(setup: ForecastSetup, fitted: FittedForecast) -> Pipeline:
     data, inputs = setup.data, WindowInputs(setup.data, fitted)
     model = Forecaster(
-        setup.body, horizon=data.horizon, season=_season_within(data), naive=fitted.naive,
-        targets=len(fitted.layout.targets), quantiles=data.quantiles, normalize=data.normalize == "window",
+        setup.body,
+        horizon=data.horizon,
+        season=_season_within(data),
+        naive=fitted.naive,
+        targets=len(fitted.layout.targets),
+        quantiles=data.quantiles,
+        normalize=data.normalize == "window",
         knows_future=inputs.known > 0,
     )
     return Pipeline(setup, inputs, model, Forecasts(setup), writer=ForecastWriter())
 
 
 TASK = Task(
-    name="forecast", read=read_later, fit=fit, build=build, fitted=FittedForecast, split=split_by_time, plan=plan,
+    name="forecast",
+    read=read_later,
+    fit=fit,
+    build=build,
+    fitted=FittedForecast,
+    split=split_by_time,
+    plan=plan,
     inherit=lambda fitted, earlier, start: fitted,  # a resumed run's test split may end later
-    data=ForecastData, training=RowTraining, decoding=None,
+    data=ForecastData,
+    training=RowTraining,
+    decoding=None,
     default_optimizer=adamw(1e-3, 5.0, clip_norm=1.0),
     scores=dict.fromkeys(SCORES, False),
     unit="values",

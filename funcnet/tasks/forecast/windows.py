@@ -1,18 +1,16 @@
 """From series to a forecasting model's windows: splitting by time, scaling and cutting."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from funcnet.data.labels import some_of
+from funcnet.data.labels import Categories, some_of
 from funcnet.data.scaling import Scale
 from funcnet.data.series.clock import calendar_features, days_of_month, naive_steps
 from funcnet.tasks.forecast.options import FittedForecast, ForecastData, Role
+from funcnet.tasks.forecast.series import Series
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-
-from funcnet.tasks.forecast.series import Series
 
 TRAIN, VALID, TEST = range(3)  # places in SPLITS
 _ENOUGH_VALUES = 12
@@ -50,9 +48,8 @@ def fit_scales(series: Series, training: np.ndarray, data: ForecastData) -> Fitt
     """From the steps where `training` holds, and no others."""
 
     def with_categories(role: Role) -> Role:
-        if role.kind != "category":
+        if not isinstance(column := series.columns[role.name][training], Categories):
             return role
-        column = series.columns[role.name][training]
         return dataclasses.replace(
             role, categories=sorted(np.array(column.names)[column.counts() > 0].tolist())
         )
@@ -109,7 +106,7 @@ def _covariates(series: Series, roles: list[Role], announce: bool) -> np.ndarray
     features = [np.zeros((len(series.timeline), 0))]
     for role in roles:
         values = series.columns[role.name]
-        if role.kind == "category":
+        if isinstance(values, Categories):
             values = values.among(role.categories)
             if announce and (new := values.names[len(role.categories) :]):
                 log.warning("%s has categories that were not trained on: %s.", role.name, some_of(new))

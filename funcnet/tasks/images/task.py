@@ -4,33 +4,37 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
+
 import numpy as np
+
 from funcnet.data import duplicates
 from funcnet.data.buckets import BatchIndex
+from funcnet.data.encoding import ENCODING, require_encoding
+from funcnet.data.images.decoding import Fit, Form
+from funcnet.data.images.sets import holds_both_parts, read_images, shifted_and_flipped
 from funcnet.data.scaling import Scale
 from funcnet.data.sources import Files, as_files
 from funcnet.data.splits import Splits
 from funcnet.data.storage import pieces
 from funcnet.layers import Sequential
+from funcnet.reports.figures import Picture
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Batch, Encoded
-from funcnet.tasks.core.batchers import in_pieces, Augment, RowBatcher
+from funcnet.tasks.core.batchers import Augment, RowBatcher, in_pieces
 from funcnet.tasks.core.examples import Examples, LabelData, Raw, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.layers import PoolingHead
 from funcnet.tasks.core.objectives import Classes, inherit_scales
-from funcnet.tasks.core.options import Inferred, inferred, LabelTraining, Threshold
+from funcnet.tasks.core.options import Inferred, LabelTraining, Threshold, inferred
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.util.settings import as_tuple, option, require_positive, require_whole
-from funcnet.data.encoding import ENCODING, require_encoding
-from funcnet.data.images.decoding import Fit, Form
-from funcnet.data.images.sets import holds_both_parts, read_images, shifted_and_flipped
-from funcnet.reports.figures import Picture
 
 _SCALED_IMAGES = 10_000
+
+
 @dataclasses.dataclass(frozen=True)
 class ImageData(LabelData):
     target: str | None = option(None, "the column of labels, in a table that lists the images")
@@ -74,7 +78,6 @@ class FittedImages:
     scale: Scale  # by channel
 
 
-
 ImageSetup = Setup[ImageData, LabelTraining, Threshold, Layers]
 
 
@@ -90,7 +93,9 @@ class LabelledImages(Raw):
         return [self.pixels, self.targets]
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
-        return duplicates.of_rows(self.pixels[rows] for rows in pieces(self.pixels, np.arange(len(self.pixels))))
+        return duplicates.of_rows(
+            self.pixels[rows] for rows in pieces(self.pixels, np.arange(len(self.pixels)))
+        )
 
 
 class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
@@ -99,7 +104,9 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
     def __init__(self, data: ImageData, scale: Scale) -> None:
         self.data, self.scale = data, scale
         mean, deviation = (np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(scale))
-        about = "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
+        about = (
+            "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
+        )
         port = Port((BATCH, *data.form.shape), "float32", about)
         self.ports = Ports({"pixels": port}, lambda pixels: Batch((pixels - mean) / deviation))
 
@@ -110,7 +117,9 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
         raw, rows = examples.raw, examples.rows
 
         def shown(place: int) -> dict[str, object]:
-            named = {"file": Path(raw.paths[rows[place]]).name} if raw.paths else {"example": int(rows[place])}
+            named = (
+                {"file": Path(raw.paths[rows[place]]).name} if raw.paths else {"example": int(rows[place])}
+            )
             return {"image": Picture.of(raw.pixels[rows[place]]), **named}
 
         return Encoded(len(rows), self._taking(raw.pixels, rows), examples.targets, shown=shown)
@@ -140,7 +149,9 @@ def read(files: Files, setup: ImageSetup, fitted: FittedImages | None) -> Exampl
 def fit(setup: ImageSetup, train: Examples[LabelledImages]) -> tuple[ImageSetup, FittedImages]:
     pixels, data = train.raw.pixels, setup.data
     objective, (*size, channels) = Classes.fit(train.targets, data.positive), pixels.shape[1:]
-    scale = Scale.fit(pixels[part] for part in pieces(pixels, train.rows[:: 1 + len(train) // _SCALED_IMAGES]))
+    scale = Scale.fit(
+        pixels[part] for part in pieces(pixels, train.rows[:: 1 + len(train) // _SCALED_IMAGES])
+    )
     crop = min(size) // 16 if data.crop is None else data.crop
     setup = setup.with_data(size=tuple(size), channels=channels, crop=crop, white=train.raw.white)
     return setup.with_body(lambda: bodies.for_grids(size)), FittedImages(objective, scale)
@@ -158,8 +169,14 @@ def build(setup: ImageSetup, fitted: FittedImages) -> Pipeline:
 
 
 TASK = Task(
-    name="image_classification", read=read, fit=fit, build=build, fitted=FittedImages, plan=plan,
-    inherit=inherit_scales, data=ImageData,
+    name="image_classification",
+    read=read,
+    fit=fit,
+    build=build,
+    fitted=FittedImages,
+    plan=plan,
+    inherit=inherit_scales,
+    data=ImageData,
     default_optimizer=adamw(3e-3, 0.1),
     unit="images",
     of_one_file=("encoding",),

@@ -5,11 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
+
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.labels import some_of
 from funcnet.data.sources import Files
-from funcnet.data.storage import pieces
+from funcnet.data.text.copies import without_copies
+from funcnet.data.text.corpus import Corpus, load_corpus
+from funcnet.data.text.lines import texts_of
+from funcnet.data.text.tokens import Vocabulary, token_of
+from funcnet.data.text.windows import Passage
 from funcnet.layers import Layer
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Batch, Encoded
 from funcnet.tasks.core.batchers import in_groups
@@ -18,15 +24,10 @@ from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import embedding_axes
 from funcnet.tasks.core.words import learned_positions
+from funcnet.tasks.language_model.options import TextSetup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.data.text.corpus import Corpus, load_corpus
-from funcnet.data.text.copies import without_copies
-from funcnet.data.text.lines import texts_of
-from funcnet.data.text.tokens import Vocabulary, token_of
-from funcnet.data.text.windows import Passage
 from funcnet.util.types import Plain
-from funcnet.tasks.language_model.options import TextSetup
 
 # With a carried state, a text is scored in passages of this many tokens, side by side. Each first
 # reads the tokens before it, unscored, which brings its state close to that of one unbroken reading.
@@ -65,7 +66,9 @@ def split_text(read: Callable[[Files], Text], setup: TextSetup) -> dict[str, Tex
         if fraction:
             taken += fraction
             if (start := int(round(len(whole) * (1 - taken), 6))) == stop:  # 0.7 * 10 is 7, not 6.999
-                raise FuncnetError(f"{whole.name} is too short: a fraction of {fraction} for data.{name} is empty.")
+                raise FuncnetError(
+                    f"{whole.name} is too short: a fraction of {fraction} for data.{name} is empty."
+                )
             held_out[name], stop = whole.part(start, stop), start
     train, held_out = whole.part(0, stop), dict(sorted(held_out.items(), reverse=True))
     if data.duplicates == "together":
@@ -82,7 +85,12 @@ class Passages(NamedTuple):
 
 class TokenInputs(Inputs[Text, Passages]):
     def __init__(self, setup: TextSetup, vocabulary: Vocabulary, model: Layer) -> None:
-        self.data, self.window, self.vocabulary, self.model = setup.data, setup.training.sequence_length, vocabulary, model
+        self.data, self.window, self.vocabulary, self.model = (
+            setup.data,
+            setup.training.sequence_length,
+            vocabulary,
+            model,
+        )
         self.noun, [first] = "words" if self.data.tokens == "word" else "characters", vocabulary.before("")
         about = f"The id {first}, which stands before a text, and then the text's. {vocabulary.in_words}"
         self.ports = Ports(
@@ -98,7 +106,10 @@ class TokenInputs(Inputs[Text, Passages]):
         if where == TRAINING and self.data.tokens == "subword":
             note = f"{len(corpus):,} training tokens"
         if where == VALIDATION and len(corpus) > most:
-            corpus, note = corpus.part(0, most), f"validating on the first {most:,} tokens (data.max_valid_tokens)"
+            corpus, note = (
+                corpus.part(0, most),
+                f"validating on the first {most:,} tokens (data.max_valid_tokens)",
+            )
         if where != TRAINING:
             self.warn_of_unknown(corpus.counts(), where)
         ids, offsets = self.vocabulary.ids_of(corpus.pieces), np.arange(self.window + 1)
@@ -109,7 +120,7 @@ class TokenInputs(Inputs[Text, Passages]):
             return Batch(window[:, :-1], window[:, 1:])
 
         source = Passages(partial(self._passages, corpus, ids), corpus)
-        return Encoded(len(corpus), take, source, note=note, sample_size=len(corpus) // _TOKENS_AN_EXAMPLE)
+        return Encoded(len(corpus), take, source, note=note, worth=len(corpus) // _TOKENS_AN_EXAMPLE)
 
     def _passages(self, corpus: Corpus, ids: np.ndarray) -> Iterator[Passage]:
         """A line end stands before the first."""
@@ -117,18 +128,26 @@ class TokenInputs(Inputs[Text, Passages]):
         for start in range(0, len(corpus), length):
             first = start - warm_up - 1
             read = ids[corpus.numbers[max(first, 0) : start + length]]
-            yield Passage(np.insert(read, 0, self.vocabulary.line_end), start + 1) if first < 0 else Passage(read, warm_up + 1)
+            yield (
+                Passage(np.insert(read, 0, self.vocabulary.line_end), start + 1)
+                if first < 0
+                else Passage(read, warm_up + 1)
+            )
 
     def stream(self, given: Plain, read: object) -> Iterator[Encoded[Passages]]:
         line_end, seen = self.vocabulary.line_end, Counter[str]()
-        end = "" if line_end == self.vocabulary.unknown else "\n"  # it is scored too, if the training text had any
+        end = (
+            "" if line_end == self.vocabulary.unknown else "\n"
+        )  # it is scored too, if the training text had any
 
         def passage(line: str) -> Passage:
             seen.update(pieces := self.vocabulary.pieces(line.removesuffix("\n") + end))
             return Passage(np.insert(self.vocabulary.ids_of(pieces), 0, line_end))
 
         for group in in_groups(map(passage, texts_of(given, self.data.encoding)), PASSAGES_AT_ONCE):
-            yield Encoded(len(group), lambda index: Batch(None), Passages(group.copy, Corpus("", [], np.zeros(0), "")))
+            yield Encoded(
+                len(group), lambda index: Batch(None), Passages(group.copy, Corpus("", [], np.zeros(0), ""))
+            )
         self.warn_of_unknown(seen.items(), "the input")
 
     def unknown(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
@@ -141,7 +160,13 @@ class TokenInputs(Inputs[Text, Passages]):
     def warn_of_unknown(self, counts: Iterable[tuple[str, int]], where: str) -> None:
         if unknown := self.unknown(counts):
             message = "%d %s(s) in %s are not in the vocabulary, and are read as unknown: %s"
-            log.warning(message, unknown.total(), self.noun[:-1], where, some_of([t for t, _ in unknown.most_common()]))
+            log.warning(
+                message,
+                unknown.total(),
+                self.noun[:-1],
+                where,
+                some_of([t for t, _ in unknown.most_common()]),
+            )
 
     def describe(self) -> str:
         return f"vocabulary {len(self.vocabulary):,} ({self.data.tokens})"

@@ -3,14 +3,16 @@
 import math
 from collections import Counter
 from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from funcnet.data.storage import pieces
+
+from funcnet.data.encoding import clean
+from funcnet.data.text.subword_vocabulary import PretrainedSubwords
 from funcnet.layers import Layer, LayerError, Masked, Params, State
-from funcnet.reports.figures import Figure
-from funcnet.training import Record
+from funcnet.reports.figures import Figure, Passage
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.losses import for_labels, id_losses
 from funcnet.tasks.core.parts import Objective
@@ -19,13 +21,12 @@ from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import head_axes
 from funcnet.tasks.core.words import learned_positions, loss_and_perplexity
-from funcnet.util.errors import FuncnetError
-from funcnet.data.encoding import clean
-from funcnet.data.text.subword_vocabulary import PretrainedSubwords
-from funcnet.reports.figures import Passage
 from funcnet.tasks.language_model.inputs import Passages, TokenInputs
 from funcnet.tasks.language_model.options import TextSetup
 from funcnet.tasks.language_model.sampling import sample_ids
+from funcnet.training import Record
+from funcnet.util.errors import FuncnetError
+
 
 class NextToken(Objective[Passages, list[Record]]):
     """The answers are each token's cross-entropy. A `windowed` model reads only so many tokens."""
@@ -52,7 +53,9 @@ class NextToken(Objective[Passages, list[Record]]):
 
     def rehearse(self, model: Layer, params: Params, state: State) -> None:
         ids = jnp.zeros((2, self.inputs.window), jnp.int32)
-        logits, _ = model.apply(params, model.with_carry(params, state, 2, inputs={"max_length": ids.shape[1]}), ids)
+        logits, _ = model.apply(
+            params, model.with_carry(params, state, 2, inputs={"max_length": ids.shape[1]}), ids
+        )
         if logits.shape[:-1] != ids.shape:
             raise LayerError("head", f"needs [batch, time, features], but gets {list(logits.shape[:-1])}.")
 
@@ -72,9 +75,14 @@ class NextToken(Objective[Passages, list[Record]]):
         return -np.concatenate(predictor.each(split)), self.vocabulary.ids_of(corpus.pieces)[corpus.numbers]
 
     def predict(self, predictor: Predictor, piece: Encoded[Passages]) -> list[Record]:
-        return [{**loss_and_perplexity(float(own.sum(dtype=float)), len(own)), "count": len(own)} for own in predictor.each(piece)]
+        return [
+            {**loss_and_perplexity(float(own.sum(dtype=float)), len(own)), "count": len(own)}
+            for own in predictor.each(piece)
+        ]
 
-    def generate(self, weights: Weights, prompt: str, length: int, seed: int, **sampling: float | None) -> str:
+    def generate(
+        self, weights: Weights, prompt: str, length: int, seed: int, **sampling: float | None
+    ) -> str:
         pieces = self.vocabulary.pieces(clean(prompt))
         self.inputs.warn_of_unknown(Counter(pieces).items(), "the prompt")
         known = [*self.vocabulary.before(prompt), *self.vocabulary.ids_of(pieces)]
@@ -88,7 +96,9 @@ class NextToken(Objective[Passages, list[Record]]):
         return prompt + self.vocabulary.decode(drawn.tolist(), after=prompt)
 
     def preview(self, weights: Weights, seed: int) -> str:
-        return self.generate(weights, "", 400 if self.vocabulary.unit == "char" else 80, seed, temperature=0.8)
+        return self.generate(
+            weights, "", 400 if self.vocabulary.unit == "char" else 80, seed, temperature=0.8
+        )
 
     def figures(self, predictor: Predictor, valid: object) -> list[Figure]:
         return [Passage("A sample, at temperature 0.8", self.preview(predictor.weights, 0))]

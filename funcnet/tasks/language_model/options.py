@@ -1,16 +1,16 @@
 """The `language_model` task's config sections."""
 
 import dataclasses
-from typing import Literal
-from funcnet.data.splits import Splits
-from funcnet.tasks.core.options import TrainingOptions
-from funcnet.tasks.core.setup import Layers, Setup
-from funcnet.util.settings import option, require, require_counts
-from typing import Annotated
+from typing import Annotated, Literal
+
 from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.data.sources import PYTHON_DOCS, Source
+from funcnet.data.splits import Splits
 from funcnet.data.text.tokens import Tokens
-from funcnet.util.settings import PATHS
+from funcnet.tasks.core.options import TrainingOptions
+from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.util.settings import PATHS, option, require, require_counts
+
 
 @dataclasses.dataclass(frozen=True)
 class TextData(Splits):
@@ -33,6 +33,7 @@ class TextData(Splits):
         )
         super().__post_init__()
         require_encoding(self.encoding)
+
 
 @dataclasses.dataclass(frozen=True)
 class TextTraining(TrainingOptions):

@@ -1,6 +1,5 @@
 """Sampling from a language model, one token at a time, to any length."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +8,8 @@ from jax import Array, lax
 from funcnet import decoding
 from funcnet.data.text.tokens import Vocabulary
 from funcnet.layers import Layer, Params
-from funcnet.util.types import Plain, PyTree
 from funcnet.util.settings import as_tuple
+from funcnet.util.types import Plain, PyTree
 
 
 def sample_ids(

@@ -1,13 +1,18 @@
 """Pairs of texts as a model's input, and texts to answer."""
 
-import dataclasses, itertools
+import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
-from funcnet.data.storage import pieces
+from funcnet.data.text.lines import halved, texts_of
+from funcnet.data.text.pairs import Pairs, sources_of
+from funcnet.data.text.tokenizer import Tokenizer, warn_of_unknown
 from funcnet.layers import Masked
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Batch, Encoded, padded
 from funcnet.tasks.core.batchers import in_groups
@@ -16,13 +21,10 @@ from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import embedding_axes
 from funcnet.tasks.core.words import learned_positions, room_in
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.data.text.lines import halved, texts_of
-from funcnet.data.text.pairs import Pairs, sources_of
-from funcnet.data.text.tokenizer import Tokenizer, warn_of_unknown
 from funcnet.tasks.seq2seq.model import EncoderDecoder
 from funcnet.tasks.seq2seq.options import PairData
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 from funcnet.util.types import Plain
 
 SIDES = ("source", "target")
@@ -38,7 +40,7 @@ class Sides:
 
 @dataclasses.dataclass(frozen=True)
 class PairIds:
-    """Each side's ids finish with the end. Texts to answer stand on both sides, and each input is so many `pieces`."""
+    """Ids finish with the end. Texts to answer stand on both sides, and each is so many `pieces`."""
 
     pairs: Pairs
     source: Ragged
@@ -52,7 +54,10 @@ class PairIds:
         known = vars(pairs).get("_ids")
         if known is None or known[0] is not sides.source or known[1] is not sides.target:
             unknown = Counter[str]()
-            ids = sides.source.encode(pairs.sources, unknown, True), sides.target.encode(pairs.targets, unknown, True)
+            ids = (
+                sides.source.encode(pairs.sources, unknown, True),
+                sides.target.encode(pairs.targets, unknown, True),
+            )
             known = vars(pairs)["_ids"] = sides.source, sides.target, *ids, unknown
         return cls(pairs, *known[2:])
 
@@ -65,7 +70,9 @@ class PairIds:
 
     def short_enough(self, most: int) -> "PairIds":
         if not len(kept := np.flatnonzero(self.lengths.max(1) <= most + 1)):
-            raise FuncnetError(f"Every pair of {self.pairs.name} has more than {most} tokens. Raise data.max_length.")
+            raise FuncnetError(
+                f"Every pair of {self.pairs.name} has more than {most} tokens. Raise data.max_length."
+            )
         return self[kept]
 
     def encoded(self) -> Encoded["PairIds"]:
@@ -81,14 +88,18 @@ class PairInputs(Inputs[Pairs, PairIds]):
 
     def __init__(self, data: PairData, sides: Sides, model: EncoderDecoder) -> None:
         self.data, self.sides, self.model, arrays = data, sides, model, {}
-        self.positions = [learned_positions(half, data.max_length + 1) for half in (model.encoder, model.decoder)]
+        self.positions = [
+            learned_positions(half, data.max_length + 1) for half in (model.encoder, model.decoder)
+        ]
         for side in SIDES:
             arrays[side] = Port((BATCH, f"{side}_time"), "int32", getattr(sides, side).in_words(side))
             arrays[f"{side}_lengths"] = LENGTHS
         most = {f"{side}_time": most for side, most in zip(SIDES, self.positions, strict=True)}
         self.ports = Ports(
             arrays,
-            lambda **given: Batch(tuple(Masked.from_lengths(given[side], given[f"{side}_lengths"]) for side in SIDES)),
+            lambda **given: Batch(
+                tuple(Masked.from_lengths(given[side], given[f"{side}_lengths"]) for side in SIDES)
+            ),
             sizes={"max_length": data.max_length + 1},
             usual={name: min(16, size or 16) for name, size in most.items()},
             most=most,
@@ -108,16 +119,22 @@ class PairInputs(Inputs[Pairs, PairIds]):
             if most is not None and (too_long := np.flatnonzero(lengths > most)).size:
                 raise FuncnetError(
                     f"Example {too_long[0] + 1} of {where} has {lengths[too_long[0]]} tokens, but the "
-                    f"model has learned only {most} positions. Split it, or train with sinusoidal or rotary ones."
+                    f"model has learned only {most} positions. Split it, or train with "
+                    "sinusoidal or rotary ones."
                 )
         return dataclasses.replace(ids.encoded(), note=note)
 
     def stream(self, given: Plain, read: object) -> Iterator[Encoded[PairIds]]:
         unknown, long = Counter[str](), 0
         for lines in in_groups(texts_of(given, self.data.encoding, "source")):
-            parts = self._in_pieces(sources_of(lines, given.name, self.data.columns) if isinstance(given, Files) else lines)
+            parts = self._in_pieces(
+                sources_of(lines, given.name, self.data.columns) if isinstance(given, Files) else lines
+            )
             texts, counts = [text for pieces in parts for text in pieces], list(map(len, parts))
-            ids, long = self.sides.source.encode(texts, unknown, end=True), long + sum(count > 1 for count in counts)
+            ids, long = (
+                self.sides.source.encode(texts, unknown, end=True),
+                long + sum(count > 1 for count in counts),
+            )
             yield PairIds(Pairs("", texts, texts), ids, ids, unknown, counts).encoded()
         warn_of_unknown(unknown, "the input")
         if long:
@@ -125,9 +142,14 @@ class PairInputs(Inputs[Pairs, PairIds]):
 
     def _in_pieces(self, texts: list[str]) -> list[list[str]]:
         """Each text, halved until its pieces are as short as training's."""
-        most, lengths = room_in(self.model.encoder, self.data.max_length + 1), self.sides.source.encode(texts, end=True).lengths
+        most, lengths = (
+            room_in(self.model.encoder, self.data.max_length + 1),
+            self.sides.source.encode(texts, end=True).lengths,
+        )
         return [
-            [text] if length <= most or len(text) < 2 else list(itertools.chain(*self._in_pieces(halved(text))))
+            [text]
+            if length <= most or len(text) < 2
+            else list(itertools.chain(*self._in_pieces(halved(text))))
             for text, length in zip(texts, lengths.tolist(), strict=True)
         ]
 

@@ -1,7 +1,6 @@
 """An encoder and a decoder as one layer, its search for outputs, and the default ones."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +10,13 @@ from funcnet import decoding, layers
 from funcnet.data.text.tokenizer import END_ID
 from funcnet.data.text.tokens import UNKNOWN_ID
 from funcnet.layers import Context, Layer, Masked, Params, Sequential, State
-from funcnet.util.types import PyTree
 from funcnet.layers.container import Container, Wiring, branch_at, walk
 from funcnet.layers.key_value_cache import BEAMS
 from funcnet.tasks.core.batch import Batch
 from funcnet.tasks.core.layers import with_token_head
 from funcnet.tasks.seq2seq.options import Halves, Search
 from funcnet.util.errors import SettingError
+from funcnet.util.types import PyTree
 
 MEMORY = "encoder"
 

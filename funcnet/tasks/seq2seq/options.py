@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.data.sources import Given, Source
@@ -13,7 +13,6 @@ from funcnet.layers import Layer
 from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.options import BucketedTraining
 from funcnet.tasks.core.setup import Setup
-from funcnet.util.types import Plain
 from funcnet.util.settings import (
     PATHS,
     as_tuple,
@@ -25,6 +24,7 @@ from funcnet.util.settings import (
     require_seed,
     require_whole,
 )
+from funcnet.util.types import Plain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,9 @@ class PairData(Ordering, Rewriting, Splits):
     train: Annotated[Source | Given | None, PATHS] = option(
         None, "a file of two columns, or [source, target]"
     )
-    valid: Annotated[float | Source | Given | None, PATHS] = option(0.05, "files, a fraction of train, or null")
+    valid: Annotated[float | Source | Given | None, PATHS] = option(
+        0.05, "files, a fraction of train, or null"
+    )
     encoding: str | None = option(None, ENCODING)
     columns: tuple[str, ...] | None = option(
         None, "of a file with more than two, such as [id, source, target]"

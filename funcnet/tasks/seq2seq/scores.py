@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from funcnet.tasks.core.scores import Scores
+
 from funcnet.data.text.tokenizer import unspaced_fraction
+from funcnet.tasks.core.scores import Scores
+
 
 def score_texts(outputs: Sequence[str], references: Sequence[str], sources: Sequence[str]) -> Scores:
-    """BLEU, chrF and exact match. Where sources repeat, also the fraction of them that match any reference."""
+    """BLEU, chrF and exact match. Where sources repeat, also the fraction that match any reference."""
     from sacrebleu.metrics import BLEU, CHRF
 
     right = [
@@ -26,5 +28,3 @@ def score_texts(outputs: Sequence[str], references: Sequence[str], sources: Sequ
 def _bleu_tokens(references: Sequence[str]) -> str:
     """In a script without spaces, sacrebleu's usual tokens would be whole sentences."""
     return "char" if unspaced_fraction(references) > 1 / 3 else "13a"
-
-

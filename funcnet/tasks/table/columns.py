@@ -1,7 +1,6 @@
 """The layer that turns a table's encoded columns into one vector."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,8 @@ from funcnet import ops
 from funcnet.data.tables.features import FIRST_CATEGORY
 from funcnet.layers import Context, Layer, Params, State
 from funcnet.layers.basic import drop
-from funcnet.util.types import PyTree
 from funcnet.layers.context import key_for
+from funcnet.util.types import PyTree
 
 _FREQUENCY = 12.0  # radians per deviation, at the start
 _SPREAD = 0.5  # of each feature, at the start

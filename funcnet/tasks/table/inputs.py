@@ -1,18 +1,21 @@
 """A table's columns as a model's input."""
 
 from collections.abc import Callable, Iterator
+
 import numpy as np
+
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.sources import as_files
+from funcnet.data.tables.features import FIRST_CATEGORY, Encoder
 from funcnet.tasks.core.batch import TRAINING, Batch, Encoded
 from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.setup import Axes
-from funcnet.data.tables.features import FIRST_CATEGORY, Encoder
 from funcnet.tasks.table.columns import Columns
 from funcnet.tasks.table.options import FittedTable, TableData
 from funcnet.tasks.table.rows import TableRows, stream
+
 
 class TableInputs(Inputs[Examples[TableRows], Targets]):
     """`stem` is the layer that takes them."""
@@ -49,7 +52,10 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         self.ports = Ports(inputs, lambda **x: Batch(x))
 
     def encode(self, examples: Examples[TableRows], where: str) -> Encoded[Targets]:
-        columns, encode = [examples.raw.columns[feature.name] for feature in self.features], Encoder(self.features)
+        columns, encode = (
+            [examples.raw.columns[feature.name] for feature in self.features],
+            Encoder(self.features),
+        )
         take = _taking(encode(columns, examples.rows))
         if where != TRAINING:
             encode.announce(where)
@@ -62,7 +68,9 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
         files, encode = as_files(given), Encoder(self.features)
         for block, columns in stream(files, self.data, self.fitted):
-            yield Encoded(len(block), _taking(encode(columns, np.arange(len(block)))), np.zeros(0), echo=block)
+            yield Encoded(
+                len(block), _taking(encode(columns, np.arange(len(block)))), np.zeros(0), echo=block
+            )
         encode.announce(files.name)
 
     def describe(self) -> str:
@@ -74,7 +82,9 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         return "\n  ".join([*lines, "data.types.COLUMN=number, date or category changes a column's type."])
 
     def named_axes(self) -> Axes:
-        numbers = [f"{feature.name}\0{number.part}" for feature in self.features for number in feature.numbers]
+        numbers = [
+            f"{feature.name}\0{number.part}" for feature in self.features for number in feature.numbers
+        ]
         categories = [
             f"{feature.name}\0{name!r}"
             for feature in self.features

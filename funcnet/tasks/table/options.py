@@ -2,15 +2,16 @@
 
 import dataclasses
 from typing import Literal
+
 from funcnet.data.splits import Splits
-from funcnet.tasks.core.examples import LabelData
-from funcnet.tasks.core.objectives import Target
-from funcnet.tasks.core.options import Inferred, inferred, LabelTraining, Threshold
-from funcnet.tasks.core.setup import Layers, Setup
-from funcnet.tasks.core.starting import embedding_size
-from funcnet.util.settings import option, require, require_counts, require_fraction
 from funcnet.data.tables.features import Feature
 from funcnet.data.tables.options import Habit, TableOptions
+from funcnet.tasks.core.examples import LabelData
+from funcnet.tasks.core.objectives import Target
+from funcnet.tasks.core.options import Inferred, LabelTraining, Threshold, inferred
+from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.util.settings import option, require, require_counts, require_fraction
+
 
 @dataclasses.dataclass(frozen=True)
 class _Roles(LabelData):

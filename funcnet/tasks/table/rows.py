@@ -1,19 +1,16 @@
 """Reading a table for the `table` task: which column is what."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+
 import numpy as np
+
 from funcnet.data import duplicates
 from funcnet.data.labels import Categories, Column, category_key, some_of
 from funcnet.data.sources import Files
-from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import as_tuple
-import functools
-from funcnet.data.tables.features import reason_to_leave_out
-from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.data.tables.block import Block, find_name
+from funcnet.data.tables.features import reason_to_leave_out
 from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.habits import habit_of
 from funcnet.data.tables.header import Expected
@@ -21,7 +18,11 @@ from funcnet.data.tables.inference import each_column, infer_column, read_column
 from funcnet.data.tables.options import Habit
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.targets import are_classes
-
+from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
+from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import as_tuple
 
 _ROWS_AT_ONCE = 1 << 15
 
@@ -104,10 +105,12 @@ def _infer(files: Files, data: TableData) -> TableRows:
         columns,
         frozenset(own["types"]),
         split_keys,
-        {c.name: habit_of(table, c.name, c.kind, c.values) for c in measured if not np.isnan(c.values).all()},
+        {
+            c.name: habit_of(table, c.name, c.kind, c.numbers)
+            for c in measured
+            if not np.isnan(c.numbers).all()
+        },
     )
-
-
 
 
 def stream(files: Files, data: TableData, fitted: FittedTable) -> Iterator[tuple[Block, list[Column]]]:
@@ -139,15 +142,17 @@ def _objective(table: Table, target: str, columns: dict[str, Column]) -> str:
         raise FuncnetError(
             f"The target {target} holds dates. To take them as classes, set data.objective=classification."
         )
-    inputs = (other.values for other in columns.values() if other.kind == "number")
+    inputs = (other.numbers for other in columns.values() if other.kind == "number")
     plain = column.kind == "number" and not (table.declared(target) or table.blocks[0].unit(target))
     numbered = plain and (
-        target in table.blocks[0].origin.class_names or are_classes(column.values, inputs, target)
+        target in table.blocks[0].origin.class_names or are_classes(column.numbers, inputs, target)
     )
     return "classification" if column.kind == "category" or numbered else "regression"
 
 
-def _targets(table: Table, target: str, objective: str, data: TableData, fitted: FittedTable | None) -> Targets:
+def _targets(
+    table: Table, target: str, objective: str, data: TableData, fitted: FittedTable | None
+) -> Targets:
     if objective == "regression":
         return table.values(target, "number", fitted.target_style if fitted else None)[:, None]
     return data.labels(read_labels(table, target), fitted and fitted.objective)
@@ -180,9 +185,8 @@ def _split_key(table: Table, name: str, key: str) -> np.ndarray:
     column = read_column(table, name, "category") if key == "group" else infer_column(table, name)
     if key == "time" and column.kind == "category":
         raise FuncnetError(f"data.time: the column {name} holds neither dates nor numbers.")
-    values = (
-        np.where(column.values.codes < 0, np.nan, column.values.codes) if key == "group" else column.values
-    )
+    values = column.values
+    values = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, Categories) else values
     if (absent := np.isnan(values)).any():
         raise FuncnetError(
             f"{table.place(int(absent.argmax()))}: {name} has no value, and data.{key} splits by it."

@@ -1,7 +1,12 @@
 """The parts of the `table` task, put together."""
 
 import dataclasses
+
 import numpy as np
+
+from funcnet.data.tables.features import Feature
+from funcnet.data.tables.inference import each_column
+from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.layers import Dense, Sequential
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import RowBatcher
@@ -11,13 +16,11 @@ from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.util.console import log
-from funcnet.data.tables.features import Feature
-from funcnet.data.tables.inference import each_column
-from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.tasks.table.inputs import TableInputs
 from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.tasks.table.rows import TableRows, read_rows, useful_columns
+from funcnet.util.console import log
+
 
 def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, FittedTable]:
     data, raw, count = setup.data, train.raw, len(train)
@@ -46,7 +49,9 @@ def inherit(fitted: FittedTable, earlier: FittedTable, start: Start) -> FittedTa
     """Columns that the earlier run had keep its order and encoding, with any new categories added."""
     own = {(feature.name, feature.kind): feature for feature in fitted.features}
     kept = [
-        dataclasses.replace(old, style=new.style, categories=list(dict.fromkeys(old.categories + new.categories)))
+        dataclasses.replace(
+            old, style=new.style, categories=list(dict.fromkeys(old.categories + new.categories))
+        )
         for old in earlier.features
         if (new := own.pop((old.name, old.kind), None))
     ]
@@ -67,7 +72,14 @@ def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
 
 
 TASK = Task(
-    name="table", read=read_rows, fit=fit, build=build, fitted=FittedTable, plan=plan, inherit=inherit, data=TableData,
+    name="table",
+    read=read_rows,
+    fit=fit,
+    build=build,
+    fitted=FittedTable,
+    plan=plan,
+    inherit=inherit,
+    data=TableData,
     default_model=[
         {"dense": {"size": 128, "activation": "relu"}},
         {"dropout": {"rate": 0.1}},

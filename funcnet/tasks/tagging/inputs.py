@@ -3,17 +3,20 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
 from funcnet import layers
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.ragged import Ragged
 from funcnet.data.sources import Files
-from funcnet.data.storage import pieces
+from funcnet.data.text.conll import Tagged, read_tokens, split_words
+from funcnet.data.text.lines import as_text
+from funcnet.data.text.tokenizer import END_ID, Tokenizer
 from funcnet.layers import Layer, Masked
 from funcnet.layers.container import walk
-from funcnet.training import Record
 from funcnet.tasks.core.batch import TRAINING, Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, in_groups
 from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
@@ -22,18 +25,18 @@ from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import embedding_axes
 from funcnet.tasks.core.words import room_in
 from funcnet.tasks.core.writers import LineWriter, Predicted
-from funcnet.util.types import Plain
+from funcnet.tasks.tagging.options import FittedTags, TaggingSetup
+from funcnet.training import Record
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.data.text.conll import Tagged, read_tokens, split_words
-from funcnet.data.text.lines import as_text
-from funcnet.data.text.tokenizer import END_ID, Tokenizer
-from funcnet.tasks.tagging.options import FittedTags, TaggingSetup
+from funcnet.util.types import Plain
 
 SPELLING = (
     "For each token: 1, each character's place in alphabet.tokens or 0, 1 again, and then -1. Of a token of "
     "more than word_length characters, the first word_length // 2 are taken, and the rest from its end."
 )
+
+
 class Words:
     """The rows are `pieces` of the sentences, of up to `most_words`. They number the distinct spellings."""
 
@@ -91,32 +94,48 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
     def __init__(self, setup: TaggingSetup, fitted: FittedTags, model: Layer) -> None:
         self.setup, self.fitted, self.model, data = setup, fitted, model, setup.data
         self.room, letters = room_in(model, data.max_length), data.word_length + 2
-        about = f"Each {'lower-cased ' if data.lowercase else ''}token's place in words.tokens, or 0 if it has none."
+        token = "lower-cased token" if data.lowercase else "token"
+        about = f"Each {token}'s place in words.tokens, or 0 if it has none."
         arrays = {"words": Port((BATCH, "time"), "int32", about), "lengths": LENGTHS}
         if any(isinstance(layer, layers.Characters) for _, layer in walk(model)):
             arrays["characters"] = Port((BATCH, "time", letters), "int32", SPELLING)
 
         def batch(words: Array, lengths: Array, characters: Array | None = None) -> Batch:
             ids = jnp.zeros((*words.shape, letters), jnp.int32) if characters is None else characters
-            return Batch(Masked.from_lengths(words, lengths), inputs={"characters": Masked(jnp.maximum(ids, 0), ids >= 0)})
+            return Batch(
+                Masked.from_lengths(words, lengths),
+                inputs={"characters": Masked(jnp.maximum(ids, 0), ids >= 0)},
+            )
 
-        sizes = {"vocabulary_size": len(fitted.words), "alphabet_size": len(fitted.alphabet), "max_length": data.max_length}
-        self.ports = Ports(arrays, batch, sizes, {"time": min(32, self.room)}, {"time": self.room}, per_step=True)
+        sizes = {
+            "vocabulary_size": len(fitted.words),
+            "alphabet_size": len(fitted.alphabet),
+            "max_length": data.max_length,
+        }
+        self.ports = Ports(
+            arrays, batch, sizes, {"time": min(32, self.room)}, {"time": self.room}, per_step=True
+        )
 
     def encode(self, examples: Tagged, where: str) -> Encoded[Sentences]:
-        words = Words(examples.tokens, self.fitted.words, self.fitted.alphabet, self.room, self.setup.data.word_length)
+        words = Words(
+            examples.tokens, self.fitted.words, self.fitted.alphabet, self.room, self.setup.data.word_length
+        )
         if long := int((words.sentences.lengths > self.room).sum()):
-            message = "%d sentence(s) in %s have more than %d tokens (data.max_length), and are read in pieces."
+            message = (
+                "%d sentence(s) in %s have more than %d tokens (data.max_length), and are read in pieces."
+            )
             log.warning(message, long, where, self.room)
         note = ""
         if words.shortened and where == TRAINING:
             note = f"{words.shortened:,} long words are spelt by their ends (data.word_length)"
         lengths, source = words.pieces.lengths[:, None], Sentences(examples, words)
-        return Encoded(len(lengths), words.take, source, lengths, note=note, sample_size=len(examples))
+        return Encoded(len(lengths), words.take, source, lengths, note=note, worth=len(examples))
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Sentences]]:
         for sentences in in_groups(self._sentences(given)):
-            yield dataclasses.replace(self.encode(Tagged("", sentences, []), "the input"), echo=isinstance(given, Files))
+            yield dataclasses.replace(
+                self.encode(Tagged("", sentences, []), "the input"), echo=isinstance(given, Files)
+            )
 
     def _sentences(self, given: Plain) -> list[list[str]]:
         def known(word: str) -> bool:
@@ -128,9 +147,14 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
             given = [given] if isinstance(given, Mapping) and isinstance(given["tokens"][0], str) else given
             given = given["tokens"] if hasattr(given, "keys") else given
             rows = (row["tokens"] if isinstance(row, Mapping) else row for row in given)
-            return [split_words(as_text(row), known) if isinstance(row, str) else list(map(as_text, row)) for row in rows]
+            return [
+                split_words(as_text(row), known) if isinstance(row, str) else list(map(as_text, row))
+                for row in rows
+            ]
         except (TypeError, LookupError) as error:
-            raise FuncnetError("Expected a path, or a list of sentences, each a text or a list of tokens.") from error
+            raise FuncnetError(
+                "Expected a path, or a list of sentences, each a text or a list of tokens."
+            ) from error
 
     def augmentation(self, train: Encoded[Sentences]) -> Augment:
         words = train.source.words
@@ -148,10 +172,12 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
 
 
 class TagWriter(LineWriter):
-    """A piece's `echo` says that it is from a file, whose blank lines are no sentences but keep their place."""
+    """A piece's `echo` says that it is from a file, whose blank lines only keep their place."""
 
     def records(self, predicted: Predicted) -> Iterator[Record]:
-        return (record for piece, records in predicted for record in records if record["tokens"] or not piece.echo)
+        return (
+            record for piece, records in predicted for record in records if record["tokens"] or not piece.echo
+        )
 
     def write(self, predicted: Predicted, out: BinaryIO, suffix: str) -> None:
         if suffix == ".jsonl":

@@ -1,19 +1,22 @@
 """A tag for each token, by itself or through a CRF."""
 
-import dataclasses, itertools
+import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
 from funcnet import ops
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.labels import some_of
 from funcnet.data.ragged import Ragged
+from funcnet.data.text.entities import entities_in, spelt_as
 from funcnet.layers import Masked, Params
-from funcnet.reports.figures import Figure
-from funcnet.training import Record
+from funcnet.reports.figures import Figure, confusion, worst
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.losses import for_labels, id_losses
 from funcnet.tasks.core.parts import Objective
@@ -21,15 +24,15 @@ from funcnet.tasks.core.predictor import Predictor, require_finite
 from funcnet.tasks.core.scores import Scores, by_name, mistakes_table, precision_recall_f1
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import head_axes
-from funcnet.util.console import log
-from funcnet.util.settings import require
-from funcnet.data.text.entities import entities_in, spelt_as
-from funcnet.reports.figures import confusion, worst
 from funcnet.tasks.tagging.inputs import Sentences, Words
 from funcnet.tasks.tagging.options import FittedTags, TaggingSetup
+from funcnet.training import Record
+from funcnet.util.console import log
+from funcnet.util.settings import require
+
 
 class Tags(Objective[Sentences, list[Record]]):
-    """`crf` is the name of the model's last layer, if that is one. `y` is -1 for padding and for unknown tags."""
+    """`crf` names the model's last layer, if that is one. `y` is -1 for padding and unknown tags."""
 
     exports = {  # noqa: RUF012
         "tags": "The best sequence of places in tags.",
@@ -37,10 +40,17 @@ class Tags(Objective[Sentences, list[Record]]):
     }
 
     def __init__(self, setup: TaggingSetup, fitted: FittedTags, crf: str | None) -> None:
-        self.tags, self.forbidden, self.crf, self.outputs = fitted.tags, fitted.forbidden, crf, len(fitted.tags)
+        self.tags, self.forbidden, self.crf, self.outputs = (
+            fitted.tags,
+            fitted.forbidden,
+            crf,
+            len(fitted.tags),
+        )
         self.entities, self.loss = setup.data.marks_entities(fitted.tags), for_labels(setup.training.loss)
         self.monitors = ("f1", "accuracy", "loss") if self.entities else ("accuracy", "loss")
-        require(not (crf and self.loss), "training.loss", "cannot replace a crf's own. Give a model without one.")
+        require(
+            not (crf and self.loss), "training.loss", "cannot replace a crf's own. Give a model without one."
+        )
 
     def losses(self, params: Params, outputs: Masked, y: Array) -> Masked:
         """By token. A CRF's is a whole sentence's, spread evenly, and any unknown tag voids it."""
@@ -68,7 +78,9 @@ class Tags(Objective[Sentences, list[Record]]):
         answer = {"tags": self._best_tags(params, outputs), "check": outputs.values.sum((1, 2))}
         if y is not None:
             losses = self.losses(params, outputs, y)
-            answer["loss"] = jnp.stack([part.reshape(len(y), -1).sum(1) for part in (losses.values, losses.mask)], 1)
+            answer["loss"] = jnp.stack(
+                [part.reshape(len(y), -1).sum(1) for part in (losses.values, losses.mask)], 1
+            )
         return answer
 
     def exported(self, params: Params, outputs: Masked) -> dict[str, Array]:
@@ -105,7 +117,9 @@ class Tags(Objective[Sentences, list[Record]]):
             **score_tags(self._named(words, answers), tagged.tags, self.entities),
         }
 
-    def compare(self, predictor: Predictor, split: Encoded[Sentences]) -> tuple[list[list[str]], list[list[str]]]:
+    def compare(
+        self, predictor: Predictor, split: Encoded[Sentences]
+    ) -> tuple[list[list[str]], list[list[str]]]:
         return self._named(split.source.words, predictor.each(split)), split.source.tagged.tags
 
     def predict(self, predictor: Predictor, piece: Encoded[Sentences]) -> list[Record]:
@@ -118,11 +132,18 @@ class Tags(Objective[Sentences, list[Record]]):
         if valid is None:
             return []
         predicted, tags = self.compare(predictor, valid)
-        names, codes = np.unique([list(itertools.chain(*rows)) for rows in (tags, predicted)], return_inverse=True)
-        triples = [list(zip(*rows, strict=True)) for rows in zip(valid.source.tagged.tokens, tags, predicted, strict=True)]
+        names, codes = np.unique(
+            [list(itertools.chain(*rows)) for rows in (tags, predicted)], return_inverse=True
+        )
+        triples = [
+            list(zip(*rows, strict=True))
+            for rows in zip(valid.source.tagged.tokens, tags, predicted, strict=True)
+        ]
         wrong, rows = np.array([sum(true != given for _, true, given in row) for row in triples]), []
         for n in worst(wrong):
-            marked = (token if true == given else f"{token}[{true} → {given}]" for token, true, given in triples[n])
+            marked = (
+                token if true == given else f"{token}[{true} → {given}]" for token, true, given in triples[n]
+            )
             rows.append([("wrong", wrong[n]), ("sentence [true → predicted]", " ".join(marked))])
         return [confusion(names.tolist(), *codes.reshape(2, -1)), mistakes_table(rows)]
 
@@ -137,9 +158,7 @@ class Tags(Objective[Sentences, list[Record]]):
         return axes
 
 
-def score_tags(
-    chosen: Sequence[Sequence[str]], true: Sequence[Sequence[str]], entities: bool
-) -> Scores:
+def score_tags(chosen: Sequence[Sequence[str]], true: Sequence[Sequence[str]], entities: bool) -> Scores:
     """Accuracy by token. With `entities`, F1 counts those whose type and span are right."""
 
     def marks(tags: Sequence[str]) -> set[tuple[str, int, int]]:
@@ -158,5 +177,3 @@ def score_tags(
         scores |= {name: float(whole[name]) for name in ("precision", "recall", "f1")}
     each = by_name(names, precision_recall_f1(*columns))
     return scores | ({"per_entity" if entities else "per_tag": each} if each else {})
-
-

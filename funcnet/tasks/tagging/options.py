@@ -1,16 +1,14 @@
 """The `tagging` task's `data` section, and what it fits."""
 
 import dataclasses
+
 from funcnet.data.splits import Splits
+from funcnet.data.text.token_columns import ColumnOptions
+from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.tasks.core.words import WordTraining
 from funcnet.util.settings import option, require_counts, require_whole
-from funcnet.data.text.conll import Tagged
-from funcnet.data.text.entities import forbidden_moves, spelt_as
-from funcnet.data.text.token_columns import ColumnOptions
-from funcnet.data.text.tokenizer import Tokenizer
-
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +32,6 @@ class FittedTags:
     alphabet: Tokenizer
     tags: list[str]
     forbidden: list[tuple[int, int]]  # moves; one past the last tag is a sentence's edge
-
-
 
 
 TaggingSetup = Setup[TaggingData, WordTraining, None, Layers]

@@ -1,12 +1,17 @@
 """The parts of the `tagging` task, put together."""
 
-import itertools, math
+import itertools
+import math
 from collections import Counter
 from collections.abc import Callable
+
 from funcnet import layers
 from funcnet.data.labels import some_of
 from funcnet.data.sources import Files
 from funcnet.data.splits import split_rows
+from funcnet.data.text.conll import Tagged, read_tagged
+from funcnet.data.text.entities import forbidden_moves, spelt_as
+from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.layers import Dense, Layer, Sequential
 from funcnet.layers.container import names_of, walk
 from funcnet.tasks.core.batch import Encoded
@@ -16,15 +21,12 @@ from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.core.words import WordTraining
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import require
-from funcnet.data.text.conll import Tagged, read_tagged
-from funcnet.data.text.entities import forbidden_moves, spelt_as
-from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.tasks.tagging.inputs import TaggingInputs, TagWriter
 from funcnet.tasks.tagging.objective import Tags
 from funcnet.tasks.tagging.options import FittedTags, TaggingData, TaggingSetup
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require
 
 _MOST_TAGS = 2000
 
@@ -32,13 +34,19 @@ _MOST_TAGS = 2000
 def split(read: Callable[[Files], Tagged], setup: TaggingSetup) -> dict[str, Tagged]:
     data, whole = setup.data, read(setup.data.files("train"))
     if len(whole) == 1 and any(data.fractions.values()):
-        raise FuncnetError(f"{whole.name} is one sentence. Put a blank line after each, or set data.valid=null.")
+        raise FuncnetError(
+            f"{whole.name} is one sentence. Put a blank line after each, or set data.valid=null."
+        )
     alike = whole.fingerprints() if data.duplicates == "together" else None
     return split_sentences(read, data, whole, split_rows(len(whole), data.fractions, setup.seed, alike=alike))
 
 
 def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
-    data, counts, found = setup.data, Counter(itertools.chain(*train.tokens)), Counter(itertools.chain(*train.tags))
+    data, counts, found = (
+        setup.data,
+        Counter(itertools.chain(*train.tokens)),
+        Counter(itertools.chain(*train.tags)),
+    )
     entities = data.marks_entities(found)
     rows = spelt_as([tag for tag, _ in found.most_common()], train.tags) if entities else train.tags
     tags = sorted(Counter(itertools.chain(*rows)))
@@ -58,7 +66,9 @@ def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
         setup, "alphabet", Tokenizer("char"), Counter("".join(counts.elements())), None, 2
     )
     fitted = FittedTags(words, alphabet, tags, forbidden_moves(tags, rows) if entities else [])
-    return setup.with_body(lambda: _default_body(embedding_size(setup, 64), data.marks_entities(tags))), fitted
+    return setup.with_body(
+        lambda: _default_body(embedding_size(setup, 64), data.marks_entities(tags))
+    ), fitted
 
 
 def _default_body(size: int, entities: bool) -> list[Layer]:
@@ -75,29 +85,50 @@ def _default_body(size: int, entities: bool) -> list[Layer]:
 def plan(setup: TaggingSetup, train: Encoded) -> WordTraining:
     tokens = int(train.lengths.sum())
     batch_tokens, epochs = min(max(2 * math.sqrt(tokens), 256), 2048), min(600 / tokens ** (1 / 3), 40)
-    return setup.training.for_lengths(train.lengths, batch_tokens=batch_tokens, epochs=epochs, least_steps=400)
+    return setup.training.for_lengths(
+        train.lengths, batch_tokens=batch_tokens, epochs=epochs, least_steps=400
+    )
 
 
 def build(setup: TaggingSetup, fitted: FittedTags) -> Pipeline:
     body = setup.data.with_positions(setup.body)
     chain = [body.pop()] if body and isinstance(body[-1], layers.CRF) else []
-    require(not any(isinstance(layer, layers.CRF) for _, layer in walk(Sequential(body))), "model", "crf must be the last layer.")
+    require(
+        not any(isinstance(layer, layers.CRF) for _, layer in walk(Sequential(body))),
+        "model",
+        "crf must be the last layer.",
+    )
     objective = Tags(setup, fitted, names_of(chain)[0] if chain else None)
     model = Sequential([*body, Dense(objective.outputs, name="head"), *chain])
-    return Pipeline(setup, TaggingInputs(setup, fitted, model), model, objective, BucketBatcher(1024), TagWriter(None))
+    return Pipeline(
+        setup, TaggingInputs(setup, fitted, model), model, objective, BucketBatcher(1024), TagWriter(None)
+    )
 
 
 TASK: Task[TaggingSetup, Tagged, FittedTags] = Task(
     name="tagging",
     read=lambda files, setup, fitted: read_tagged(files, setup.data),
-    fit=fit, build=build, fitted=FittedTags, split=split, plan=plan,
+    fit=fit,
+    build=build,
+    fitted=FittedTags,
+    split=split,
+    plan=plan,
     stand_in=lambda setup: (setup, FittedTags(Tokenizer("word"), Tokenizer("char"), ["a", "b"], [])),
-    data=TaggingData, training=WordTraining, decoding=None,
+    data=TaggingData,
+    training=WordTraining,
+    decoding=None,
     default_optimizer=adamw(5e-3, 0.05, clip_norm=1.0),
     scores={"accuracy": True, "f1": True, "loss": False},
     unit="tokens",
     of_one_file=("encoding", "layout"),
     overridable=("token_column", "tag_column"),
-    inherited=("data.lowercase", "data.word_length", "data.max_length", "data.token_column", "data.tag_column", "data.ordered"),
+    inherited=(
+        "data.lowercase",
+        "data.word_length",
+        "data.max_length",
+        "data.token_column",
+        "data.tag_column",
+        "data.ordered",
+    ),
     exported=("word_length",),
 )

@@ -1,33 +1,34 @@
 """Reading texts with their labels: a table, labelled lines, or a folder for each class."""
 
-import dataclasses, itertools, re
+import dataclasses
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+
 import numpy as np
-from funcnet.data import duplicates
-from funcnet.data.labels import Categories
-from funcnet.data.sources import Files
-from funcnet.tasks.core.examples import Raw, Targets
-from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import as_tuple
-from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
-from funcnet.tasks.text_classification.targets import from_labels, from_table
 import pyarrow as pa
+
+from funcnet.data import duplicates
 from funcnet.data.compression import open_bytes
 from funcnet.data.encoding import read_text, text_files
-from funcnet.data.sources import InputFile
+from funcnet.data.labels import Categories
+from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import folder_classes, refuse_mixed_splits
 from funcnet.data.storage import ZIP_MAGIC
 from funcnet.data.tables.block import Block, Origin, find_name, tidy
-from funcnet.data.tables.cells import is_list
 from funcnet.data.tables.files import is_named_as_table
 from funcnet.data.tables.header import Expected
-from funcnet.data.tables.inference import labels_of, read_labels
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.text.labelled_lines import has_labels, labelled_lines, layout_with
 from funcnet.data.text.lines import are_columns, as_text, texts_of
+from funcnet.tasks.core.examples import Raw, Targets
+from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
+from funcnet.tasks.text_classification.targets import from_labels, from_table
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import as_tuple
 
 _TABLE_SUFFIXES = (".csv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 _USUAL_TEXT, _USUAL_TARGET = "text", "label"
@@ -64,7 +65,10 @@ class Texts(Raw):
 def _columns(data: TextLabelData, fitted: FittedTexts | None) -> Columns:
     """Those of a trained run or the usual ones, unless it is told others."""
     text, target = (fitted.text, fitted.target) if fitted else ([_USUAL_TEXT], _USUAL_TARGET)
-    return Columns(list(as_tuple(data.text)) or text, list(data.target) if isinstance(data.target, tuple) else data.target or target)
+    return Columns(
+        list(as_tuple(data.text)) or text,
+        list(data.target) if isinstance(data.target, tuple) else data.target or target,
+    )
 
 
 def read_texts(files: Files, data: TextLabelData, fitted: FittedTexts | None) -> Texts:
@@ -82,11 +86,16 @@ def read_texts(files: Files, data: TextLabelData, fitted: FittedTexts | None) ->
         pairs = [pair for file in text_files(files, data.encoding) for pair in labelled_lines(file, data)]
         if not pairs:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
-        texts, targets = [text for _, text in pairs], from_labels([own for own, _ in pairs], data, fitted, files.name)
+        texts, targets = (
+            [text for _, text in pairs],
+            from_labels([own for own, _ in pairs], data, fitted, files.name),
+        )
     return Texts(files.name, texts, columns, whole_files, *targets)
 
 
-def _are_whole_files(files: Files, data: TextLabelData, fitted: FittedTexts | None, named: bool = False) -> bool:
+def _are_whole_files(
+    files: Files, data: TextLabelData, fitted: FittedTexts | None, named: bool = False
+) -> bool:
     """Whether each file is one text. In training, that takes folders of files without labels in them."""
     if data.layout is not None or files.given is not None or files.name == "standard input":
         return data.layout == "files" and files.given is None

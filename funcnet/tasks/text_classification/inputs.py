@@ -1,11 +1,15 @@
 """Texts as a model's input, and its answers beside them."""
 
-import dataclasses, itertools
+import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO
+
 import numpy as np
+
 from funcnet.data.sources import Files, Given, find_files
+from funcnet.data.text.tokenizer import warn_of_unknown
 from funcnet.layers import Layer, Masked
 from funcnet.tasks.core.batch import Batch, Encoded, padded
 from funcnet.tasks.core.batchers import Augment
@@ -17,10 +21,9 @@ from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import embedding_axes
 from funcnet.tasks.core.words import room_in
 from funcnet.tasks.core.writers import Columns, Predicted, TableWriter
-from funcnet.util.console import log
-from funcnet.data.text.tokenizer import warn_of_unknown
 from funcnet.tasks.text_classification.examples import Texts, stream_texts
 from funcnet.tasks.text_classification.options import FittedTexts, TextSetup
+from funcnet.util.console import log
 
 _WORRYING_FRACTION = 0.25  # of unknown tokens; some are usual in any new text
 
@@ -64,7 +67,12 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
         doubts.long += int((whole.lengths > self.room).sum())
         ids = whole.cut(self.room)
         return Encoded(
-            len(ids), lambda index: Batch(padded(ids, index)), targets, ids.lengths[:, None], shown=lambda n: {"text": texts[n]}, echo=ids
+            len(ids),
+            lambda index: Batch(padded(ids, index)),
+            targets,
+            ids.lengths[:, None],
+            shown=lambda n: {"text": texts[n]},
+            echo=ids,
         )
 
     def encode(self, examples: Examples[Texts], where: str) -> Encoded[Targets]:
@@ -115,4 +123,7 @@ class TextWriter(TableWriter):
         if isinstance(self.target, Classes):
             names = dict(zip(self.target.labels, self.target.names, strict=True))
             chosen = [[names[label]] for label in chosen]
-        return ([f"{name}\t{columns[f'probability_{name}'][n]:.4f}" for name in own] for n, own in enumerate(chosen))
+        return (
+            [f"{name}\t{columns[f'probability_{name}'][n]:.4f}" for name in own]
+            for n, own in enumerate(chosen)
+        )

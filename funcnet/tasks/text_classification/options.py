@@ -2,7 +2,12 @@
 
 import dataclasses
 from typing import ClassVar, Literal
+
 from funcnet.data.splits import Splits
+from funcnet.data.tables.options import TableOptions
+from funcnet.data.text.lines import Rewriting
+from funcnet.data.text.tokenizer import Tokenizer
+from funcnet.data.text.tokens import Tokens
 from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.objectives import Target
@@ -10,18 +15,19 @@ from funcnet.tasks.core.options import LabelTraining, Threshold
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.tasks.core.words import WordTraining
 from funcnet.util.settings import option, require_counts, require_whole
-from funcnet.data.tables.options import TableOptions
-from funcnet.data.text.lines import Rewriting
-from funcnet.data.text.tokenizer import Tokenizer
-from funcnet.data.text.tokens import Tokens
+
 
 @dataclasses.dataclass(frozen=True)
 class _Roles(LabelData):
     text: str | tuple[str, ...] | None = option(
         None, "a table's column, or several; null for a label and a text a line"
     )
-    target: str | tuple[str, ...] | None = option(None, "the column to predict, or one for each label or number")
-    objective: Literal["classification", "multilabel", "regression"] | None = option(None, "null goes by the target's cells")
+    target: str | tuple[str, ...] | None = option(
+        None, "the column to predict, or one for each label or number"
+    )
+    objective: Literal["classification", "multilabel", "regression"] | None = option(
+        None, "null goes by the target's cells"
+    )
     layout: Literal["label_first", "label_last", "files"] | None = option(
         None, "label_first or label_last on each line, or files, each one text; null works it out"
     )

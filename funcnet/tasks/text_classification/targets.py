@@ -1,21 +1,24 @@
 """What a text's target is: one class, several labels, or numbers."""
 
-import dataclasses, re
+import dataclasses
+import re
 from typing import NamedTuple
+
 import numpy as np
+import pyarrow as pa
+
 from funcnet.data.labels import Categories, some_of
 from funcnet.data.sources import as_files
+from funcnet.data.tables.cells import is_list
+from funcnet.data.tables.header import Expected
+from funcnet.data.tables.inference import infer_column, labels_of, read_labels
+from funcnet.data.tables.options import TableOptions
+from funcnet.data.tables.table import Table, read_table
 from funcnet.tasks.core.examples import Targets
+from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import as_tuple
-import pyarrow as pa
-from funcnet.data.tables.cells import is_list
-from funcnet.data.tables.inference import infer_column, labels_of, read_labels
-from funcnet.data.tables.header import Expected
-from funcnet.data.tables.options import TableOptions
-from funcnet.data.tables.table import Table, read_table
-from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
 
 _MOST_NUMBERED = 30  # classes that are named by numbers with fractions
 
@@ -27,7 +30,9 @@ class TextTargets(NamedTuple):
     style: str | None = None
 
 
-def from_table(table: Table, target: str | list[str], data: TextLabelData, fitted: FittedTexts | None) -> TextTargets:
+def from_table(
+    table: Table, target: str | list[str], data: TextLabelData, fitted: FittedTexts | None
+) -> TextTargets:
     names, kind = list(as_tuple(target)), fitted.objective.kind if fitted else data.objective
     if len(names) == 1:
         if all(is_list(block.column(names[0])) for block in table.blocks):
@@ -62,7 +67,11 @@ def _are_numbers(table: Table, name: str, labels: Categories) -> bool:
         return False
     if _mostly_differ(labels) or np.nansum(column.values % 1):
         return True
-    log.warning("%s is taken as %d classes. If it is a quantity, set data.objective=regression.", name, len(labels.names))
+    log.warning(
+        "%s is taken as %d classes. If it is a quantity, set data.objective=regression.",
+        name,
+        len(labels.names),
+    )
     return False
 
 
@@ -83,32 +92,45 @@ def from_labels(
         labels = labels_of(pa.array([own[0] if own else None for own in labels], pa.large_string()))
     if kind == "regression" or (kind is None and len(labels.names) > _MOST_NUMBERED):
         column = np.array([*labels.names, None], object)[labels.codes].tolist()
-        table = read_table(dataclasses.replace(as_files({"label": column}), name=where), TableOptions(), Expected())
+        table = read_table(
+            dataclasses.replace(as_files({"label": column}), name=where), TableOptions(), Expected()
+        )
         if kind or _are_numbers(table, "label", labels):
             return TextTargets(table.values("label", "number")[:, None], "regression")
     return _classes_or_labels(labels, data, fitted, where)
 
 
-def _classes_or_labels(labels: Categories, data: TextLabelData, fitted: FittedTexts | None, where: str) -> TextTargets:
+def _classes_or_labels(
+    labels: Categories, data: TextLabelData, fitted: FittedTexts | None, where: str
+) -> TextTargets:
     if (fitted.objective.kind if fitted else data.objective) == "multilabel":
         whole = set(fitted.objective.names or ()) if fitted else set()
-        each = [[cell] if cell in whole else re.findall(r"[^,;|\s](?:[^,;|]*[^,;|\s])?", cell) for cell in labels.names]
+        each = [
+            [cell] if cell in whole else re.findall(r"[^,;|\s](?:[^,;|]*[^,;|\s])?", cell)
+            for cell in labels.names
+        ]
         return _by_label([each[code] if code >= 0 else [] for code in labels.codes], data, fitted, where)
     if _mostly_differ(labels) and not fitted:
+        shown = some_of([name[:30] for name in labels.names], 3)
         raise FuncnetError(
-            f"Most labels of {where} differ: {some_of([name[:30] for name in labels.names], 3)}. Name the right "
-            "column with data.target or, for a file without a header, give data.columns=[text, label]."
+            f"Most labels of {where} differ: {shown}. Name the right column with data.target or, "
+            "for a file without a header, give data.columns=[text, label]."
         )
     return TextTargets(data.labels(labels, fitted and fitted.objective), "classification")
 
 
-def _by_label(labels: list[list[str]], data: TextLabelData, fitted: FittedTexts | None, where: str) -> TextTargets:
+def _by_label(
+    labels: list[list[str]], data: TextLabelData, fitted: FittedTexts | None, where: str
+) -> TextTargets:
     found = Categories.of(np.array([label for own in labels for label in own], str))
     found = data.labels(found, fitted and fitted.objective)
     names = (fitted and fitted.objective.names) or sorted(found.names)
     found, rows = found.among(names), np.repeat(np.arange(len(labels)), list(map(len, labels)))
     if new := found.names[len(names) :]:
         log.warning("The labels %s in %s were not trained on, and are not scored.", some_of(new), where)
-    known, targets = (found.codes >= 0) & (found.codes < len(names)), np.zeros((len(labels), len(names)), np.float32)
+    known, targets = (
+        (found.codes >= 0) & (found.codes < len(names)),
+        np.zeros((len(labels), len(names)), np.float32),
+    )
     targets[rows[known], found.codes[known]] = 1
     return TextTargets(targets, "multilabel", names)

@@ -1,8 +1,11 @@
 """The parts of the `text_classification` task, put together."""
 
 import dataclasses
+
 from funcnet import layers
 from funcnet.data.sources import Files
+from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
+from funcnet.data.text.tokenizer import Tokenizer, unspaced_fraction
 from funcnet.layers import Layer, Sequential
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import BucketBatcher
@@ -14,11 +17,10 @@ from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Setup
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
-from funcnet.data.text.tokenizer import Tokenizer, unspaced_fraction
 from funcnet.tasks.text_classification.examples import Texts, read_texts
 from funcnet.tasks.text_classification.inputs import TextInputs, TextWriter
 from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData, TextLabelTraining, TextSetup
+
 
 def read(files: Files, setup: TextSetup, fitted: FittedTexts | None) -> Examples[Texts]:
     return Examples.of(read_texts(files, setup.data, fitted))
@@ -29,7 +31,9 @@ def fit(setup: TextSetup, train: Examples[Texts]) -> tuple[TextSetup, FittedText
     objective = fit_target(train.targets, raw.kind, data.positive, raw.names)
     count = sum(len(text.split()) for text in texts)
     # Latin words and numbers bring spaces into any script.
-    spaced = 15 * count > sum(map(len, texts)) and unspaced_fraction(texts) < 0.2 and count >= 1.5 * len(texts)
+    spaced = (
+        15 * count > sum(map(len, texts)) and unspaced_fraction(texts) < 0.2 and count >= 1.5 * len(texts)
+    )
     blank = Tokenizer(data.tokens or ("word" if spaced else "char"), data.lowercase)
     words = fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
     setup = setup.with_data(tokens=words.unit, objective=objective.kind)
@@ -67,13 +71,23 @@ def build(setup: TextSetup, fitted: FittedTexts) -> Pipeline:
 
 
 def stand_in(setup: TextSetup) -> tuple[TextSetup, FittedTexts]:
-    plain = Setup(setup.body, TextLabelData(max_length=setup.data.max_length), TextLabelTraining(), Threshold())
+    plain = Setup(
+        setup.body, TextLabelData(max_length=setup.data.max_length), TextLabelTraining(), Threshold()
+    )
     return plain, FittedTexts(Classes(["a", "b"], [1, 1], 1), Tokenizer("word"), [], "")
 
 
 TASK = Task(
-    name="text_classification", read=read, fit=fit, build=build, fitted=FittedTexts, plan=plan, inherit=inherit_scales,
-    stand_in=stand_in, data=TextLabelData, training=TextLabelTraining,
+    name="text_classification",
+    read=read,
+    fit=fit,
+    build=build,
+    fitted=FittedTexts,
+    plan=plan,
+    inherit=inherit_scales,
+    stand_in=stand_in,
+    data=TextLabelData,
+    training=TextLabelTraining,
     default_optimizer=adamw(3e-3, 0.1, clip_norm=1.0),
     unit="texts",
     of_one_file=(*OF_ONE_FILE, "layout"),

@@ -4,7 +4,7 @@ Each has a dataclass of what is fitted and saved, whose `bind` gives the objecti
 """
 
 import dataclasses
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated, TypeVar
 
 import pydantic
 

@@ -42,7 +42,9 @@ class Classes:
     def fit(cls, targets: Targets, positive: object = None) -> "Classes":
         """`positive` names one of two classes, as `data.positive` does."""
         if not isinstance(targets, Categories):
-            raise FuncnetError("Classes are texts, whole numbers or truth values, but these targets are floats.")
+            raise FuncnetError(
+                "Classes are texts, whole numbers or truth values, but these targets are floats."
+            )
         found = {name: n for name, n in zip(targets.names, targets.counts().tolist(), strict=True) if n}
         if not 2 <= len(found) <= _MOST_CLASSES:
             raise FuncnetError(
@@ -77,7 +79,12 @@ class Classification(RowObjective[Categories]):
     exports = {"probabilities": "Of each class, in the order of objective.names."}  # noqa: RUF012
 
     def __init__(self, classes: Classes, setup: LabelSetup, target: str) -> None:
-        names, training, self.classes, self.positive = classes.names, setup.training, classes, classes.positive
+        names, training, self.classes, self.positive = (
+            classes.names,
+            setup.training,
+            classes,
+            classes.positive,
+        )
         about = f"{len(names)} classes ({some_of(names)})"
         self.monitors = ["loss", "accuracy", "f1"]
         if self.positive is not None:
@@ -90,7 +97,9 @@ class Classification(RowObjective[Categories]):
         if given := training.class_weights:
             weights = 1 / np.array(classes.counts) if given == "balanced" else np.ones(len(names))
             if isinstance(given, dict):
-                weights[[_index(names, name, "training.class_weights") for name in given]] = list(given.values())
+                weights[[_index(names, name, "training.class_weights") for name in given]] = list(
+                    given.values()
+                )
             self.weights = weights * sum(classes.counts) / (weights @ classes.counts)  # their mean is 1
             self.monitors = ["weighted_loss", *self.monitors]
 
@@ -129,10 +138,14 @@ class Classification(RowObjective[Categories]):
     def choose(self, answers: np.ndarray) -> np.ndarray:
         if self.positive is None:
             return answers.argmax(-1)
-        return np.where(np.exp(answers[..., self.positive]) >= self.threshold, self.positive, 1 - self.positive)
+        return np.where(
+            np.exp(answers[..., self.positive]) >= self.threshold, self.positive, 1 - self.positive
+        )
 
     def predictions(self, answers: np.ndarray) -> Columns:
-        chances = {f"probability_{name}": np.exp(answers[..., n]) for n, name in enumerate(self.classes.names)}
+        chances = {
+            f"probability_{name}": np.exp(answers[..., n]) for n, name in enumerate(self.classes.names)
+        }
         return {"prediction": self.classes.labels[self.choose(answers)], **chances}
 
     def scores(self, answers: np.ndarray, targets: Categories) -> Scores:
@@ -145,7 +158,9 @@ class Classification(RowObjective[Categories]):
             scores = {"loss": float(losses.mean()) if len(losses) else math.nan}
             if self.weights is not None:
                 scores["weighted_loss"] = float(ratio(losses @ self.weights[true[known]], len(losses)))
-            right, answered, present = (np.bincount(a, minlength=size) for a in (true[true == chosen], chosen, true))
+            right, answered, present = (
+                np.bincount(a, minlength=size) for a in (true[true == chosen], chosen, true)
+            )
             each = precision_recall_f1(right, answered, present)
             scores["accuracy"] = float(right.sum() / len(true))
             if self.positive is None:
@@ -157,7 +172,9 @@ class Classification(RowObjective[Categories]):
         majority = scored(np.broadcast_to(prior, answers.shape), np.full(len(true), prior.argmax()))[0]
         matrix = None
         if size <= _MOST_CONFUSED:
-            matrix = np.bincount(true.astype(int) * size + chosen, minlength=size**2).reshape(size, size).tolist()
+            matrix = (
+                np.bincount(true.astype(int) * size + chosen, minlength=size**2).reshape(size, size).tolist()
+            )
         return {
             "count": len(true),
             **scores,

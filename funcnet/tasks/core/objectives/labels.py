@@ -50,7 +50,9 @@ class Multilabel(RowObjective[np.ndarray]):
 
     def __init__(self, labels: Labels, setup: LabelSetup, target: str) -> None:
         about = f" ({some_of(labels.names)}), any number each" if labels.names else ", each 0 or 1"
-        super().__init__(setup, target, len(labels.shares), labels.names, f"{len(labels.shares)} labels{about}")
+        super().__init__(
+            setup, target, len(labels.shares), labels.names, f"{len(labels.shares)} labels{about}"
+        )
         self.refuse_class_options(setup)
         self.prior = np.clip(labels.shares, 1e-6, 1 - 1e-6)
         self.loss = for_labels(setup.training.loss) or partial(ops.binary_cross_entropy, reduction="none")

@@ -10,11 +10,11 @@ from funcnet.data.scaling import Scale
 from funcnet.layers import Masked, Params
 from funcnet.ops.masks import unmask
 from funcnet.reports.figures import Figure
+from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.examples import Targets
 from funcnet.tasks.core.losses import SQUARED
 from funcnet.tasks.core.objectives.rows import LabelSetup, RowObjective
 from funcnet.tasks.core.predictor import Predictor
-from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.scores import Scores, errors, in_float64
 from funcnet.tasks.core.writers import Columns
 from funcnet.util.errors import FuncnetError
@@ -65,7 +65,9 @@ class Regression(RowObjective[np.ndarray]):
 
     def exported(self, params: Params, outputs: Array | Masked) -> dict[str, Array]:
         values = unmask(outputs)[0]
-        mean, deviation = (np.array(part, values.dtype, ndmin=values.ndim) for part in dataclasses.astuple(self.scale))
+        mean, deviation = (
+            np.array(part, values.dtype, ndmin=values.ndim) for part in dataclasses.astuple(self.scale)
+        )
         return {"predictions": values * deviation + mean}
 
     def aligned(self, targets: Targets, where: str) -> tuple[np.ndarray, np.ndarray]:
@@ -98,4 +100,8 @@ class Regression(RowObjective[np.ndarray]):
 
     def mistakes(self, answers: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, Columns, list[Figure]]:
         given = self.values(answers)
-        return np.nan_to_num(np.abs(given - targets) / self.scale.deviation), {"true": targets, "predicted": given}, []
+        return (
+            np.nan_to_num(np.abs(given - targets) / self.scale.deviation),
+            {"true": targets, "predicted": given},
+            [],
+        )

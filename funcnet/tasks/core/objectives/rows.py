@@ -2,17 +2,14 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
-import jax
 import numpy as np
 
-from funcnet.data.labels import category_key
-from funcnet.layers import Masked, Params
+from funcnet.data.labels import Categories, category_key
+from funcnet.layers import Params
 from funcnet.ops.masks import unmask
-from funcnet.reports.figures import Figure, Passage, Picture, Table, shortened, worst
-from funcnet.runtime.devices import on_the_host
+from funcnet.reports.figures import Figure, worst
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.examples import LabelData, Targets
 from funcnet.tasks.core.options import LabelTraining, Threshold
@@ -35,7 +32,9 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
 
     kind: ClassVar[str]
 
-    def __init__(self, setup: LabelSetup, target: str, outputs: int, names: list[str] | None, about: str) -> None:
+    def __init__(
+        self, setup: LabelSetup, target: str, outputs: int, names: list[str] | None, about: str
+    ) -> None:
         self.training, self.threshold = setup.training, setup.decoding.threshold
         self.chosen = hasattr(setup.data, "objective")
         self.target, self.outputs, self.names, self.about = target, outputs, names, about
@@ -82,7 +81,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
 
     def compare(self, predictor: Predictor, split: Encoded[Targets]) -> tuple[np.ndarray, np.ndarray]:
         answers, targets = self._answers(predictor, split)
-        true = getattr(targets, "codes", targets)
+        true = targets.codes if isinstance(targets, Categories) else np.asarray(targets)
         known = true >= 0 if true.ndim < answers.ndim else ~np.isnan(true).all(-1)
         return self.values(answers[known]), true[known]
 
@@ -108,7 +107,9 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         return [*others, mistakes_table(rows)]
 
     def describe(self) -> str:
-        return f"{self.target or 'the target'} is {self.about}" + (f" (data.objective: {self.kind})" if self.chosen else "")
+        return f"{self.target or 'the target'} is {self.about}" + (
+            f" (data.objective: {self.kind})" if self.chosen else ""
+        )
 
     def named_axes(self) -> Axes:
         numbered = [f"{self.kind} {self.target} {n}" for n in range(self.outputs)]
@@ -117,5 +118,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
     def columns(self, targets: Targets, where: str) -> np.ndarray:
         assert isinstance(targets, np.ndarray)
         if targets.shape[-1] != self.outputs:
-            raise FuncnetError(f"{where} has {targets.shape[-1]} target(s) each, but the model gives {self.outputs}.")
+            raise FuncnetError(
+                f"{where} has {targets.shape[-1]} target(s) each, but the model gives {self.outputs}."
+            )
         return targets
