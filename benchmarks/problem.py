@@ -75,6 +75,8 @@ def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) ->
         itertools.islice(dataset.batches.starting_at(0), dataset.batches.per_epoch if case.whole_epoch else 1)
     )
     texts = []
+    if case.kind != "beam":
+        batches = [_for_peers(batch, config.get("task", "language_model")) for batch in batches]
     if case.kind == "beam":
         texts = [" ".join(words[:30]) for words in sentences(translated, 11, 4000)]
         batches = list(map(task.fitted.source.encode(texts, end=True).row, range(translated)))
@@ -84,6 +86,14 @@ def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) ->
         is_leaf=lambda x: isinstance(x, Masked),
     )
     return Problem(case.kind, device, config, _described(task.pipeline.model), params, plain, texts)
+
+
+def _for_peers(batch, task: str) -> dict:
+    if task == "language_model":
+        return {"ids": np.concatenate([batch.x, batch.y[:, -1:]], 1)}
+    if task == "tagging":
+        return {"words": batch.x, "tags": (np.maximum(batch.y, 0), batch.y >= 0)}
+    return {"x": batch.x, "y": batch.y}
 
 
 def _described(model) -> list:

@@ -37,7 +37,7 @@ def train(problem: Problem):
     stepper = Stepper(task.pipeline.loss, optimizer, BatchSharding(_devices(problem), count_rows(batches[0])))
     carried = (
         task.pipeline.model.with_carry(problem.params, {}, count_rows(batches[0]))
-        if getattr(task, "carries", False)
+        if task.pipeline.carries
         else {}
     )
     state = stepper.to_devices(TrainState.first(problem.params, carried, optimizer, 0))
@@ -125,7 +125,8 @@ def beam(problem: Problem):
     task, weights = _trained(problem)
 
     def run(calls):
-        return [[answer["score"] for answer in task.predict(weights, problem.texts)] for _ in range(calls)]
+        pieces = (task.pipeline.predict(weights, task.stream(problem.texts)) for _ in range(calls))
+        return [[answer["score"] for answer in task.pipeline.writer.records(each)] for each in pieces]
 
     return run, [float(np.mean(run(1)))]
 

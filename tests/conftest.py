@@ -58,6 +58,21 @@ def notices(caplog):
 
 
 @pytest.fixture
+def registries(monkeypatch):
+    """What a test registers, or removes, is put back after it."""
+    from funcnet import register
+    from funcnet.layers.base import KINDS
+    from funcnet.optim.named import OPTIMIZERS
+    from funcnet.optim.schedules import SCHEDULES
+    from funcnet.tasks.core.losses import LOSSES
+    from funcnet.tasks.core.metrics import METRICS
+
+    for registry in (KINDS, OPTIMIZERS, SCHEDULES, LOSSES, METRICS, register.TASKS):
+        for name in ("_loaders", "_origins"):
+            monkeypatch.setattr(registry, name, dict(getattr(registry, name)))
+
+
+@pytest.fixture
 def x64():
     with jax.enable_x64(True):
         yield

@@ -11,7 +11,7 @@ from funcnet import FuncnetError, report
 from funcnet.run.manifest import read_manifest
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
-from funcnet.tasks.core.fitted import prepare
+from funcnet.tasks.core.fitted import FittedTask, prepare
 from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE, RUNS
 
@@ -93,7 +93,7 @@ def test_a_runs_own_files(name, examples, tmp_path):
     read = {
         "config.yaml": lambda: read_config(run / name),
         "manifest.json": lambda: (read_manifest(run), report(run)),
-        "preprocessing.json": lambda: config.task_class.load(config.setup, run),
+        "preprocessing.json": lambda: FittedTask.load(config.parts, config.setup, run),
         "model.safetensors": lambda: load_arrays(run / name),
         "metrics.jsonl": lambda: report(run),
     }[name]

@@ -20,21 +20,17 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch):
-    text, module, kinds = page.read_text(), types.ModuleType("page"), dict(KINDS)
+def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch, registries):
+    text, module = page.read_text(), types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
-    try:
-        for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
-            if language == "python":
-                if "import linen, nnx" in code:
-                    flax_nnx()
-                exec(code, vars(module))
-            else:
-                book.write_text(code)
-                read_config(book)
-    finally:
-        for kind in set(KINDS) - set(kinds):
-            del KINDS[kind]
+    for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            if "import linen, nnx" in code:
+                flax_nnx()
+            exec(code, vars(module))
+        else:
+            book.write_text(code)
+            read_config(book)
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
         target = (page.parent / path if path else page).read_text(errors="replace")
         headings = [
@@ -54,9 +50,9 @@ def test_the_reference_is_current():
     assert generator["render"]() == generator["PAGE"].read_text(), "run: python docs/make_reference.py"
 
 
-def test_the_config_reference_and_the_schema_are_current(monkeypatch):
+def test_the_config_reference_and_the_schema_are_current(registries):
     for kind in [kind for kind, cls in KINDS.items() if not cls.__module__.startswith("funcnet.")]:
-        monkeypatch.delitem(KINDS, kind)  # such as the benchmark's own cell
+        del KINDS[kind]  # such as the benchmark's own cell
     for path, text in runpy.run_path(ROOT / "docs/make_config_reference.py")["render"]().items():
         assert text == path.read_text(), "run: python docs/make_config_reference.py"
 
@@ -80,9 +76,7 @@ def test_every_name_in_the_manual_exists():
     names = {
         match for page in PAGES for match in re.findall(rf"`({modules})\.([A-Za-z]\w*)[`(]", page.read_text())
     }
-    sections = [
-        (name, getattr(task, name.title())) for task in TASKS.values() for name in ("training", "decoding")
-    ]
+    sections = [(name, getattr(task, name)) for task in TASKS.values() for name in ("training", "decoding")]
     config_keys = {(name, field.name) for name, cls in sections if cls for field in dataclasses.fields(cls)}
     assert len(names) > 50
     assert not [name for name in names - config_keys if name[1] not in getattr(funcnet, name[0]).__all__]

@@ -27,12 +27,12 @@ training: {steps: 1000000, batch_size: 7, log_every: 5, validate_every: 10, chec
 NOTING = """
 import sys
 from funcnet.cli import main
-from funcnet.tasks.core import labelled
+from funcnet.tasks.core import batchers
 
-whole = labelled.read_shard
+whole = batchers.read_shard
 def noting(read, *rest):
     return whole(lambda rows: print("read", len(rows), flush=True) or read(rows), *rest)
-labelled.read_shard = noting
+batchers.read_shard = noting
 sys.exit(main())
 """
 SLOW_COMPILER = """

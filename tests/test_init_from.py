@@ -28,13 +28,28 @@ def begun(config, start=None, seed=0):
     params = jax.tree.map(
         lambda w: normal(seed + w.size, *w.shape), jax.eval_shape(task.pipeline.init, jax.random.key(0))[0]
     )
-    weights, said = start_from(start, task, {"params": params}) if start else ({"params": params}, "")
+    weights, said = (
+        start_from(start, task.pipeline, {"params": params}) if start else ({"params": params}, "")
+    )
     return task, weights["params"], said
 
 
 def both(first, second):
     task, params, _ = begun(first, seed=1)
-    return task, params, *begun(second, Start("earlier", task, by_path({"params": params})))
+    return (
+        task,
+        params,
+        *begun(
+            second,
+            Start(
+                "earlier",
+                task.fitted,
+                task.pipeline.model,
+                task.pipeline.named_axes(),
+                by_path({"params": params}),
+            ),
+        ),
+    )
 
 
 def test_a_run_brings_its_model_and_gets_rows_for_new_tokens_and_resumes_without_it(trained, book, caplog):

@@ -68,7 +68,7 @@ def scalars_in(run):
 
 
 def test_a_report_that_fails_does_not_stop_the_training(book, monkeypatch, caplog):
-    monkeypatch.setattr("funcnet.run.report.inspect_task", lambda task: 1 / 0)
+    monkeypatch.setattr("funcnet.tasks.Pipeline.inspect", lambda task: 1 / 0)
     assert (
         funcnet.train(overrides=[*TINY, "data.train=book.txt", "training.report=true"], out="a").outcome[
             "step"
@@ -110,7 +110,7 @@ def test_in_a_browser_it_fits_fetches_nothing_and_runs_nothing(task, browser, tm
     run = shutil.copytree(HERE / "v1", tmp_path / "copy") / task
     funcnet.train(out=run, resume=True, overrides=["training.steps=40"])
     findings = json.loads((run / "report.json").read_text())
-    findings["exhibits"].append({"kind": "table", "title": HOSTILE, "header": [HOSTILE], "rows": [[HOSTILE]]})
+    findings["figures"].append({"kind": "table", "title": HOSTILE, "header": [HOSTILE], "rows": [[HOSTILE]]})
     (run / "report.json").write_text(json.dumps(findings))
     for path in (funcnet.report(run), funcnet.report(run, HERE / "v1" / task, out=tmp_path / "both.html")):
         for width in (1400, 360):

@@ -1,8 +1,11 @@
 """What the tests of the tasks share."""
 
+import numpy as np
+
 import funcnet
+from funcnet.data.buckets import BatchIndex
 from funcnet.run.reading import read_config
-from funcnet.tasks.core.fitted import prepare
+from funcnet.tasks.core.fitted import prepare, read_splits
 
 QUICK = {"steps": 100, "validate_every": 100, "report": False}
 
@@ -23,3 +26,13 @@ def trained(folder, task, data, model, training=None, **sections):
     }
     optimizer = {"learning_rate": 0.02, "weight_decay": 0, "schedule": {"warmup_steps": 5}}
     return funcnet.train(config | {"optimizer": optimizer} | sections, out=folder, progress=False)
+
+
+def whole(split):
+    """All the inputs of an encoded split, as one batch."""
+    return split.take(BatchIndex(np.arange(split.count))).x
+
+
+def corpora(config):
+    """A language model's text, by split."""
+    return {name: text.corpus for name, text in read_splits(config.parts, config.setup).items()}

@@ -92,7 +92,7 @@ def test_the_default_model_and_the_objective_go_by_the_arrays(x, y, objective, l
     ],
 )
 def test_no_value_is_no_class(y, names):
-    assert prepared("arrays", {"train": (X, y)})[0].objective.names == names
+    assert prepared("arrays", {"train": (X, y)})[0].fitted.objective.names == names
 
 
 def test_a_transformer_learns_as_many_positions_as_there_are_steps():

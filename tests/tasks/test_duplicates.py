@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from funcnet.data.duplicates import Recordings
+from funcnet.run.reading import read_config
 from tests.support import normal, records_in, remedies
-from tests.tasks.support import prepared, trained
+from tests.tasks.support import corpora, prepared, trained, whole
 
 COPIES = np.random.default_rng(0).permutation(np.repeat(np.arange(60), 4))
 SIDES = np.array(["heads", "tails"])[np.arange(60) % 2]
@@ -51,8 +52,8 @@ def test_copies_of_another_files_examples_are_not_trained_on(task):
 def test_no_held_out_row_is_a_training_row():
     _, dataset = prepared("arrays", {"train": DISTINCT["arrays"](COPIES)}, training={"batch_size": 1000})
     train, valid = (
-        next(iter(dataset.batches.starting_at(0)))["x"],
-        dataset.valid.inputs(np.arange(dataset.valid.count)),
+        next(iter(dataset.batches.starting_at(0))).x,
+        whole(dataset.valid),
     )
     assert len(train) + len(valid) == 240 and not set(train[:, 0]) & set(valid[:, 0])
 
@@ -70,8 +71,8 @@ def test_windows_that_overlap_share_no_step_across_splits(recordings, stride):
     data = {"train": (x, x[:, 0, 0]), "standardize": False}
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
     train, valid = (
-        next(iter(dataset.batches.starting_at(0)))["x"],
-        dataset.valid.inputs(np.arange(dataset.valid.count)),
+        next(iter(dataset.batches.starting_at(0))).x,
+        whole(dataset.valid),
     )
     assert not set(train.flat) & set(valid.flat)
     assert len(train) > 0.75 * len(x) and len(valid) > 0.1 * len(x)
@@ -84,8 +85,8 @@ def test_nor_do_windows_from_random_starts(channels_first):
     data = {"train": (x if channels_first else x.swapaxes(1, 2), x[:, 0, 0]), "standardize": False}
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
     train, valid = (
-        next(iter(dataset.batches.starting_at(0)))["x"],
-        dataset.valid.inputs(np.arange(dataset.valid.count)),
+        next(iter(dataset.batches.starting_at(0))).x,
+        whole(dataset.valid),
     )
     assert len(set(train.flat) & set(valid.flat)) <= 4 and len(valid) > 30  # one shared step proves nothing
 
@@ -102,9 +103,7 @@ def test_one_column_of_many_whole_numbers_has_copies_too():
 def test_a_language_model_is_not_trained_on_a_copy_of_its_held_out_text(tmp_path, tokens):
     book = " ".join(map(str, np.random.default_rng(0).integers(1000, size=6000))) + "\n"
     (tmp_path / "twice.txt").write_text(book * 2)
-    splits = prepared("language_model", {"train": str(tmp_path / "twice.txt"), "tokens": tokens})[
-        0
-    ].data.read("train", "valid")
+    splits = corpora(read_config({"data": {"train": str(tmp_path / "twice.txt"), "tokens": tokens}}))
     train, valid = ("".join(part.pieces[n] for n in part.numbers) for part in splits.values())
     assert not any(valid[at : at + 150] in train for at in range(0, len(valid) - 150, 50))
     assert len(train) == pytest.approx(1.6 * len(book), 0.02)

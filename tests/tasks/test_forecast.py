@@ -45,7 +45,7 @@ def series_of(times, values=None, **data):
     task, _ = prepared(
         "forecast", {"train": table, "time": "t", "horizon": 1, "context": 1, "valid": None, **data}
     )
-    return task, task.read_split(as_files(table))[0]
+    return task, task.read_split(as_files(table)).source[0]
 
 
 def test_it_beats_the_naive_forecasts_whose_errors_are_right(run):
@@ -159,7 +159,7 @@ def test_the_steps_go_on_as_the_calendar_does(times, season, following):
 def test_a_file_in_another_zone_has_the_same_calendar_and_keeps_its_own_clock():
     times = pd.date_range("2024-01-01", periods=60, freq="h", tz="Asia/Tokyo")
     task, windows = series_of(times)
-    other = task.read_split(as_files({"t": times.tz_convert("UTC"), "y": np.arange(60)}))[0]
+    other = task.read_split(as_files({"t": times.tz_convert("UTC"), "y": np.arange(60)})).source[0]
     assert windows.calendar.size
     assert_identical(other.calendar, windows.calendar)
     assert other.series.spell(other.timeline.times[:1]) == ["2023-12-31 15:00:00+00:00"]
@@ -173,7 +173,9 @@ def test_training_starts_from_the_better_naive_forecast(cycle, mix):
 
 
 def test_rows_to_forecast_in_the_training_file_shift_no_split():
-    with_rows, without = (prepared("forecast", {"train": f, **ROLES})[1].valid[1] for f in (AHEAD, HISTORY))
+    with_rows, without = (
+        prepared("forecast", {"train": f, **ROLES})[1].valid.source[1] for f in (AHEAD, HISTORY)
+    )
     assert set(without[:5]) <= set(with_rows)
 
 
@@ -186,7 +188,7 @@ def test_a_series_that_ends_early_or_is_empty_is_not_passed_over_in_silence(run,
 
 def test_a_separate_validation_file_must_be_later_and_reads_the_training_history():
     early, late = SALES[SALES.day < DAYS[-5]], SALES[SALES.day >= DAYS[-5]]
-    assert len(prepared("forecast", {"train": early, "valid": late, **ROLES})[1].valid[1]) == 2 * 3
+    assert len(prepared("forecast", {"train": early, "valid": late, **ROLES})[1].valid.source[1]) == 2 * 3
     with pytest.raises(FuncnetError, match="must be later"):
         prepared("forecast", {"train": late, "valid": early, **ROLES})
 
@@ -206,7 +208,7 @@ def test_the_defaults_come_from_the_data():
         next(iter(dataset.batches.starting_at(0))),
     )
     assert "gru" in model[0]
-    assert jax.eval_shape(task.pipeline.model.apply, *model, batch["x"])[0].shape == (32, 7, 2, 1)
+    assert jax.eval_shape(task.pipeline.model.apply, *model, batch.x)[0].shape == (32, 7, 2, 1)
 
 
 def test_quantiles_are_sorted_with_ties():

@@ -96,7 +96,7 @@ def test_each_series_has_its_own_new_rows(tmp_path):
     old = frame[(frame.t < HOURS[90]) & ((frame.s == "a") | (frame.t < HOURS[50]))]
     task = prepared("forecast", {"train": old, "series": "s", "horizon": 2, "context": 4})[0]
     for rows, count in ((frame, 9 + 49), (frame[150:160], 9), (frame[100:160], 9)):
-        assert len(task.read_split(as_files(rows))[1]) == count
+        assert len(task.read_split(as_files(rows)).source[1]) == count
 
 
 def test_a_wide_table_is_scored_on_one_more_column(monthly):

@@ -13,6 +13,7 @@ from funcnet.run.reading import read_config
 from funcnet.tasks.core.fitted import prepare
 from tests import reference
 from tests.support import ROOT, TEXT, TINY, assert_close, assert_identical, shared
+from tests.tasks.support import corpora
 
 
 def train(*overrides, out="run"):
@@ -62,11 +63,10 @@ def test_training_carries_the_state_except_into_a_new_epoch(book, state):
         next(dataset.batches.starting_at(n)) for n in (0, 1, dataset.batches.per_epoch)
     )
     _, carried = loss(carried, first)
-    read = np.concatenate([first["ids"][2, :-1], second["ids"][2]]) if state == "carry" else second["ids"][2]
+    ids, fresh = (np.append(batch.x[2], batch.y[2, -1]) for batch in (second, new_epoch))
+    read = np.concatenate([first.x[2], ids]) if state == "carry" else ids
     assert_close(loss(carried, second)[0].values[2], reference.language_model_losses(params, read)[-16:])
-    assert_close(
-        loss(carried, new_epoch)[0].values[2], reference.language_model_losses(params, new_epoch["ids"][2])
-    )
+    assert_close(loss(carried, new_epoch)[0].values[2], reference.language_model_losses(params, fresh))
 
 
 def test_predict_scores_each_line_alone_and_in_order(trained, caplog):
@@ -137,13 +137,13 @@ def test_the_training_encoding_is_not_forced_on_other_files(book):
 
 def test_shakespeare_is_split_as_published(monkeypatch):
     monkeypatch.setenv("FUNCNET_DATA", str(shared("data")))
-    splits = read_config(ROOT / "configs/shakespeare_gru.yaml").data.read("train", "valid")
+    splits = corpora(read_config(ROOT / "configs/shakespeare_gru.yaml"))
     assert (len(splits["train"]), len(splits["valid"])) == (1_003_854, 111_540)
 
 
 def test_held_out_files_inside_the_training_folder_are_left_out(book, caplog):
     Path("other.txt").write_text("☃" * 50)
-    splits = read_config(None, ["data.train=.", "data.valid=other.txt"]).data.read("train", "valid")
+    splits = corpora(read_config(None, ["data.train=.", "data.valid=other.txt"]))
     assert (len(splits["train"]), len(splits["valid"])) == (len(TEXT), 50)
     assert "Left 1 file(s) out" in caplog.text
 
@@ -191,8 +191,11 @@ def test_subwords_spell_any_text_exactly_and_are_saved(book):
     config = read_config(overrides=[*TINY, "data.train=book.txt", "data.tokens=subword"])
     task, data = prepare(config.parts, config.setup)
     task.save(book.parent)
-    vocabulary, text = type(task).load(data.setup, book.parent).vocabulary, "the  cat\n\n\tsees ½ 字 <unk> \n"
+    vocabulary, text = (
+        type(task).load(task.task, task.setup, book.parent).fitted,
+        "the  cat\n\n\tsees ½ 字 <unk> \n",
+    )
     pieces = vocabulary.pieces(text)
     assert vocabulary.decode(vocabulary.ids_of(pieces).tolist()) == text
     assert sum(map(vocabulary.characters_in, pieces)) == len(text)
-    assert "▁cat" in pieces and len(data.valid) < len(TEXT) / 10 / 2  # a tenth of it, in longer tokens
+    assert "▁cat" in pieces and data.valid.count < len(TEXT) / 10 / 2  # a tenth of it, in longer tokens

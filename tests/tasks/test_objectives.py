@@ -2,15 +2,19 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit, log_softmax
+from scipy.special import expit, huber, log_softmax
 from sklearn import metrics
 
 from funcnet.data.labels import Categories
+from funcnet.tasks import LabelData, Setup
+from funcnet.tasks.core.losses import LOSSES
 from funcnet.tasks.core.objectives import Classes, Labels, Numbers
-from funcnet.tasks.core.options import LabelTraining
+from funcnet.tasks.core.options import LabelTraining, Threshold
 from tests.support import assert_close, normal
 
-PLAIN = LabelTraining()
+
+def bound(target, threshold=0.5, **training):
+    return target.bind(Setup(None, LabelData(), LabelTraining(**training), Threshold(threshold)))
 
 
 @pytest.mark.parametrize(("classes", "threshold"), [(2, 0.5), (2, 0.2), (4, 0.5)])
@@ -21,8 +25,8 @@ def test_classes(classes, threshold):
     answers = log_softmax(
         (normal(1, 200, classes, dtype=float) + np.eye(classes)[true]).round(), 1
     )  # with ties
-    objective, training = Classes.fit(Categories.of(true)), LabelTraining(class_weights="balanced")
-    scores, chances = objective.score(answers, Categories.of(true), training, threshold), np.exp(answers)
+    objective = bound(Classes.fit(Categories.of(true)), threshold, class_weights="balanced")
+    scores, chances = objective.scores(answers, Categories.of(true)), np.exp(answers)
     chosen = (chances[:, 1] >= threshold).astype(int) if classes == 2 else answers.argmax(1)
     right = {
         "loss": metrics.log_loss(true, chances),
@@ -38,13 +42,13 @@ def test_classes(classes, threshold):
     assert_close(each, np.array(metrics.precision_recall_fscore_support(true, chosen)), 1e-9)
     assert scores["confusion"] == metrics.confusion_matrix(true, chosen).tolist()
     assert scores["baselines"]["majority"]["accuracy"] == (true == 0).mean()
-    assert_close(objective.losses(answers.astype("f"), true, training).mean(), right["weighted_loss"])
+    assert_close(objective.losses({}, answers.astype("f"), true).mean(), right["weighted_loss"])
 
 
 def test_a_new_label_is_reported_and_scored_as_wrong(caplog):
-    objective = Classes.fit(Categories.of(np.array(["a", "b"])))
-    targets = objective.aligned(Categories.of(np.array(["a", "b.", "b"])), "test.csv")
-    scores = objective.score(np.log([[0.8, 0.2], [0.2, 0.8], [0.2, 0.8]]), targets, PLAIN, 0.5)
+    objective = bound(Classes.fit(Categories.of(np.array(["a", "b"]))))
+    targets = objective.aligned(Categories.of(np.array(["a", "b.", "b"])), "test.csv")[0]
+    scores = objective.scores(np.log([[0.8, 0.2], [0.2, 0.8], [0.2, 0.8]]), targets)
     assert (scores["count"], scores["accuracy"], scores["unknown_labels"]) == (3, 2 / 3, 1)
     assert scores["confusion"] == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
     assert "1 label(s) in test.csv" in caplog.text
@@ -63,8 +67,8 @@ def test_the_positive_class(labels, positive):
 def test_several_labels():
     true = (normal(0, 80, 3) > 0.3).astype(float)
     logits = normal(1, 80, 3, dtype=float) + true
-    scores = Labels.fit(true).score(
-        np.vstack([logits, logits[:1]]), np.vstack([true, [np.nan] * 3]), PLAIN, 0.6
+    scores = bound(Labels.fit(true), 0.6).scores(
+        np.vstack([logits, logits[:1]]), np.vstack([true, [np.nan] * 3])
     )
     chosen = expit(logits) >= 0.6
     right = {
@@ -82,15 +86,23 @@ def test_several_labels():
 @pytest.mark.parametrize("loss", ["squared", "absolute", "huber"])
 def test_numbers_are_scored_in_their_own_units(loss):
     true, answers = normal(0, 50, 1, dtype=float) * 30 + 500, normal(1, 50, 1)
-    objective, training = Numbers.fit(true, True), LabelTraining(loss=loss)
-    scores, given = objective.score(answers, true, training, 0.5), answers * true.std() + true.mean()
+    objective = bound(Numbers.fit(true), loss=LOSSES[loss]())
+    scores, given = objective.scores(answers, true), answers * true.std() + true.mean()
     assert_close(scores["rmse"], metrics.root_mean_squared_error(true, given))
     assert_close(scores["mae"], metrics.mean_absolute_error(true, given))
     assert_close(scores["baselines"]["mean"]["rmse"], true.std())
-    assert_close(objective.losses(answers, objective.encode(true), training).mean(), scores["loss"])
+    size = np.abs(given - true) / true.std()
+    right = {"squared": size**2 / 2, "absolute": size, "huber": huber(1, size)}[loss].mean()
+    assert_close(scores["loss"], right)
+    assert_close(objective.losses({}, answers, objective.aligned(true, "")[1]).mean(), right)
 
 
 def test_members_are_averaged_as_probabilities():
     members = normal(0, 3, 5, 4)
-    assert_close(np.exp(Classes(["a"], [1], None).combine(members)), np.exp(log_softmax(members, -1)).mean(0))
-    assert_close(expit(np.asarray(Labels([0.5]).combine(members))), expit(members).mean(0))
+    assert_close(
+        bound(Classes([*"abcd"], [1] * 4, None)).exported(
+            {}, bound(Classes([*"abcd"], [1] * 4, None)).combine(members)
+        )["probabilities"],
+        np.exp(log_softmax(members, -1)).mean(0),
+    )
+    assert_close(expit(np.asarray(bound(Labels([0.5])).combine(members))), expit(members).mean(0))

@@ -12,6 +12,7 @@ from funcnet import FuncnetError, layers, training
 from funcnet.layers import Masked
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
+from funcnet.tasks.core.fitted import read_splits
 from funcnet.tasks.seq2seq.model import EncoderDecoder
 from funcnet.tasks.seq2seq.options import Halves, Search
 from tests import reference as ref
@@ -139,12 +140,12 @@ def test_each_bucket_is_traced_once_and_long_pairs_are_counted(caplog):
     traces, epochs = [], []
 
     def loss(params, state, batch, context):
-        traces.append(batch[0].shape)
-        return params * batch[0].mask, state
+        traces.append(batch.x[0].shape)
+        return params * batch.x[0].mask, state
 
-    how = {"steps": 2 * data.batches_per_epoch, "log_every": data.batches_per_epoch}
+    how = {"steps": 2 * data.batches.per_epoch, "log_every": data.batches.per_epoch}
     how["callbacks"] = [lambda _: epochs.append(len(traces))]
-    training.fit(loss, np.ones((), "f"), funcnet.optim.by_name("sgd"), data.batches, **how)
+    training.fit(loss, np.ones((), "f"), funcnet.optim.by_name("sgd"), data.batches.starting_at, **how)
     assert f"; {len(traces)} length bucket(s)" in data.summary
     assert epochs == [len(traces)] * 2 and len(traces) > 1
 
@@ -156,7 +157,7 @@ def test_held_out_data_shapes_nothing_and_shares_no_source():
     ]
     assert fitted[0] == fitted[1]
     config = read_config({"task": "seq2seq", "data": {"train": PAIRS + [(s, "other") for s, _ in PAIRS]}})
-    splits = config.task_class.read_splits(config.data, 0, ["train", "valid"])
+    splits = read_splits(config.parts, config.setup)
     assert not set(splits["train"].sources) & set(splits["valid"].sources)
 
 
@@ -181,5 +182,5 @@ def test_the_default_model_and_schedule_go_by_the_data(copies, kind):
     pairs = [(" ".join(WORDS[n : n + 12]),) * 2 for n in range(len(WORDS))] * copies
     task, data = prepared("seq2seq", {"train": pairs, "valid": None, "tokens": "word"})
     assert any(isinstance(layer, kind) for layer in task.pipeline.model.decoder.layers)
-    assert 15 < data.setup.training.steps / data.batches_per_epoch < 51
+    assert 15 < task.setup.training.steps / data.batches.per_epoch < 51
     assert type(task).check_model(data.setup)["decoder"]["embedding"]["table"].shape[1] == 128

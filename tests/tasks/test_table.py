@@ -16,7 +16,7 @@ from funcnet import FuncnetError, cli
 from funcnet.data.sources import as_files
 from funcnet.data.tables.features import MISSING, UNKNOWN
 from tests.support import assert_close, assert_identical, records_in
-from tests.tasks.support import prepared, trained
+from tests.tasks.support import prepared, trained, whole
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -168,7 +168,7 @@ def test_types_are_inferred_and_useless_columns_left_out(caplog):
     assert "customer (id-like), plan (constant), row (id-like), user_id (id-like)" in caplog.text
     assert "category: region, zip" in dataset.summary
     assert task.fitted.features[1].categories == ["EU", "NA", "None"]
-    ids = task.read_split(as_files(FRAME[:2].assign(region=["", "new"], zip=0))).inputs(np.arange(2))["ids"]
+    ids = whole(task.read_split(as_files(FRAME[:2].assign(region=["", "new"], zip=0))))["ids"]
     assert ids[:, 0].tolist() == [MISSING, UNKNOWN]
 
 
@@ -187,7 +187,7 @@ def test_types_are_inferred_and_useless_columns_left_out(caplog):
 def test_the_objective_goes_by_the_target_or_as_told(values, told, objective):
     task, _ = table_task(FRAME.assign(churned=values * 80), **told)
     assert task.pipeline.objective.kind == objective
-    assert not {"NA", "nan"} & set(getattr(task.pipeline.objective, "names", ()))
+    assert not {"NA", "nan"} & set(task.pipeline.objective.names or ())
 
 
 def test_held_out_rows_shape_nothing():

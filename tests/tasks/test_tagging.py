@@ -87,7 +87,8 @@ def test_even_without_a_crf_no_entity_begins_in_its_middle():
     weights = Weights(params, {"stats": {}}, jax.devices("cpu"))
     moves = {
         move
-        for a in task.predict(weights, [s for s, _ in SENTENCES[:16]])
+        for _, answers in task.pipeline.predict(weights, task.stream([s for s, _ in SENTENCES[:16]]))
+        for a in answers
         for move in itertools.pairwise(["O", *a["tags"]])
     }
     assert ("B-PER", "I-PER") in moves and ("O", "I-PER") not in moves
@@ -96,7 +97,7 @@ def test_even_without_a_crf_no_entity_begins_in_its_middle():
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(["embedding", "crf", "dense"], "last layer"), (["embedding", "max_pool"], "for each token")],
+    [(["embedding", "crf", "dense"], "last layer"), (["embedding", "max_pool"], "for each step")],
 )
 def test_a_body_that_cannot_tag_is_refused(model, message):
     with pytest.raises(FuncnetError, match=message):

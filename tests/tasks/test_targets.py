@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import remedies
-from tests.tasks.support import prepared
+from tests.tasks.support import prepared, whole
 
 RNG = np.random.default_rng(0)
 HENS = RNG.uniform(0, 20, 400)
@@ -12,7 +12,9 @@ DIGITS = RNG.integers(26, size=400)
 
 
 def objective(y, x=HENS, name="y", **keys):
-    return prepared("table", {"train": {"x": x, name: y}, "target": name, "valid": None} | keys)[0].objective
+    return prepared("table", {"train": {"x": x, name: y}, "target": name, "valid": None} | keys)[
+        0
+    ].fitted.objective
 
 
 @pytest.mark.parametrize(
@@ -65,8 +67,8 @@ def test_a_later_file_may_spell_labels_and_categories_in_another_case():
     train = {"x": ["north", "south", "east"] * 2, "y": ["yes", "no"] * 3}
     valid = {"x": ["NORTH", "South"], "y": ["No", "YES"]}
     task, dataset = prepared("table", {"train": train, "valid": valid, "target": "y", "positive": "Yes"})
-    assert dataset.valid.targets.codes.tolist() == [0, 1] and task.pipeline.objective.positive == 1
-    assert dataset.valid.inputs(np.arange(2))["ids"].tolist() == [[3], [4]]
+    assert dataset.valid.source.codes.tolist() == [0, 1] and task.pipeline.objective.positive == 1
+    assert whole(dataset.valid)["ids"].tolist() == [[3], [4]]
 
 
 def test_thousands_of_classes_are_scored_without_their_square():
@@ -74,9 +76,7 @@ def test_thousands_of_classes_are_scored_without_their_square():
     task = prepared(
         "arrays", {"train": (np.random.default_rng(0).normal(size=(18_000, 2)), y), "valid": None}
     )[0]
-    targets = task.read(task.setup.data.files("train"), task.setup.data, task.fitted).targets[:50]
+    targets = task.read(task.setup.data.files("train")).targets[:50]
     answers = np.log(np.full((50, 9000), 1 / 9000))
-    scores = task.pipeline.objective.score(
-        answers, task.pipeline.objective.aligned(targets, ""), task.setup.training, 0.5
-    )
+    scores = task.pipeline.objective.scores(answers, task.pipeline.objective.aligned(targets, "")[0])
     assert scores["confusion"] is None and scores["loss"] == pytest.approx(np.log(9000))

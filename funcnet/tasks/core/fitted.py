@@ -95,20 +95,20 @@ class FittedTask(Generic[S, E, F]):
         name, data = self.setup.data.held_out_name(), self.setup.data
         if name in data.fractions or self.task.reads_own_data:
             as_resumed = dataclasses.replace(self.setup, start=Start("", self.fitted, resumed=True))
-            examples = _split(self.task, as_resumed)[name]
+            examples = read_splits(self.task, as_resumed)[name]
         else:
             examples = self.read(data.files(name))
         check_unchanged(examples.name, name, examples.sha256(), hashes)
         return name, self.pipeline.encode(examples, f"the {name} split")
 
 
-def _split(task: Task[S, E, F], setup: S) -> dict[str, E]:
+def read_splits(task: Task[S, E, F], setup: S) -> dict[str, E]:
     return task.split(lambda files: task.read(files, setup, None), setup)
 
 
 def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset]:
     """Read and split the data, fit the preprocessing on its training split, and plan the training."""
-    splits, data = _split(task, setup), setup.data
+    splits, data = read_splits(task, setup), setup.data
     fitted, unread = (
         FittedTask.fit(task, setup, splits["train"]),
         [name for name in data.separate if name not in splits],

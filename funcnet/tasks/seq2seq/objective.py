@@ -39,8 +39,9 @@ class TargetText(Objective[PairIds, list[Record]]):
     """The answers are each pair's summed loss, and how many of its tokens are right."""
 
     monitors = ("token_accuracy", *BY_DECODING, "loss", "perplexity")
-    exports = {
-        "logits": "For each step of target, from the source and the steps before it. The search is not exported."
+    exports = {  # noqa: RUF012
+        "logits": "For each step of target, from the source and the steps before it. "
+        "The search is not exported."
     }
 
     def __init__(self, setup: PairSetup, inputs: PairInputs) -> None:

@@ -165,7 +165,7 @@ def later(tmp_path, training, cells, **keys):
     data = {"train": str(tmp_path / "a.tsv"), "target": "y", "valid": None}
     fitted = prepared("table", data)[0].fitted
     task = prepared("table", data | {"train": {"x": [1, 5, 3], "y": [1.5, 2, 3]}} | keys)[0]
-    return task.read(as_files(tmp_path / "b.tsv"), task.setup.data, fitted).columns["x"].values.tolist()
+    return task.task.read(as_files(tmp_path / "b.tsv"), task.setup, fitted).raw.columns["x"].values.tolist()
 
 
 def test_a_unit_is_fitted_with_its_column(tmp_path):
