@@ -1,6 +1,5 @@
 """Write the API reference from the docstrings: `python docs/make_reference.py`."""
 
-import dataclasses
 import inspect
 import textwrap
 from pathlib import Path
@@ -8,14 +7,45 @@ from pathlib import Path
 import funcnet
 
 PAGE = Path(__file__).parent / "reference/api.md"
-MODULES = ["ops", "layers", "optim", "shapes", "decoding", "training", "devices", "interop", "reports"]
+MODULES = [
+    "ops",
+    "layers",
+    "optim",
+    "shapes",
+    "decoding",
+    "training",
+    "devices",
+    "interop",
+    "reports",
+    "register",
+    "tasks",
+]
 METHODS = {
     "Layer": ["init", "apply", "with_carry", "build", "build_carry", "forward"],
     "Recurrent": ["cell_params", "cell_carry", "step"],
+    "Container": ["parts", "connect"],
+    "Wiring": ["run", "call", "combine"],
+    "Classes": ["fit", "bind"],
+    "Labels": ["fit", "bind"],
+    "Numbers": ["fit", "bind"],
+    "Setup": ["with_data", "with_body"],
     "Context": ["child", "shared", "first_row", "batch_sum"],
     "Masked": ["from_lengths", "sum", "mean"],
     "Run": ["evaluate", "predict", "write_predictions", "generate", "inspect", "export"],
     "Inspection": ["dot", "draw"],
+}
+# funcnet makes these, and users only read them.
+GIVEN_TO_USERS = {
+    "Run",
+    "Result",
+    "Inspection",
+    "FuncnetError",
+    "Wiring",
+    "Setup",
+    "Classes",
+    "Labels",
+    "Numbers",
+    "LabelData",
 }
 ALIASES = {"Params", "State", "Record", "LossFunction"}
 
@@ -24,7 +54,7 @@ class _Named:
     """A default that prints as its name, the same under every version of JAX."""
 
     def __init__(self, value):
-        self.name = value.__name__
+        self.name = value.__name__ if isinstance(value, type) else "..."
 
     def __repr__(self):
         return self.name
@@ -34,9 +64,7 @@ def signature(value) -> str:
     parameters = [
         p.replace(
             annotation=p.empty,
-            default=_Named(p.default)
-            if p.default is not p.empty and isinstance(p.default, type)
-            else p.default,
+            default=_Named(p.default) if p.default is not p.empty and callable(p.default) else p.default,
         )
         for p in inspect.signature(value).parameters.values()
         if p.name != "self"
@@ -45,7 +73,7 @@ def signature(value) -> str:
 
 
 def entry(name: str, value, level: str = "###") -> list[str]:
-    built_by_users = not inspect.isclass(value) or (dataclasses.is_dataclass(value) and name != "Result")
+    built_by_users = name not in GIVEN_TO_USERS
     doc = inspect.cleandoc(value.__doc__ or "")
     summary, _, more = doc.partition("\n\n")
     lines = [

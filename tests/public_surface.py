@@ -25,13 +25,7 @@ def _names():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
-            if callable(value) and name not in (
-                *reference["ALIASES"],
-                "Run",
-                "Result",
-                "Inspection",
-                "FuncnetError",
-            ):
+            if callable(value) and name not in (*reference["ALIASES"], *reference["GIVEN_TO_USERS"]):
                 yield from _signature(path, value)
             for method in reference["METHODS"].get(name, []):
                 yield from _signature(f"{path}.{method}", getattr(value, method))

@@ -139,7 +139,7 @@ def test_a_moved_run_evaluates_predicts_and_generates(run, trained, monkeypatch)
         (["generate", "--length", "-1"], "length"),
         (["evaluate", "model.gru.size=3"], "cannot be set on a trained run"),
         (["evaluate", ""], "is not a path"),
-        (["evaluate", "data.valid=0.5"], "not its shares"),
+        (["evaluate", "data.valid=0.5"], "not its fractions"),
         (["evaluate", "--batch-size", "0"], "batch"),
         (["predict", "book.txt", "--out", "book.txt"], "overwrite the input"),
         (["predict", "gone.txt", "--out", "scores.tsv"], "does not exist"),

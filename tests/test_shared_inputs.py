@@ -39,7 +39,7 @@ def read(task, name, **keys):
         ("forecast", "wide.csv", {}, "3 series in steps of 1 month"),
         ("forecast", "date_and_time.csv", {"time": ["Date", "Time"]}, "steps of 1 hour"),
         ("forecast", "sensor.csv", {"missing": [-999]}, "steps of 1 hour"),
-        ("language_model", "polish.txt", {"encoding": "windows-1250"}, "tokens"),
+        ("language_model", "polish.txt", {"encoding": "windows-1250"}, "vocabulary 23"),
     ],
 )
 def test_it_is_read_rightly(task, name, keys, said):

@@ -71,12 +71,8 @@ class Job:
         progress: bool,
         profile: bool,
     ) -> Result:
-        config, pipeline, dataset, training = (
-            self.config,
-            self.task.pipeline,
-            self.dataset,
-            self.config.training,
-        )
+        config, pipeline, dataset = self.config, self.task.pipeline, self.dataset
+        training = self.config.training
 
         def validate(params: Params, state: State) -> Scores:
             assert dataset.valid is not None

@@ -32,9 +32,8 @@ def start_from(start: Start, pipeline: Pipeline, fresh: PyTree) -> tuple[PyTree,
         axes |= _position_axes(pipeline.model, arrays)
         _warn_of_other_settings(start.name, start.model, pipeline.model)
     notes = _put_vectors(start.vectors, arrays, axes) if start.vectors else _put_weights(start, arrays, axes)
-    return jax.tree.unflatten(
-        jax.tree.structure(fresh), arrays.values()
-    ), f"Starting from {start.name}: {notes}"
+    weights = jax.tree.unflatten(jax.tree.structure(fresh), arrays.values())
+    return weights, f"Starting from {start.name}: {notes}"
 
 
 def _position_axes(model: Layer, arrays: Mapping[str, np.ndarray | jax.Array]) -> dict[str, Names]:

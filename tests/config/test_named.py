@@ -66,11 +66,13 @@ for function in (bare, top, odd):
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     @dataclasses.dataclass(frozen=True)
-    class Training(TASKS["table"].Training):
+    class Training(TASKS["table"].training):
         one: Score | None = None
         many: tuple[Score, ...] = ()
 
-    monkeypatch.setattr(TASKS["table"], "Training", Training)
+    monkeypatch.setattr(
+        "funcnet.tasks.table.task.TASK", dataclasses.replace(TASKS["table"], training=Training)
+    )
 
     def read(text, *overrides):
         (tmp_path / "c.yaml").write_text(

@@ -12,7 +12,7 @@ from funcnet import FuncnetError, layers, training
 from funcnet.layers import Masked
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
-from funcnet.tasks.core.fitted import read_splits
+from funcnet.tasks.core.fitted import check_model, read_splits
 from funcnet.tasks.seq2seq.model import EncoderDecoder
 from funcnet.tasks.seq2seq.options import Halves, Search
 from tests import reference as ref
@@ -183,4 +183,4 @@ def test_the_default_model_and_schedule_go_by_the_data(copies, kind):
     task, data = prepared("seq2seq", {"train": pairs, "valid": None, "tokens": "word"})
     assert any(isinstance(layer, kind) for layer in task.pipeline.model.decoder.layers)
     assert 15 < task.setup.training.steps / data.batches.per_epoch < 51
-    assert type(task).check_model(data.setup)["decoder"]["embedding"]["table"].shape[1] == 128
+    assert check_model(task.task, task.setup)["decoder"]["embedding"]["table"].shape[1] == 128

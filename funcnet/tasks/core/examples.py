@@ -15,6 +15,7 @@ from funcnet.tasks.core.options import LabelOptions
 from funcnet.tasks.core.setup import Setup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import Plain
 
 Targets = Categories | np.ndarray
 """Classes, or floats with a last axis of outputs and NaN where there is none."""
@@ -96,6 +97,11 @@ class Examples(Generic[R]):
     @property
     def targets(self) -> Targets:
         return self.raw.targets[self.rows]
+
+    @property
+    def inputs(self) -> list[Plain]:
+        """Of examples that were listed."""
+        return [vars(self.raw)["inputs"][row] for row in self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -109,10 +109,8 @@ def read_splits(task: Task[S, E, F], setup: S) -> dict[str, E]:
 def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset]:
     """Read and split the data, fit the preprocessing on its training split, and plan the training."""
     splits, data = read_splits(task, setup), setup.data
-    fitted, unread = (
-        FittedTask.fit(task, setup, splits["train"]),
-        [name for name in data.separate if name not in splits],
-    )
+    fitted = FittedTask.fit(task, setup, splits["train"])
+    unread = [name for name in data.separate if name not in splits]
     separate = {name: fitted.read(data.files(name)) for name in unread}  # by what was fitted
     train = drop_copies(splits["train"], list(separate.values()), data, fitted.fitted)
     if len(train) < len(splits["train"]):

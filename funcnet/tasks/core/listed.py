@@ -1,8 +1,10 @@
 """The simplest examples and inputs, for a task of your own: a list, and a function of one item."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -22,12 +24,27 @@ class Listed(Raw):
     targets: Targets
 
     def contents(self) -> list[object]:
-        return [self.targets, *self.inputs]
+        return [self.targets, *self._digests]
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
-        return np.array(
-            [hash(digest(np.shape(x) if isinstance(x, np.ndarray) else (), x)) for x in self.inputs]
-        )
+        return np.array(list(map(hash, self._digests)), np.int64)
+
+    @functools.cached_property
+    def _digests(self) -> list[str]:
+        return list(map(self._digest, self.inputs))
+
+    def _digest(self, item: object) -> str:
+        """By value: a `repr` may hold an address, or shorten a long array."""
+        parts: list[object] = []
+        for path, leaf in jax.tree.leaves_with_path(
+            dataclasses.asdict(item) if dataclasses.is_dataclass(item) else item
+        ):  # type: ignore[arg-type]
+            if (array := np.asarray(leaf)).dtype == object:
+                raise FuncnetError(
+                    f"An input of {self.name} holds a {type(leaf).__name__}. Give texts, numbers or arrays."
+                )
+            parts += [jax.tree_util.keystr(path), array.shape, array.ravel()]
+        return digest(*parts)
 
 
 def examples(
@@ -53,7 +70,10 @@ def examples(
 
 
 class Features(Inputs[Examples[Listed], Targets]):
-    """Inputs that `encode` makes of each of the `examples`: always an array of the same `shape`."""
+    """Inputs that `encode` makes of each of the `examples`: always an array of the same `shape`.
+
+    `sizes` are what layers take from the data, such as `vocabulary_size` for an embedding of `int32` ids.
+    """
 
     def __init__(
         self, encode: Callable[..., ArrayLike], shape: Sequence[int], dtype: str = "float32", **sizes: int
@@ -64,7 +84,7 @@ class Features(Inputs[Examples[Listed], Targets]):
         )
 
     def encode(self, examples: Examples[Listed], where: str) -> Encoded[Targets]:
-        inputs = [examples.raw.inputs[row] for row in examples.rows]
+        inputs = examples.inputs
         x = np.empty((len(inputs), *self._shape), self._dtype)
         for place, item in enumerate(inputs):
             if np.shape(features := self._encode(item)) != self._shape:
@@ -73,6 +93,10 @@ class Features(Inputs[Examples[Listed], Targets]):
                     f"{list(np.shape(features))}, but the model takes {list(self._shape)}."
                 )
             x[place] = features
+            if not np.isfinite(x[place]).all():
+                raise FuncnetError(
+                    f"Example {examples.rows[place] + 1} of {examples.name} is encoded with NaN or infinity."
+                )
         return Encoded(
             len(x), lambda index: Batch(x[index.rows]), examples.targets, shown=lambda n: {"input": inputs[n]}
         )

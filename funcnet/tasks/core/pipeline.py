@@ -17,7 +17,7 @@ from funcnet.tasks.core.batchers import Batcher, RowBatcher
 from funcnet.tasks.core.interface import Interface
 from funcnet.tasks.core.layers import Ensemble, mean_of_members
 from funcnet.tasks.core.parts import Inputs, Objective
-from funcnet.tasks.core.predictor import Predictor, Weights
+from funcnet.tasks.core.predictor import Predictor, Programs, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes, Setup
 from funcnet.tasks.core.writers import TableWriter, Writer
@@ -49,9 +49,7 @@ class Pipeline(Generic[E, S, P]):
         self.batcher, self.writer = batcher or RowBatcher(), writer or TableWriter()
         members = getattr(setup.training, "members", None) or 1
         self.model = model if members == 1 else Ensemble(model, members, name=model.kind)
-        self._predictor = partial(
-            Predictor, self._answer, self.batcher, setup.training.batch_size or 1, programs={}
-        )
+        self._programs: Programs = {}
 
     def init(self, key: Array) -> tuple[Params, State]:
         params, state = self.inputs.ports.init(self.model, key, self.objective.outputs)
@@ -67,16 +65,15 @@ class Pipeline(Generic[E, S, P]):
         inputs = {**(batch.inputs or {}), "targets": self.objective.side_targets(batch.y)}
         outputs, state = self.model.apply(params, state, batch.x, context=context, inputs=inputs)
         if isinstance(self.model, Ensemble):
-            return mean_of_members(
-                jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)
-            ), state
+            each = jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)
+            return mean_of_members(each), state
         return self.objective.losses(params, outputs, batch.y), state
 
     def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
         outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
-        return self.objective.combine(unmask(outputs)[0]) if isinstance(
-            self.model, Ensemble
-        ) else outputs, state
+        if isinstance(self.model, Ensemble):
+            outputs = self.objective.combine(unmask(outputs)[0])
+        return outputs, state
 
     def _answer(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
         outputs, state = self._outputs(params, state, batch, fast=True)
@@ -97,7 +94,8 @@ class Pipeline(Generic[E, S, P]):
         return self.inputs.named_axes() | self.objective.named_axes()
 
     def predictor(self, weights: Weights, batch_size: int | None = None) -> Predictor:
-        return self._predictor(weights, batch_size)
+        rows = self.setup.training.batch_size
+        return Predictor(self._answer, self.batcher, rows, weights, batch_size, self._programs)
 
     def encode(self, examples: E, where: str) -> Encoded[S]:
         return self.objective.with_targets(self.inputs.encode(examples, where), where)

@@ -21,6 +21,7 @@ Function = Callable[[Params, State, Batch], tuple[PyTree, State]]
 """Its answers have the batch as their first axis."""
 Pieces = Iterator[Sequence[PyTree] | np.ndarray]
 """An answer for each example, in order, some at a time."""
+Programs = dict[tuple[Function, Mesh], Callable[..., PyTree]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Predictor:
     training_rows: int  # in a batch
     weights: Weights
     batch_size: int | None  # as the caller asks
-    programs: dict[tuple[Function, Mesh], Callable[..., PyTree]]
+    programs: Programs
 
     def __call__(
         self, split: Encoded, function: Function | None = None, batcher: Answering | None = None

@@ -40,7 +40,8 @@ class WindowInputs(Inputs[Steps, Origins]):
         windows = Windows(examples.series, self.fitted, self.data)
         origins, note = examples.origins(windows), ""
         if where == TRAINING:
-            note = f"{len(origins):,} windows to train on, from {len(windows.timeline.names):,} series"
+            note = f"{len(windows.timeline.names):,} series in steps of {self.fitted.layout.clock}"
+            note += f"; {len(origins):,} windows to train on"
         if where == VALIDATION and len(origins) > _MOST_VALIDATED:
             origins = np.sort(np.random.default_rng(0).choice(origins, _MOST_VALIDATED, replace=False))
         return dataclasses.replace(
@@ -55,7 +56,7 @@ class WindowInputs(Inputs[Steps, Origins]):
 
     def describe(self) -> str:
         names = some_of([role.name for role in self.fitted.layout.targets], 20)
-        return f"{self.data.horizon} steps of {self.fitted.layout.clock} from {self.data.context}, of {names}"
+        return f"{self.data.horizon} steps from {self.data.context}, of {names}"
 
 
 def windows_at(windows: Windows, origins: np.ndarray) -> Encoded[Origins]:

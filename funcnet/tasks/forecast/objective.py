@@ -35,11 +35,8 @@ class Forecasts(Objective[Origins, Answers]):
     }
 
     def __init__(self, setup: ForecastSetup) -> None:
-        self.quantiles, self.season, self.loss = (
-            setup.data.quantiles,
-            setup.data.season,
-            setup.training.loss or SQUARED,
-        )
+        self.quantiles, self.season = setup.data.quantiles, setup.data.season
+        self.loss = setup.training.loss or SQUARED
         self.outputs, self._scored = setup.data.horizon, in_float64(partial(self.losses, {}))
 
     def losses(self, params: Params, outputs: Array, y: Array) -> Masked:

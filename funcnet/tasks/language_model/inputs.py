@@ -85,12 +85,8 @@ class Passages(NamedTuple):
 
 class TokenInputs(Inputs[Text, Passages]):
     def __init__(self, setup: TextSetup, vocabulary: Vocabulary, model: Layer) -> None:
-        self.data, self.window, self.vocabulary, self.model = (
-            setup.data,
-            setup.training.sequence_length,
-            vocabulary,
-            model,
-        )
+        self.data, self.window = setup.data, setup.training.sequence_length
+        self.vocabulary, self.model = vocabulary, model
         self.noun, [first] = "words" if self.data.tokens == "word" else "characters", vocabulary.before("")
         about = f"The id {first}, which stands before a text, and then the text's. {vocabulary.in_words}"
         self.ports = Ports(
@@ -106,10 +102,8 @@ class TokenInputs(Inputs[Text, Passages]):
         if where == TRAINING and self.data.tokens == "subword":
             note = f"{len(corpus):,} training tokens"
         if where == VALIDATION and len(corpus) > most:
-            corpus, note = (
-                corpus.part(0, most),
-                f"validating on the first {most:,} tokens (data.max_valid_tokens)",
-            )
+            corpus = corpus.part(0, most)
+            note = f"validating on the first {most:,} tokens (data.max_valid_tokens)"
         if where != TRAINING:
             self.warn_of_unknown(corpus.counts(), where)
         ids, offsets = self.vocabulary.ids_of(corpus.pieces), np.arange(self.window + 1)

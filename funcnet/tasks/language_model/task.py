@@ -40,10 +40,8 @@ def build(setup: TextSetup, vocabulary: Vocabulary) -> Pipeline:
         raise SettingError("model", "attention and positions end with each window. Set data.state to reset.")
     setup = setup.with_data(state=setup.data.state or ("reset" if windowed else "carry"))
     inputs, carries = TokenInputs(setup, vocabulary, model), setup.data.state == "carry"
-    batcher, writer = (
-        WindowBatcher(model, inputs.window, carries),
-        LineWriter("{loss:.6f}\t{perplexity:.4f}\t{count}".format_map),
-    )
+    batcher = WindowBatcher(model, inputs.window, carries)
+    writer = LineWriter("{loss:.6f}\t{perplexity:.4f}\t{count}".format_map)
     return Pipeline(
         setup, inputs, model, NextToken(setup, inputs, windowed), batcher, writer, carries=carries
     )

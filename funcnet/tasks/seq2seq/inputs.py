@@ -131,10 +131,8 @@ class PairInputs(Inputs[Pairs, PairIds]):
                 sources_of(lines, given.name, self.data.columns) if isinstance(given, Files) else lines
             )
             texts, counts = [text for pieces in parts for text in pieces], list(map(len, parts))
-            ids, long = (
-                self.sides.source.encode(texts, unknown, end=True),
-                long + sum(count > 1 for count in counts),
-            )
+            ids = self.sides.source.encode(texts, unknown, end=True)
+            long = long + sum(count > 1 for count in counts)
             yield PairIds(Pairs("", texts, texts), ids, ids, unknown, counts).encoded()
         warn_of_unknown(unknown, "the input")
         if long:
@@ -142,10 +140,8 @@ class PairInputs(Inputs[Pairs, PairIds]):
 
     def _in_pieces(self, texts: list[str]) -> list[list[str]]:
         """Each text, halved until its pieces are as short as training's."""
-        most, lengths = (
-            room_in(self.model.encoder, self.data.max_length + 1),
-            self.sides.source.encode(texts, end=True).lengths,
-        )
+        most = room_in(self.model.encoder, self.data.max_length + 1)
+        lengths = self.sides.source.encode(texts, end=True).lengths
         return [
             [text]
             if length <= most or len(text) < 2

@@ -45,16 +45,10 @@ class TargetText(Objective[PairIds, list[Record]]):
     }
 
     def __init__(self, setup: PairSetup, inputs: PairInputs) -> None:
-        self.training, self.how, self.inputs, self.target = (
-            setup.training,
-            setup.decoding,
-            inputs,
-            inputs.sides.target,
-        )
-        self.outputs, self.loss = (
-            len(self.target),
-            for_labels(setup.training.loss, setup.training.label_smoothing),
-        )
+        self.training, self.how, self.inputs = setup.training, setup.decoding, inputs
+        self.target = inputs.sides.target
+        self.outputs = len(self.target)
+        self.loss = for_labels(setup.training.loss, setup.training.label_smoothing)
 
     def losses(self, params: Params, outputs: Masked, y: Array) -> Masked:
         return id_losses(self.loss, outputs, y, smoothing=self.training.label_smoothing)
@@ -103,10 +97,8 @@ class TargetText(Objective[PairIds, list[Record]]):
 
     def _forced_scores(self, predictor: Predictor, split: Encoded[PairIds]) -> Scores:
         """With each token predicted from the reference's earlier ones."""
-        (loss, right), tokens = (
-            map(float, np.array(predictor.each(split), float).sum(0)),
-            int(split.lengths[:, 1].sum()),
-        )
+        (loss, right) = map(float, np.array(predictor.each(split), float).sum(0))
+        tokens = int(split.lengths[:, 1].sum())
         return {"count": split.count, **loss_and_perplexity(loss, tokens), "token_accuracy": right / tokens}
 
     def validate(self, predictor: Predictor, split: Encoded[PairIds]) -> Scores:
@@ -181,10 +173,8 @@ class TargetText(Objective[PairIds, list[Record]]):
             return []
         short = np.flatnonzero(valid.lengths[:, 0] <= max(24, valid.lengths[:, 0].min()))
         some = valid.source[short[:: -(-len(short) // SHOWN)]]
-        answers, title = (
-            self._answers(predictor, some, aligned=True),
-            "Attention: a row for each output token",
-        )
+        answers = self._answers(predictor, some, aligned=True)
+        title = "Attention: a row for each output token"
         rows = zip(
             some.pairs.sources, (answer["text"] for answer in answers), some.pairs.targets, strict=True
         )

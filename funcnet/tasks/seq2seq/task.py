@@ -47,9 +47,8 @@ def fit(setup: PairSetup, train: Pairs) -> tuple[PairSetup, Sides]:
     read, written = PairIds.of(train, Sides(source, target)).short_enough(setup.data.max_length).lengths.T
     growth = 1.25 * max(float(np.quantile((written - SPARE_TOKENS / 2) / read, 0.999)), 0.1)
     default = partial(default_halves, int(written.sum()), len(target) < 300, embedding_size(setup, 0))
-    return setup.with_data(tokens=(source.unit, target.unit)).with_body(default), Sides(
-        source, target, growth
-    )
+    setup = setup.with_data(tokens=(source.unit, target.unit)).with_body(default)
+    return setup, Sides(source, target, growth)
 
 
 def plan(setup: PairSetup, train: Encoded) -> PairTraining:
@@ -61,10 +60,8 @@ def plan(setup: PairSetup, train: Encoded) -> PairTraining:
 
 
 def build(setup: PairSetup, sides: Sides) -> Pipeline:
-    halves, how = (
-        dataclasses.replace(setup.body, encoder=setup.data.with_positions(setup.body.encoder)),
-        setup.decoding,
-    )
+    halves = dataclasses.replace(setup.body, encoder=setup.data.with_positions(setup.body.encoder))
+    how = setup.decoding
     inputs = PairInputs(setup.data, sides, EncoderDecoder.of(halves, len(sides.source), len(sides.target)))
     as_json = how.n_best > 1 or how.scores or how.alignments
     writer = LineWriter(None if as_json else lambda answer: answer["text"].replace("\n", " "))

@@ -52,10 +52,8 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         self.ports = Ports(inputs, lambda **x: Batch(x))
 
     def encode(self, examples: Examples[TableRows], where: str) -> Encoded[Targets]:
-        columns, encode = (
-            [examples.raw.columns[feature.name] for feature in self.features],
-            Encoder(self.features),
-        )
+        columns = [examples.raw.columns[feature.name] for feature in self.features]
+        encode = Encoder(self.features)
         take = _taking(encode(columns, examples.rows))
         if where != TRAINING:
             encode.announce(where)

@@ -40,12 +40,8 @@ class Tags(Objective[Sentences, list[Record]]):
     }
 
     def __init__(self, setup: TaggingSetup, fitted: FittedTags, crf: str | None) -> None:
-        self.tags, self.forbidden, self.crf, self.outputs = (
-            fitted.tags,
-            fitted.forbidden,
-            crf,
-            len(fitted.tags),
-        )
+        self.tags, self.forbidden, self.crf = fitted.tags, fitted.forbidden, crf
+        self.outputs = len(fitted.tags)
         self.entities, self.loss = setup.data.marks_entities(fitted.tags), for_labels(setup.training.loss)
         self.monitors = ("f1", "accuracy", "loss") if self.entities else ("accuracy", "loss")
         require(

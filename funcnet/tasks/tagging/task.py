@@ -42,11 +42,8 @@ def split(read: Callable[[Files], Tagged], setup: TaggingSetup) -> dict[str, Tag
 
 
 def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
-    data, counts, found = (
-        setup.data,
-        Counter(itertools.chain(*train.tokens)),
-        Counter(itertools.chain(*train.tags)),
-    )
+    data, counts = setup.data, Counter(itertools.chain(*train.tokens))
+    found = Counter(itertools.chain(*train.tags))
     entities = data.marks_entities(found)
     rows = spelt_as([tag for tag, _ in found.most_common()], train.tags) if entities else train.tags
     tags = sorted(Counter(itertools.chain(*rows)))
@@ -66,9 +63,8 @@ def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
         setup, "alphabet", Tokenizer("char"), Counter("".join(counts.elements())), None, 2
     )
     fitted = FittedTags(words, alphabet, tags, forbidden_moves(tags, rows) if entities else [])
-    return setup.with_body(
-        lambda: _default_body(embedding_size(setup, 64), data.marks_entities(tags))
-    ), fitted
+    size = embedding_size(setup, 64)
+    return setup.with_body(lambda: _default_body(size, data.marks_entities(tags))), fitted
 
 
 def _default_body(size: int, entities: bool) -> list[Layer]:

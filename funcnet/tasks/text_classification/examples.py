@@ -86,10 +86,8 @@ def read_texts(files: Files, data: TextLabelData, fitted: FittedTexts | None) ->
         pairs = [pair for file in text_files(files, data.encoding) for pair in labelled_lines(file, data)]
         if not pairs:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
-        texts, targets = (
-            [text for _, text in pairs],
-            from_labels([own for own, _ in pairs], data, fitted, files.name),
-        )
+        texts = [text for _, text in pairs]
+        targets = from_labels([own for own, _ in pairs], data, fitted, files.name)
     return Texts(files.name, texts, columns, whole_files, *targets)
 
 

@@ -44,6 +44,12 @@ def from_table(
                 return _classes_or_labels(labels, data, fitted, table.name)
     if kind == "classification":
         raise FuncnetError(f"data.target names {len(names)} columns, but one class is read from one.")
+    if fitted and (trained := fitted.objective.names) and len(names) > 1:
+        if sorted(names) != sorted(trained) and isinstance(fitted.target, str):
+            raise FuncnetError(
+                f"data.target must name a column for each label of the model: {some_of(trained, 20)}."
+            )
+        names = trained if sorted(names) == sorted(trained) else names
     style = fitted.target_style if fitted else None
     values = np.stack([_numbers(table, name, style) for name in names], 1)
     flags = len(names) > 1 and np.isin(values[values == values], (0, 1)).all()
@@ -128,9 +134,7 @@ def _by_label(
     found, rows = found.among(names), np.repeat(np.arange(len(labels)), list(map(len, labels)))
     if new := found.names[len(names) :]:
         log.warning("The labels %s in %s were not trained on, and are not scored.", some_of(new), where)
-    known, targets = (
-        (found.codes >= 0) & (found.codes < len(names)),
-        np.zeros((len(labels), len(names)), np.float32),
-    )
+    known = (found.codes >= 0) & (found.codes < len(names))
+    targets = np.zeros((len(labels), len(names)), np.float32)
     targets[rows[known], found.codes[known]] = 1
     return TextTargets(targets, "multilabel", names)

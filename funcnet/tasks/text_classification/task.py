@@ -64,7 +64,8 @@ def plan(setup: TextSetup, train: Encoded) -> TextLabelTraining:
 
 
 def build(setup: TextSetup, fitted: FittedTexts) -> Pipeline:
-    objective = fitted.objective.bind(setup, fitted.target if isinstance(fitted.target, str) else "")
+    named = isinstance(fitted.target, str) and setup.data.target
+    objective = fitted.objective.bind(setup, str(fitted.target) if named else "")
     model = Sequential([*setup.data.with_positions(setup.body), PoolingHead(objective.outputs, name="head")])
     inputs = TextInputs(setup, fitted, model)
     return Pipeline(setup, inputs, model, objective, BucketBatcher(), TextWriter(fitted.objective))

@@ -79,12 +79,8 @@ class Classification(RowObjective[Categories]):
     exports = {"probabilities": "Of each class, in the order of objective.names."}  # noqa: RUF012
 
     def __init__(self, classes: Classes, setup: LabelSetup, target: str) -> None:
-        names, training, self.classes, self.positive = (
-            classes.names,
-            setup.training,
-            classes,
-            classes.positive,
-        )
+        names, training, self.classes = classes.names, setup.training, classes
+        self.positive = classes.positive
         about = f"{len(names)} classes ({some_of(names)})"
         self.monitors = ["loss", "accuracy", "f1"]
         if self.positive is not None:

@@ -36,7 +36,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         self, setup: LabelSetup, target: str, outputs: int, names: list[str] | None, about: str
     ) -> None:
         self.training, self.threshold = setup.training, setup.decoding.threshold
-        self.chosen = hasattr(setup.data, "objective")
+        self.has_key = hasattr(setup.data, "objective")
         self.target, self.outputs, self.names, self.about = target, outputs, names, about
 
     def refuse(self, key: str, is_set: object) -> None:
@@ -107,9 +107,8 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         return [*others, mistakes_table(rows)]
 
     def describe(self) -> str:
-        return f"{self.target or 'the target'} is {self.about}" + (
-            f" (data.objective: {self.kind})" if self.chosen else ""
-        )
+        about = f"{self.target} is {self.about}" if self.target else self.about
+        return f"{about} (data.objective: {self.kind})" if self.has_key else about
 
     def named_axes(self) -> Axes:
         numbered = [f"{self.kind} {self.target} {n}" for n in range(self.outputs)]
