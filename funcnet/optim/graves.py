@@ -1,6 +1,6 @@
 """RMSProp as in Graves (2013), "Generating Sequences With Recurrent Neural Networks", equations 38 to 41."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,11 +29,11 @@ def graves_rmsprop(
         Δ ← μΔ - ηg / √(n - m² + ε)        w ← w + Δ - ηλw
 
     The paper's ε suits a loss summed over time steps. For a mean loss use about 1e-8.
-    The caches are float32 or wider, whatever the weights are.
+    The state is float32 or wider, whatever the weights are.
     """
 
     def init(params: optax.Params) -> GravesRMSPropState:
-        def zeros() -> Any:
+        def zeros() -> optax.Updates:
             return jax.tree.map(lambda w: jnp.zeros_like(w, jnp.result_type(w, jnp.float32)), params)
 
         return GravesRMSPropState(jnp.zeros((), jnp.int32), zeros(), zeros(), zeros())

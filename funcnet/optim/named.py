@@ -1,7 +1,7 @@
 """The optimizers that a config can name."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import optax
 
@@ -10,9 +10,10 @@ from funcnet.optim.schedules import Cosine, Schedule
 from funcnet.optim.selection import add_l2, decay_weights, freeze
 from funcnet.util.errors import SettingError, suggest
 from funcnet.util.settings import option, require_fraction, require_not_negative, require_positive
+from funcnet.util.types import Plain
 
 _COSINE = Cosine()
-_SHARES = ("decay", "momentum", "b1", "b2")
+_FRACTIONS = ("decay", "momentum", "b1", "b2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         require_not_negative(self, "learning_rate", "weight_decay", "l2")
         require_positive(self, *(key for key in ("clip_value", "clip_norm", "eps") if hasattr(self, key)))
-        require_fraction(self, *(key for key in _SHARES if hasattr(self, key)))
+        require_fraction(self, *(key for key in _FRACTIONS if hasattr(self, key)))
 
     def rule(self, rate: optax.Schedule) -> optax.GradientTransformation:
         raise NotImplementedError
@@ -154,7 +155,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 
 
 def by_name(
-    name: str, learning_rate: optax.ScalarOrSchedule | None = None, **settings: Any
+    name: str, learning_rate: optax.ScalarOrSchedule | None = None, **settings: Plain
 ) -> optax.GradientTransformation:
     """An optimizer with a config's name, settings and defaults, at a constant rate or on a schedule.
 

@@ -1,10 +1,11 @@
 """Learning-rate schedules."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import optax
+from jax import Array
 
 from funcnet.util.settings import option, require, require_not_negative
 
@@ -36,7 +37,7 @@ class Constant(Schedule):
 class Cosine(Schedule):
     name = "cosine"
     warmup_steps: int = option(100, "steps of linear rise; at most half of the run is used")
-    final_share: float = option(0.01, "the share of the learning rate left at the end")
+    final_share: float = option(0.01, "the fraction of the learning rate left at the end")
 
     def __post_init__(self) -> None:
         require_not_negative(self, "warmup_steps")
@@ -46,7 +47,7 @@ class Cosine(Schedule):
         warmup = min(self.warmup_steps, steps // 2)
         fall = optax.cosine_decay_schedule(learning_rate, steps - warmup, self.final_share)
 
-        def rate(count: Any) -> Any:
+        def rate(count: Array) -> Array:
             # The rise starts above 0, so that the first step is not wasted.
             rise = learning_rate * (count + 1) / (warmup + 1)
             return jnp.where(count < warmup, rise, fall(count - warmup))

@@ -3,6 +3,6 @@
 from funcnet.training.fitting import fit
 from funcnet.training.gradient import LossFunction
 from funcnet.training.loop import Result
-from funcnet.training.progress import Record
+from funcnet.training.records import Record
 
 __all__ = ["LossFunction", "Record", "Result", "fit"]

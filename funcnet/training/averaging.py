@@ -1,7 +1,6 @@
 """The mean of a training's newest checkpoints, which is often better than any one of them."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,6 +8,8 @@ import numpy as np
 from funcnet.layers.base import new_state
 from funcnet.serialization.arrays import by_path, fill, load_arrays
 from funcnet.training.loop import Result, Validate
+from funcnet.training.records import append_record
+from funcnet.training.state import Weights
 from funcnet.training.store import Store
 from funcnet.util.console import log
 
@@ -30,8 +31,8 @@ def with_average(
         )
     if len(paths) < 2:
         return result
-    template = {"params": result.params, "stats": result.state["stats"]}
-    leaves, sums = by_path(template), dict[str, Any]()
+    template = Weights(params=result.params, stats=result.state["stats"])
+    leaves, sums = by_path(template), dict[str, np.ndarray]()
     for path in paths:
         newest = load_arrays(path)[0]
         sums = {name: sums.get(name, 0) + newest[name].astype(np.float64) for name in leaves}
@@ -45,7 +46,7 @@ def with_average(
     if validate is not None and best is not None:
         when = {key: result.records[-1][key] for key in ("step", "seconds")}
         record = {**when, "split": "valid", **validate(params, state), "averaged": len(paths)}
-        store.append(record)
+        append_record(store.folder, record)
         if not (always or (record[monitor] - best[monitor]) * (1 if maximize else -1) >= 0):
             return dataclasses.replace(result, message=f"{result.message} {what} was worse, and is not used.")
         best = record

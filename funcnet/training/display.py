@@ -5,10 +5,13 @@ import datetime
 import sys
 import time
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING
 
-from funcnet.training.progress import Record
+from funcnet.training.records import Record
 from funcnet.util.console import log
+
+if TYPE_CHECKING:
+    import rich.progress
 
 
 def format_metrics(record: Record) -> str:
@@ -21,7 +24,7 @@ class Display(contextlib.ExitStack):
         super().__init__()
         self.shown, self.steps, self.unit = shown, steps, unit
         self._recent: deque[tuple[float, float]] = deque(maxlen=200)  # the time, and the items up to it
-        self._bar: Any = None
+        self._bar: rich.progress.Progress | None = None
 
     def start(self, step: int) -> None:
         if not (self.shown and sys.stderr.isatty()):

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ from funcnet.training.options import LoopOptions
 from funcnet.training.prefetch import prefetched
 from funcnet.training.profiling import Tracer
 from funcnet.training.progress import Progress
+from funcnet.training.records import truncate_records
 from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.signals import deferred_signals
 from funcnet.training.state import TrainState
@@ -29,13 +30,14 @@ from funcnet.training.store import Store
 from funcnet.util.console import log, show_notices
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require, require_seed, require_whole
+from funcnet.util.types import PyTree
 
-Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
+Batches = Iterable[PyTree] | Callable[[int], Iterable[PyTree]]
 
 
 def fit(
     loss_fn: LossFunction,
-    params: Any,
+    params: PyTree,
     optimizer: optax.GradientTransformation,
     batches: Batches,
     *,
@@ -63,7 +65,7 @@ def fit(
     remat: bool = LoopOptions.remat,
     profile: str | os.PathLike[str] | None = None,
     steps_per_call: int = 1,
-    shapes: Sequence[Any] = (),
+    shapes: Sequence[PyTree] = (),
     keep_last: bool = False,
 ) -> Result:
     """Train `params` until `steps` are done, the batches end or something stops it.
@@ -96,8 +98,9 @@ def fit(
         keep_last: Keep the last validated model and not the best, as suits a few validation examples.
     """
     options = LoopOptions(
-        steps, accumulate, log_every, validate_every, checkpoint_every, keep_checkpoints,
-        monitor, patience, min_improvement, remat,
+        steps=steps, accumulate=accumulate, log_every=log_every, validate_every=validate_every,
+        checkpoint_every=checkpoint_every, keep_checkpoints=keep_checkpoints, monitor=monitor,
+        patience=patience, min_improvement=min_improvement, remat=remat,
     )  # fmt: skip
     require_seed(seed)
     require_whole("steps_per_call", steps_per_call, 1)
@@ -117,31 +120,17 @@ def fit(
     chosen = devices.select(device) if isinstance(device, str) else list(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.default_device(chosen[0]))
-        store = (
-            None if folder is None or not hosts.leads() else _open_store(Path(folder), resume, options, stack)
-        )
-        display = stack.enter_context(Display(progress and hosts.leads(), steps, unit))
-        tracer = stack.enter_context(contextlib.closing(Tracer(None if profile is None else Path(profile))))
-        loop = Loop(
-            options,
-            store,
-            display,
-            validate,
-            bool(maximize),
-            callbacks,
-            schedule,
-            tracer,
-            folder is not None,
-            steps_per_call,
-            keep_last,
-        )
-        first = TrainState.first(params, state or {}, optimizer, seed)
-        if store is not None and resume:
-            first, loop.best, loop.progress, loop.records = store.restore(first)
-            log.info("Resuming from step %d.", loop.progress.step)
+        first, best, done = TrainState.first(params, state or {}, optimizer, seed), None, Progress()
+        store, records = None, []
+        if folder is not None and hosts.leads():
+            store = _open_store(Path(folder), resume, options, stack)
+            if resume:
+                first, best, done = store.restore(first)
+                records = truncate_records(store.folder, done.records)
+                done.records = len(records)
+                log.info("Resuming from step %d.", done.step)
         if hosts.are_several():
-            first, loop.progress = hosts.leaders(first), Progress(**hosts.gather(vars(loop.progress))[0])
-        done = loop.progress
+            first, done = hosts.leaders(first), Progress(**hosts.gather(vars(done))[0])
         done.choose_best_by(None if validate is None else f"{'highest' if maximize else 'lowest'} {monitor}")
         wanted = None if steps is None else max(steps - done.step, 0)
         groups = stack.enter_context(prefetched(_grouped(batches, done.batches, accumulate, wanted)))
@@ -149,18 +138,22 @@ def fit(
         if not done.step and not peeked:
             raise FuncnetError("There are no batches to train on.")
         done.rows = done.rows or count_rows(peeked[0][0])
-        loop.signals = stack.enter_context(deferred_signals())
+        loop = Loop(
+            options=options, store=store, saves=folder is not None, validate=validate,
+            maximize=bool(maximize), keep_last=keep_last, callbacks=callbacks, schedule=schedule,
+            steps_per_call=steps_per_call, progress=done, best=best, records=records,
+            display=stack.enter_context(Display(progress and hosts.leads(), steps, unit)),
+            tracer=stack.enter_context(contextlib.closing(Tracer(profile))),
+            signals=stack.enter_context(deferred_signals()),
+        )  # fmt: skip
         sharding = BatchSharding(hosts.global_devices(chosen), done.rows)
         hosts.connect(sharding.mesh)
-        return loop.run(
-            Stepper(loss_fn, optimizer, sharding, precision, remat),
-            first,
-            itertools.chain(peeked, groups),
-            [jax.tree.map(np.asarray, batch) for batch in shapes],
-        )
+        stepper = Stepper(loss_fn, optimizer, sharding, precision, remat)
+        shapes = [jax.tree.map(np.asarray, batch) for batch in shapes]
+        return loop.run(stepper, first, itertools.chain(peeked, groups), shapes)
 
 
-def _grouped(batches: Batches, used: int, size: int, count: int | None) -> Iterator[list[Any]]:
+def _grouped(batches: Batches, used: int, size: int, count: int | None) -> Iterator[list[PyTree]]:
     """Up to `count` lists of `size` batches. They are copies, as a reader may reuse its buffers."""
     source = batches(used) if callable(batches) else itertools.islice(batches, used, None)
     copies = (jax.tree.map(np.array, batch) for batch in source)

@@ -3,26 +3,29 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jax.sharding import PartitionSpec
 
 from funcnet.layers.base import State, new_state, whole_state
 from funcnet.layers.branches import side_losses
 from funcnet.layers.context import Context
 from funcnet.layers.sharded_tables import gathered
 from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
-from funcnet.training.sharding import AXIS, BY_COLUMN, BY_ROW, WHOLE, BatchSharding
+from funcnet.training.sharding import AXIS, BY_COLUMN, BY_ROW, WHOLE, BatchSharding, Placed
 from funcnet.training.state import StepState
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
-LossFunction = Callable[[Any, State, Any, Context], tuple[Array | Masked, State]]
+T = TypeVar("T")
+LossFunction = Callable[[PyTree, State, PyTree, Context], tuple[Array | Masked, State]]
 
-STEP_STATE = StepState(WHOLE, BY_ROW, WHOLE)
+STEP_STATE = StepState._make([WHOLE, BY_ROW, WHOLE])
 _LARGE = 2**16  # elements
 
 
@@ -41,21 +44,24 @@ class Packing:
     Each array costs kernels to compile and launch, but joining a large one costs more.
     """
 
-    def __init__(self, params: Any) -> None:
+    def __init__(self, params: PyTree) -> None:
         self._leaves, self._structure = jax.tree.flatten(params)
 
-    def _parted(self, tree: Any) -> tuple[list[Any], list[Any]]:
-        pairs = list(zip(jax.tree.leaves(tree), self._leaves, strict=True))
+    def _parted(self, leaves: list[T]) -> tuple[list[T], list[T]]:
+        pairs = list(zip(leaves, self._leaves, strict=True))
         return [x for x, like in pairs if like.size < _LARGE], [x for x, like in pairs if like.size >= _LARGE]
 
-    def pack(self, tree: Any) -> list[Array]:
-        small, large = self._parted(jax.tree.map(widen, tree))
+    def pack(self, tree: PyTree) -> list[Array]:
+        small, large = self._parted(list(map(widen, jax.tree.leaves(tree))))
         return [ravel_pytree(small)[0], *large]
 
-    def layout(self, specs: Any) -> list[Any]:
-        return [WHOLE, *self._parted(specs)[1]]
+    def layout(self, specs: PyTree) -> list[PartitionSpec]:
+        return [WHOLE, *self._parted(jax.tree.leaves(specs))[1]]
 
-    def unpack(self, packed: list[Array]) -> Any:
+    def sums_layout(self, specs: PyTree) -> Sums:
+        return Sums._make([self.layout(specs), WHOLE, WHOLE, WHOLE])
+
+    def unpack(self, packed: list[Array]) -> PyTree:
         unravel = ravel_pytree(list(map(widen, self._parted(self._leaves)[0])))[1]
         small, large = iter(unravel(packed[0])), iter(packed[1:])
         return jax.tree.unflatten(
@@ -78,14 +84,14 @@ def differentiate(
     loss_fn: LossFunction,
     sharding: BatchSharding,
     remat: bool,
-    params: Any,
+    params: PyTree,
     state: StepState,
-    placed: Any,
+    placed: Placed,
     earlier: Sums | None,
 ) -> tuple[StepState, Sums]:
     packing, specs = Packing(params), sharding.layout(params, params)
     on_each = partial(_on_one_device, loss_fn, remat, packing, specs)
-    outputs = (STEP_STATE, Sums(packing.layout(specs), WHOLE, WHOLE, WHOLE))  # type: ignore[arg-type]
+    outputs = (STEP_STATE, packing.sums_layout(specs))
     state, sums = sharding.on_each(on_each, (specs, STEP_STATE, BY_ROW), outputs)(params, state, placed)
     if earlier is None:
         return state, sums
@@ -98,10 +104,10 @@ def _on_one_device(
     loss_fn: LossFunction,
     remat: bool,
     packing: Packing,
-    specs: Any,
-    params: Any,
+    specs: PyTree,
+    params: PyTree,
     state: StepState,
-    placed: Any,
+    placed: Placed,
 ) -> tuple[StepState, Sums]:
     batch, real = placed[0], placed[1].mask
     key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
@@ -116,7 +122,7 @@ def _on_one_device(
     )
     before = {**new_state(), "stats": state.stats, "carry": state.carry}
 
-    def summed_loss(params: Any) -> tuple[Any, Any]:
+    def summed_loss(params: PyTree) -> tuple[Array, PyTree]:
         with gathered(params, jax.tree.map(lambda spec: spec == BY_COLUMN, specs), AXIS) as whole:
             losses, mask, after = _all_losses(loss_fn(whole, before, batch, context), len(real))
         counted = choose(real, choose(mask, jnp.ones(losses.shape, bool)))
@@ -136,7 +142,7 @@ def _on_one_device(
     return step_state, Sums(gradient, loss, count, jnp.asarray(scale, loss.dtype))
 
 
-def _all_losses(result: Any, rows: int) -> tuple[Array, Array | None, State]:
+def _all_losses(result: object, rows: int) -> tuple[Array, Array | None, State]:
     """The loss function's losses with its side branches' added, their mask, and its state."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise FuncnetError("The loss function must return a pair: the losses, and the model's state.")

@@ -26,7 +26,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
             path = path.with_name(f"{LOCK_FILE}.held")
             held = filelock.SoftFileLock(path, timeout=0.2, is_singleton=True).acquire()
     except filelock.Timeout as error:
-        gone = f" If it was on another machine and has died, delete {path}." * (path.name != LOCK_FILE)
+        gone = f" If it was on another machine and has died, delete {path}." if path.name != LOCK_FILE else ""
         raise FuncnetError(f"Another process is training in {folder}.{gone}") from error
     except OSError as error:
         raise FuncnetError(f"Cannot write in {folder}: {error.strerror}.") from error

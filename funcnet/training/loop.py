@@ -8,7 +8,8 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from types import EllipsisType
+from typing import Literal
 
 import jax
 import numpy as np
@@ -20,19 +21,21 @@ from funcnet.runtime.devices import on_the_host
 from funcnet.training.display import Display
 from funcnet.training.options import LoopOptions
 from funcnet.training.profiling import Tracer
-from funcnet.training.progress import Progress, Record
-from funcnet.training.state import TrainState
+from funcnet.training.progress import Progress
+from funcnet.training.records import Record, append_record
+from funcnet.training.state import TrainState, Weights
 from funcnet.training.step import Stepper
 from funcnet.training.store import Store
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 # Enough to keep the device busy. With some 40 steps in flight, JAX 0.10 hangs in a CPU all-reduce.
 STEPS_AHEAD = 2
 _AGREE_EVERY = 10  # steps
 
 Reason = Literal["finished", "early_stopping", "callback", "cancelled", "not_finite"]
-Callback = Callable[[Record], Any]
-Validate = Callable[[Any, State], Mapping[str, Any]]
+Callback = Callable[[Record], object]
+Validate = Callable[[PyTree, State], Mapping[str, object]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,14 +51,14 @@ class Result:
     step: int
     best: Record | None
     signal: int | None
-    params: Any = dataclasses.field(repr=False)
+    params: PyTree = dataclasses.field(repr=False)
     state: State = dataclasses.field(repr=False)
-    last_params: Any = dataclasses.field(repr=False)
+    last_params: PyTree = dataclasses.field(repr=False)
     records: list[Record] = dataclasses.field(repr=False)
     kernels: dict[str, list[str]] = dataclasses.field(default_factory=dict, repr=False)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Loop:
     options: LoopOptions
     store: Store | None
@@ -67,20 +70,20 @@ class Loop:
     tracer: Tracer
     saves: bool  # in any of the processes; only the leader has the store
     steps_per_call: int
-    keep_last: bool = False
-    progress: Progress = dataclasses.field(default_factory=Progress)
-    best: Any = None
-    records: list[Record] = dataclasses.field(default_factory=list)
-    signals: list[signal.Signals] = dataclasses.field(default_factory=list)
+    keep_last: bool
+    progress: Progress
+    best: Weights | None
+    records: list[Record]
+    signals: list[signal.Signals]
     # For each step: a call's reports, the index of its own, and its batches.
-    in_flight: deque[tuple[jax.Array, Any, int]] = dataclasses.field(default_factory=deque)
+    in_flight: deque[tuple[jax.Array, int | EllipsisType, int]] = dataclasses.field(default_factory=deque)
     failure: str | None = None
     asked_to_stop: bool = False
     agreed: tuple[list[int], bool] = ([], False)  # the signals and the callbacks' wish of all processes
     clock: float = dataclasses.field(default_factory=time.perf_counter)
 
     def run(
-        self, stepper: Stepper, first: TrainState, groups: Iterator[list[Any]], shapes: Sequence[Any]
+        self, stepper: Stepper, first: TrainState, groups: Iterator[list[PyTree]], shapes: Sequence[PyTree]
     ) -> Result:
         options, progress = self.options, self.progress
         state, began_at = stepper.to_devices(first), progress.step
@@ -135,7 +138,7 @@ class Loop:
         self._agree(0)
         return self._result(last, began_at, stepper.kernels)
 
-    def _room(self, stepper: Stepper, state: TrainState, shapes: Sequence[Any]) -> int:
+    def _room(self, stepper: Stepper, state: TrainState, shapes: Sequence[PyTree]) -> int:
         """How many steps share a call."""
         if self.steps_per_call > 1 and stepper.is_quick(state, *shapes):
             return self.steps_per_call
@@ -183,7 +186,7 @@ class Loop:
 
     def _pause(self, state: TrainState, validating: bool, saving: bool) -> None:
         """Validate and save, with no step in flight."""
-        weights = {"params": state.params, "stats": state.stats}
+        weights = state.weights()
         improved = self.failure is None and validating and self._validate(weights)
         if self.failure is not None or self.store is None:
             return
@@ -195,7 +198,7 @@ class Loop:
             best = self.progress.best
             self.store.save_model(self.best or weights, self.progress.step if best is None else best["step"])
 
-    def _validate(self, weights: dict[str, Any]) -> bool:
+    def _validate(self, weights: Weights) -> bool:
         assert self.validate is not None
         metrics = self.validate(
             jax.device_put(weights["params"]), new_state(jax.device_put(weights["stats"]))
@@ -233,15 +236,15 @@ class Loop:
         self.progress.seconds += self.clock - before
         return self.progress.seconds
 
-    def _record(self, split: str, metrics: Mapping[str, Any]) -> Record:
+    def _record(self, split: str, metrics: Record) -> Record:
         place = {"step": self.progress.step, "split": split}
-        return place | dict(metrics) | place | {"seconds": round(self._tick(), 3)}
+        return place | metrics | place | {"seconds": round(self._tick(), 3)}
 
     def _emit(self, record: Record) -> None:
         self.records.append(record)
         self.progress.records += 1
         if self.store is not None:
-            self.store.append(record)
+            append_record(self.store.folder, record)
         self.display.show(record)
         for callback in self.callbacks:
             answer = callback(dict(record))
@@ -268,9 +271,9 @@ class Loop:
         finished = f"Finished {step} steps" + (", where the batches ended." if step < (steps or 0) else ".")
         reason, message = self._interruption() or ("finished", finished)
         if step == began_at and reason in ("finished", "early_stopping"):
-            mend = "steps" if reason == "finished" else "patience"
-            message = f"Nothing to train. {message} To go on, raise the {mend}."
-        weights = self.best or last._asdict()
+            limit = "steps" if reason == "finished" else "patience"
+            message = f"Nothing to train. {message} To go on, raise the {limit}."
+        weights = self.best or last.weights()
         return Result(
             reason=reason,
             message=message,

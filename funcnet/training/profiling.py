@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jax
+from jax.stages import Compiled
 
 from funcnet.util.console import log
 from funcnet.util.files import write_atomically
@@ -18,11 +19,11 @@ _WARM_UP_STEPS, _TRACED_STEPS = 3, 5
 class Tracer:
     """Told of each call that is launched, it starts and stops by itself. Without a folder it idles."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder, self._steps, self._on = folder, 0, False
-        self._programs: Iterable[Any] = ()
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self._folder, self._steps, self._on = None if folder is None else Path(folder), 0, False
+        self._programs: Iterable[Compiled] = ()
 
-    def after_step(self, report: jax.Array, programs: Iterable[Any]) -> None:
+    def after_step(self, report: jax.Array, programs: Iterable[Compiled]) -> None:
         self._steps, self._programs = self._steps + 1, programs
         if self._folder is not None and self._steps in (_WARM_UP_STEPS, _WARM_UP_STEPS + _TRACED_STEPS):
             report.block_until_ready()
@@ -45,10 +46,10 @@ class Tracer:
         self._folder, self._on = None, False
 
 
-def _name_kernels(trace: Path, programs: Iterable[Any]) -> None:
+def _name_kernels(trace: Path, programs: Iterable[Compiled]) -> None:
     """Put each kernel's layers before its name. xprof finds them by itself, but Perfetto cannot."""
     paths: dict[tuple[str, str], set[str]] = {}
-    for text in (program.as_text() for program in programs):
+    for text in (program.as_text() or "" for program in programs):
         module = text.split(maxsplit=2)[1].rstrip(",")
         for kernel, path in re.findall(r'%(\S+) = .*op_name="([^"]*)"', text):
             paths.setdefault((module, kernel), set()).add(path.rpartition("shard_map/")[2])

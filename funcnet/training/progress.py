@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from funcnet.training.options import LoopOptions
+from funcnet.training.records import Record
 from funcnet.util.errors import FuncnetError, suggest
-
-Record = dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -16,7 +14,7 @@ class Progress:
 
     step: int = 0
     batches: int = 0
-    rows: int = 0  # of the first batch, which settles how many devices are used
+    rows: int = 0  # of the first batch, which decides how many devices are used
     seconds: float = 0.0
     records: int = 0
     best: Record | None = None

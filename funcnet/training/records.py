@@ -1,10 +1,16 @@
-"""A training's records, as lines of JSON."""
+"""A training's records, and the file that logs them as lines of JSON."""
 
+import contextlib
 import json
 import math
-from typing import Any
+from pathlib import Path
 
-from funcnet.training.progress import Record
+from funcnet.serialization.formats import METRICS_FILE
+from funcnet.util.errors import FuncnetError
+from funcnet.util.files import write_atomically
+from funcnet.util.types import Plain
+
+Record = dict[str, Plain]
 
 
 def to_json(record: Record) -> str:
@@ -12,9 +18,34 @@ def to_json(record: Record) -> str:
     return json.dumps(_finite(record))
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: Plain) -> Plain:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def append_record(folder: Path, record: Record) -> None:
+    try:
+        with (folder / METRICS_FILE).open("a") as file:
+            file.write(to_json(record) + "\n")
+    except OSError as error:
+        raise FuncnetError(f"Cannot write {folder / METRICS_FILE}: {error.strerror}.") from error
+
+
+def read_records(folder: Path) -> list[Record]:
+    records = []
+    # A killed process may have left half a line.
+    with contextlib.suppress(FileNotFoundError, ValueError), (folder / METRICS_FILE).open() as file:
+        for line in file:
+            if isinstance(record := json.loads(line), dict):
+                records.append(record)
+    return records
+
+
+def truncate_records(folder: Path, count: int) -> list[Record]:
+    """Keep the first `count`, so that those after a checkpoint are not there twice."""
+    records = read_records(folder)[:count]
+    write_atomically(folder / METRICS_FILE, "".join(to_json(record) + "\n" for record in records))
+    return records

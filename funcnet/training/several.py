@@ -1,8 +1,7 @@
 """Several steps in one call, so that the host launches and waits once for all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,15 @@ import numpy as np
 from jax import Array, lax
 from jax.dtypes import canonicalize_dtype
 
-from funcnet.training.gradient import with_own_key
-from funcnet.training.sharding import BatchSharding, count_rows
+from funcnet.training.gradient import Sums, with_own_key
+from funcnet.training.sharding import BatchSharding, Placed, RealRows, count_rows
 from funcnet.training.state import StepState, TrainState
+from funcnet.training.update import Stepped
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 
-def kind_of(tree: Any) -> Any:
+def kind_of(tree: PyTree) -> Hashable:
     """What a compiled program is specific to."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, *(
@@ -25,8 +26,8 @@ def kind_of(tree: Any) -> Any:
 
 
 def stack(
-    batches: Sequence[Any], shapes: Sequence[Any], room: int, sharding: BatchSharding
-) -> tuple[list[Any], np.ndarray]:
+    batches: Sequence[PyTree], shapes: Sequence[PyTree], room: int, sharding: BatchSharding
+) -> tuple[list[PyTree], np.ndarray]:
     """For each of the `shapes`, arrays `[rows, room, ...]` that hold its batches; and each step's shape."""
     rows = [sharding.filled(count_rows(batch)) for batch in shapes]
 
@@ -48,20 +49,20 @@ def stack(
 
 
 def steps(
-    differentiate: Callable[..., Any],
-    update: Callable[..., Any],
+    differentiate: Callable[[PyTree, StepState, Placed, None], tuple[StepState, Sums]],
+    update: Callable[[TrainState, StepState, Sums], Stepped],
     state: TrainState,
-    stacked: list[Any],
+    stacked: list[Placed],
     order: Array,
     count: Array,
     block: int,
-) -> tuple[TrainState, Array]:
+) -> Stepped:
     """The host waits for a GPU at each turn of a loop of unknown length, so a turn is a `block` of steps."""
 
-    def step(index: Array, carried: Any) -> Any:
+    def step(index: Array, carried: Stepped) -> Stepped:
         (state, reports), slot = carried, jnp.minimum(index, count - 1)
 
-        def on(batches: Any, real: Array, step_state: StepState) -> Any:
+        def on(batches: PyTree, real: RealRows, step_state: StepState) -> tuple[StepState, Sums]:
             batch = jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, slot, 1, False), batches)
             return differentiate(state.params, step_state, (batch, real), None)
 
@@ -71,7 +72,7 @@ def steps(
             after = jax.tree.map(partial(jnp.where, index < count), after, state)
         return after, lax.dynamic_update_index_in_dim(reports, report.astype(reports.dtype), index, 0)
 
-    def turn(number: Array, carried: Any) -> Any:
+    def turn(number: Array, carried: Stepped) -> Stepped:
         return lax.fori_loop(0, block, lambda n, carried: step(number * block + n, carried), carried)
 
     return lax.fori_loop(

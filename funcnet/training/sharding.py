@@ -3,15 +3,20 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Wrapped
+from jax.typing import ArrayLike
 
 from funcnet.runtime import hosts
 from funcnet.runtime.devices import is_accelerator, select
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
+
+T = TypeVar("T")
 
 AXIS = "batch"
 WHOLE = PartitionSpec()
@@ -20,7 +25,7 @@ BY_COLUMN = PartitionSpec(None, AXIS)
 _SHARDED_FROM = 2**17  # elements; a smaller table stays in a core's cache
 
 
-def count_rows(batch: Any) -> int:
+def count_rows(batch: PyTree) -> int:
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
         raise FuncnetError(f"A batch's arrays must share a first axis of examples, but they are {shapes}.")
@@ -32,8 +37,12 @@ def count_rows(batch: Any) -> int:
 class RealRows:
     """Which rows of a filled batch are its own, and how many."""
 
-    mask: Any
+    mask: jax.Array
     count: int = dataclasses.field(metadata={"static": True})
+
+
+Placed = tuple[PyTree, RealRows]
+"""A filled batch, as the step takes it."""
 
 
 class BatchSharding:
@@ -45,22 +54,22 @@ class BatchSharding:
         self.devices = list(devices if self._shared else devices[: -(-rows // rows_each)])
         self.mesh = Mesh(np.array(self.devices), (AXIS,))
 
-    def copy_to_each(self, tree: Any) -> Any:
+    def copy_to_each(self, tree: PyTree) -> PyTree:
         return self.put(tree, WHOLE)
 
     def filled(self, rows: int) -> np.ndarray:
-        """The rows' numbers, with repeats of the first ones to fill up the last device's share."""
+        """The rows' numbers, with repeats of the first ones to fill up the last device's shard."""
         return np.arange(rows + -rows % len(self.devices)) % rows
 
-    def fill(self, tree: Any) -> Any:
+    def fill(self, tree: PyTree) -> PyTree:
         """Copies of the arrays, with the `filled` rows."""
         return jax.tree.map(lambda array: np.asarray(array)[self.filled(np.shape(array)[0])], tree)
 
-    def shard(self, tree: Any) -> Any:
-        """Give each device an equal share of the `filled` rows."""
+    def shard(self, tree: PyTree) -> PyTree:
+        """Give each device an equal shard of the `filled` rows."""
         return self.put(self.fill(tree), BY_ROW)
 
-    def layout(self, params: Any, tree: Any) -> Any:
+    def layout(self, params: PyTree, tree: PyTree) -> PyTree:
         """A spec for each array of `tree`. All that have a large table's shape are split by columns.
 
         A CPU's cores share its memory, so each of them updating a whole table is much of a step.
@@ -78,39 +87,37 @@ class BatchSharding:
     def own_rows(self, rows: int) -> np.ndarray:
         """Those of a batch that `shard` gives this process's devices, in order."""
         filled = self.filled(rows)
-        shares = NamedSharding(self.mesh, BY_ROW).addressable_devices_indices_map(filled.shape)
-        return np.unique(np.concatenate([filled[share] for share in shares.values()]))
+        shards = NamedSharding(self.mesh, BY_ROW).addressable_devices_indices_map(filled.shape)
+        return np.unique(np.concatenate([filled[shard] for shard in shards.values()]))
 
-    def _shardings(self, specs: Any) -> Any:
+    def _shardings(self, specs: PyTree) -> PyTree:
         return jax.tree.map(partial(NamedSharding, self.mesh), specs)
 
-    def put(self, tree: Any, specs: Any) -> Any:
+    def put(self, tree: PyTree, specs: PyTree) -> PyTree:
         """`specs` has one for each array, or for each whole branch."""
 
-        def put(sharding: NamedSharding, array: Any) -> jax.Array:
+        def put(sharding: NamedSharding, array: ArrayLike) -> jax.Array:
             # Through a copy on the host, so that donating the result never frees the caller's arrays.
             host = np.array(array)
             return jax.make_array_from_callback(host.shape, sharding, host.__getitem__)
 
         return jax.tree.map(put, jax.tree.broadcast(self._shardings(specs), tree), tree)
 
-    def jit(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, **options: Any) -> Any:
-        return jax.jit(
-            function,
-            in_shardings=self._shardings(in_specs),
-            out_shardings=self._shardings(out_specs),
-            **options,
-        )
+    def jit(
+        self, function: Callable[..., object], in_specs: PyTree, out_specs: PyTree, **options: Any
+    ) -> Wrapped:
+        inputs, outputs = self._shardings((in_specs, out_specs))
+        return jax.jit(function, in_shardings=inputs, out_shardings=outputs, **options)
 
-    def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
-        # Unchecked, each device differentiates its own share, and the step sums them once at the end.
+    def on_each(self, function: Callable[..., T], in_specs: PyTree, out_specs: PyTree) -> Callable[..., T]:
+        # Unchecked, each device differentiates its own shard, and the step sums them once at the end.
         # Checked, JAX would put an all-reduce into every step of a backward scan.
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
 
 
-def read_shard(read: Callable[[np.ndarray], Any], examples: np.ndarray, device: str) -> Any:
+def read_shard(read: Callable[[np.ndarray], PyTree], examples: np.ndarray, device: str) -> PyTree:
     """`read(examples)` as a batch. Other processes' rows are not read; copies of ours stand in."""
     if not hosts.are_several():
         return read(examples)

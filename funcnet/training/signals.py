@@ -3,21 +3,21 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[signal.Signals]]:
     """Yield a list that the first signal is put in. A second one acts at once, as it would have."""
     received: list[signal.Signals] = []
-    earlier: dict[int, Any] = {}
+    earlier: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
 
     def put_back() -> None:
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
-    def note(number: int, frame: Any) -> None:
+    def note(number: int, frame: FrameType | None) -> None:
         received.append(signal.Signals(number))
         put_back()
 

@@ -1,7 +1,7 @@
 """What a training carries from one step to the next."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -11,40 +11,51 @@ from jax import Array
 
 from funcnet.layers.base import State, whole_state
 from funcnet.runtime.devices import is_key
+from funcnet.util.types import PyTree
+
+
+class Weights(TypedDict):
+    """A model as it is validated and saved."""
+
+    params: PyTree
+    stats: PyTree
 
 
 class TrainState(NamedTuple):
-    params: Any
-    stats: Any
-    carry: Any
-    optimizer: Any  # with any random keys as raw data, which can be saved
-    key: Any  # raw data too, advanced with every batch
-    healthy: Any  # False from the first step that is not finite; that step and all later ones do nothing
+    params: PyTree
+    stats: PyTree
+    carry: PyTree
+    optimizer: PyTree  # with any random keys as raw data, which can be saved
+    key: Array  # raw data too, advanced with every batch
+    healthy: Array  # False from the first step that is not finite, after which none does anything
 
     @property
     def step_state(self) -> "StepState":
         return StepState(self.stats, self.carry, self.key)
 
+    def weights(self) -> Weights:
+        return Weights(params=self.params, stats=self.stats)
+
     @classmethod
     def first(
-        cls, params: Any, state: State, optimizer: optax.GradientTransformation, seed: int
+        cls, params: PyTree, state: State, optimizer: optax.GradientTransformation, seed: int
     ) -> "TrainState":
         """The state before the first step, on the host."""
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
-        params, state = jax.device_put((params, whole_state(state)))
+        params, state, key, healthy = jax.device_put((params, whole_state(state), key, np.True_))
         opt_state = jax.jit(partial(_first_state, optax.with_extra_args_support(optimizer)))(params)
-        return jax.device_get(cls(params, state["stats"], state["carry"], opt_state, key, np.True_))
+        return jax.device_get(cls(params, state["stats"], state["carry"], opt_state, key, healthy))
 
 
 class StepState(NamedTuple):
     """The parts of a `TrainState` that each batch changes."""
 
-    stats: Any
-    carry: Any
-    key: Any
+    stats: PyTree
+    carry: PyTree
+    key: Array
 
 
-def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: Any) -> Any:
+def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: PyTree) -> PyTree:
     """In the dtypes and shapes that an update gives it, as a step must keep them."""
     first = optimizer.init(params)
     later = jax.eval_shape(
@@ -57,11 +68,11 @@ def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: Any) 
     )
 
 
-def keys_as_data(tree: Any) -> Any:
+def keys_as_data(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda array: jax.random.key_data(array) if is_key(array) else array, tree)
 
 
-def keys_like(tree: Any, template: Any) -> Any:
+def keys_like(tree: PyTree, template: PyTree) -> PyTree:
     def wrap(data: Array, like: Array) -> Array:
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like)) if is_key(like) else data
 

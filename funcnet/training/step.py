@@ -1,15 +1,16 @@
 """The compiled training step."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax.extend.core import ClosedJaxpr
+from jax.stages import Compiled, Traced, Wrapped
 
 from funcnet.layers.base import State
 from funcnet.ops.kernels.cuda.cards import COMPILER_OPTIONS
@@ -20,15 +21,18 @@ from funcnet.runtime.precision import Precision, products_in
 from funcnet.runtime.tracing import flops_of, uses
 from funcnet.training.gradient import STEP_STATE, LossFunction, Packing, Sums, differentiate, with_own_key
 from funcnet.training.several import kind_of, stack, steps
-from funcnet.training.sharding import BY_ROW, WHOLE, BatchSharding, RealRows, count_rows
+from funcnet.training.sharding import BY_ROW, WHOLE, BatchSharding, Placed, RealRows, count_rows
 from funcnet.training.state import StepState, TrainState
-from funcnet.training.update import update
+from funcnet.training.update import Stepped, update
 from funcnet.util.errors import FuncnetError
+from funcnet.util.types import PyTree
 
 # Of a step that is quick enough to share a call with others: the bytes in its batch, and each device's FLOPs.
 _QUICK_ON_A_CPU, _QUICK_ON_A_GPU = (2**20, 5e8), (2**22, 5e10)
 _BLOCK = 10  # steps
 _MOST_AT_ONCE = 4  # compilations, each of which takes memory
+
+_Submit = Callable[[Callable[[], Compiled]], Future[Compiled]]
 
 
 class Stepper:
@@ -52,16 +56,16 @@ class Stepper:
         # A branch would make the host wait for a GPU.
         self._update = partial(update, optax.with_extra_args_support(optimizer), not self.accelerated)
         self._carry_rows: int | None = None
-        self._pending: dict[Any, Future[Any]] = {}
-        self.programs: dict[Any, Any] = {}
+        self._pending: dict[tuple[Wrapped, Hashable], Future[Compiled]] = {}
+        self.programs: dict[tuple[Wrapped, Hashable], Compiled] = {}
         self.kernels: dict[str, list[str]] = {}
 
     def to_devices(self, state: TrainState) -> TrainState:
         """It also lays out the step's programs for such a state."""
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
         params, opt_state = (self.sharding.layout(state.params, x) for x in (state.params, state.optimizer))
-        layout = TrainState(params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE)
-        sums = Sums(Packing(state.params).layout(params), WHOLE, WHOLE, WHOLE)  # type: ignore[arg-type]
+        layout = TrainState._make([params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE])
+        sums = Packing(state.params).sums_layout(params)
         jit = partial(self.sharding.jit, compiler_options=COMPILER_OPTIONS if self.accelerated else None)
         # Two programs, so that each further shape of batch compiles only the first.
         self.differentiate = jit(
@@ -74,7 +78,9 @@ class Stepper:
         )
         return self.sharding.put(state._replace(carry=self.sharding.fill(state.carry)), layout)
 
-    def _differentiate(self, params: Any, step_state: StepState, placed: Any, earlier: Sums | None) -> Any:
+    def _differentiate(
+        self, params: PyTree, step_state: StepState, placed: Placed, earlier: Sums | None
+    ) -> tuple[StepState, Sums]:
         return with_own_key(
             lambda step_state: self._gradient(params, step_state, placed, earlier), step_state
         )
@@ -83,7 +89,7 @@ class Stepper:
         state = jax.tree.map(hosts.whole, state)
         return state._replace(carry=jax.tree.map(lambda array: array[: self._carry_rows], state.carry))
 
-    def place(self, batch: Any) -> Any:
+    def place(self, batch: PyTree) -> Placed:
         """The batch for the devices, with a mask of the rows that are not filling."""
         real = self._real_rows(count_rows(batch))
         placed = self.sharding.fill(batch), real
@@ -93,9 +99,9 @@ class Stepper:
     def _real_rows(self, rows: int) -> RealRows:
         if self._carry_rows not in (None, rows):
             raise FuncnetError(f"The carry was made for {self._carry_rows} rows, but a batch has {rows}.")
-        return RealRows(np.arange(len(self.sharding.filled(rows))) < rows, rows)
+        return RealRows(np.arange(len(self.sharding.filled(rows))) < rows, rows)  # type: ignore[arg-type]
 
-    def __call__(self, state: TrainState, placed: list[Any]) -> tuple[TrainState, Array]:
+    def __call__(self, state: TrainState, placed: list[Placed]) -> Stepped:
         """One optimizer step on `placed` batches, and its `[summed loss, count, gradient norm, healthy]`."""
         step_state, sums = state.step_state, None
         for index, batch in enumerate(placed):
@@ -105,7 +111,7 @@ class Stepper:
             step_state, sums = self.program_for(*arguments)(*arguments)
         return self._compiled(self.update, (state, step_state, sums), ())(state, step_state, sums)
 
-    def compile_for(self, state: TrainState, batches: Iterable[Any]) -> None:
+    def compile_for(self, state: TrainState, batches: Iterable[PyTree]) -> None:
         """Compile the step for each shape among these batches now, side by side."""
         with ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE)) as threads:
             for batch in batches:
@@ -115,21 +121,21 @@ class Stepper:
                     found = self._traced(self.differentiate, arguments).out_info
                     self._begin(self.update, (state, *found), (), threads.submit)
 
-    def _traced(self, function: Any, arguments: tuple[Any, ...]) -> Any:
+    def _traced(self, function: Wrapped, arguments: PyTree) -> Traced:
         with products_in(self.precision):
             return function.trace(*arguments)
 
-    def traced(self, state: TrainState, batch: Any) -> Any:
+    def traced(self, state: TrainState, batch: PyTree) -> ClosedJaxpr:
         """The program that differentiates such a batch."""
         return self._traced(
             self.differentiate, (state.params, state.step_state, self.place(batch), None)
         ).jaxpr
 
-    def flops(self, state: TrainState, batch: Any) -> int:
+    def flops(self, state: TrainState, batch: PyTree) -> int:
         """Of each device's products in a step on such a batch."""
         return sum(map(flops_of, self.traced(state, batch).eqns))
 
-    def is_quick(self, state: TrainState, *shapes: Any) -> bool:
+    def is_quick(self, state: TrainState, *shapes: PyTree) -> bool:
         """Whether a step on such batches is so little work that launching it would be much of its time."""
         most_bytes, most_flops = _QUICK_ON_A_GPU if self.accelerated else _QUICK_ON_A_CPU
         if sum(np.asarray(array).nbytes for array in jax.tree.leaves(shapes)) > most_bytes:
@@ -140,8 +146,13 @@ class Stepper:
         return (self.accelerated or not convolves) and bool(self.flops(state, least) < most_flops)
 
     def several(
-        self, state: TrainState, batches: list[Any], room: int, shapes: Sequence[Any] = (), usual: int = 0
-    ) -> tuple[TrainState, Array]:
+        self,
+        state: TrainState,
+        batches: list[PyTree],
+        room: int,
+        shapes: Sequence[PyTree] = (),
+        usual: int = 0,
+    ) -> Stepped:
         """A step on each of up to `room` batches in one call, and a report for each.
 
         The batches have one shape, or those of `shapes`. Most calls have a multiple of `usual` of them.
@@ -152,12 +163,10 @@ class Stepper:
         block = math.gcd(room, usual, _BLOCK) if self.accelerated else 1
         return self._compiled(self._several, (*arguments, block), (stacked, real, block))(*arguments)
 
-    def program_for(self, *arguments: Any) -> Any:
+    def program_for(self, *arguments: PyTree) -> Compiled:
         return self._compiled(self.differentiate, arguments, (arguments[2], arguments[3] is None))
 
-    def _begin(
-        self, function: Any, arguments: tuple[Any, ...], varying: Any, submit: Callable[..., Any]
-    ) -> None:
+    def _begin(self, function: Wrapped, arguments: PyTree, varying: PyTree, submit: _Submit) -> None:
         if (kind := (function, kind_of(varying))) in self._pending:
             return
         traced = self._traced(function, arguments)
@@ -165,21 +174,21 @@ class Stepper:
             self._pending[kind] = submit(traced.lower().compile)
         self._note_kernels(traced.jaxpr)
 
-    def _note_kernels(self, program: Any) -> None:
+    def _note_kernels(self, program: ClosedJaxpr) -> None:
         for path, names in kernels_taken(program, devices.platform_of(self.sharding.devices[0])).items():
             self.kernels[path] = list(dict.fromkeys([*self.kernels.get(path, ()), *names]))
 
-    def kernels_for(self, params: Any, state: State, batches: Iterable[Any]) -> dict[str, list[str]]:
+    def kernels_for(self, params: PyTree, state: State, batches: Iterable[PyTree]) -> dict[str, list[str]]:
         """Those that training would take. Only the shapes of `params` and `state` are read."""
         carry = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), state["carry"])
-        step_state = StepState(state["stats"], self.sharding.fill(carry), np.zeros(2, np.uint32))
+        step_state = StepState(state["stats"], self.sharding.fill(carry), jnp.zeros(2, np.uint32))
         for batch in batches:
             self._note_kernels(
                 self._traced(self._gradient, (params, step_state, self.place(batch), None)).jaxpr
             )
         return self.kernels
 
-    def _compiled(self, function: Any, arguments: tuple[Any, ...], varying: Any) -> Any:
+    def _compiled(self, function: Wrapped, arguments: PyTree, varying: PyTree) -> Compiled:
         """A program for each shape of what is `varying`, which is refused if it would not fit in memory."""
         if (kind := (function, kind_of(varying))) not in self.programs:
             self._begin(function, arguments, varying, _now)
@@ -192,7 +201,7 @@ class Stepper:
         return self.programs[kind]
 
 
-def _now(function: Callable[[], Any]) -> Future[Any]:
-    future: Future[Any] = Future()
+def _now(function: Callable[[], Compiled]) -> Future[Compiled]:
+    future: Future[Compiled] = Future()
     future.set_result(function())
     return future

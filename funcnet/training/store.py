@@ -1,19 +1,20 @@
-"""What the loop keeps in its folder: checkpoints, the best model and the metrics."""
+"""The arrays that the loop keeps in its folder: checkpoints and the best model."""
 
-import contextlib
 import dataclasses
-import json
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from funcnet.serialization.arrays import DamagedFileError, fill, load_arrays, save_arrays, skeleton
 from funcnet.serialization.formats import METRICS_FILE, MODEL_FILE
-from funcnet.training.progress import Progress, Record
-from funcnet.training.records import to_json
-from funcnet.training.state import TrainState
+from funcnet.training.progress import Progress
+from funcnet.training.records import Record, read_records
+from funcnet.training.state import TrainState, Weights
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.util.files import PARTIAL_SUFFIX, sync_folder, write_atomically
+from funcnet.util.files import PARTIAL_SUFFIX, sync_folder
+
+_Checkpoint = tuple[Path, dict[str, np.ndarray], Progress]
 
 
 class Store:
@@ -28,17 +29,10 @@ class Store:
     def is_used(self) -> bool:
         return bool(self.checkpoints()) or any((self.folder / f).exists() for f in (MODEL_FILE, METRICS_FILE))
 
-    def append(self, record: Record) -> None:
-        try:
-            with (self.folder / METRICS_FILE).open("a") as file:
-                file.write(to_json(record) + "\n")
-        except OSError as error:
-            raise FuncnetError(f"Cannot write {self.folder / METRICS_FILE}: {error.strerror}.") from error
-
-    def save_model(self, weights: dict[str, Any], step: int) -> None:
+    def save_model(self, weights: Weights, step: int) -> None:
         save_arrays(self.folder / MODEL_FILE, weights, {"step": step, "tree": skeleton(weights)})
 
-    def save_checkpoint(self, state: TrainState, best: Any, progress: Progress) -> None:
+    def save_checkpoint(self, state: TrainState, best: Weights | None, progress: Progress) -> None:
         path = self.folder / "checkpoints" / f"step-{progress.step:09d}.safetensors"
         try:
             path.parent.mkdir(exist_ok=True)
@@ -49,39 +43,33 @@ class Store:
         for old in self.checkpoints()[: -self.keep_checkpoints]:
             old.unlink()
 
-    def restore(self, first: TrainState) -> tuple[TrainState, Any, Progress, list[Record]]:
-        """The newest whole checkpoint: state, best weights, progress and records.
-
-        The folder is set back to it, so that what was written after it is not there twice.
-        """
+    def restore(self, first: TrainState) -> tuple[TrainState, Weights | None, Progress]:
+        """The newest whole checkpoint's state, best weights and progress. The model is set back to it."""
         found, damaged = self._newest_whole()
         if found is None:
             log.warning("%s has no checkpoint yet, so training starts from step 0.", self.folder)
             state, best, progress = first, None, Progress()
         else:
             path, arrays, progress = found
-            best = None if progress.best is None else {"params": first.params, "stats": first.stats}
+            best = None if progress.best is None else first.weights()
             saved = fill({**first._asdict(), "best": best}, arrays, path)
             best, state = saved.pop("best"), TrainState(**saved)
             for broken, problem in damaged.items():
                 log.warning("%s Going back to %s.", problem, path.name)
                 broken.replace(broken.with_suffix(".damaged"))
             step = progress.step if progress.best is None else progress.best["step"]
-            self.save_model(best or {"params": state.params, "stats": state.stats}, step)
+            self.save_model(best or state.weights(), step)
         for partial in self.folder.glob(f"**/.*{PARTIAL_SUFFIX}"):
             partial.unlink()
-        records = self.read_records()[: progress.records]
-        progress.records = len(records)
-        write_atomically(self.folder / METRICS_FILE, "".join(to_json(record) + "\n" for record in records))
-        return state, best, progress, records
+        return state, best, progress
 
     def saved_progress(self) -> Progress:
         """Where `restore` would go on from. Nothing is changed."""
         found, _ = self._newest_whole()
         return Progress() if found is None else found[2]
 
-    def _newest_whole(self) -> tuple[tuple[Path, Any, Progress] | None, dict[Path, DamagedFileError]]:
-        """That checkpoint's path, arrays and progress, and what is wrong with the newer ones."""
+    def _newest_whole(self) -> tuple[_Checkpoint | None, dict[Path, DamagedFileError]]:
+        """That checkpoint, and what is wrong with the newer ones."""
         damaged: dict[Path, DamagedFileError] = {}
         for path in reversed(self.checkpoints()):
             try:
@@ -100,9 +88,4 @@ class Store:
         return None, damaged
 
     def read_records(self) -> list[Record]:
-        records = []
-        # A killed process may have left half a line.
-        with contextlib.suppress(FileNotFoundError, ValueError), (self.folder / METRICS_FILE).open() as file:
-            for line in file:
-                records += [record] if isinstance(record := json.loads(line), dict) else []
-        return records
+        return read_records(self.folder)

@@ -1,7 +1,6 @@
 """The second half of a step. It is written for whole arrays, and XLA splits the work on sharded ones."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,9 @@ from jax import Array, lax
 
 from funcnet.training.gradient import Packing, Sums
 from funcnet.training.state import StepState, TrainState, keys_as_data, keys_like
+from funcnet.util.types import PyTree
+
+Stepped = tuple[TrainState, Array]
 
 
 def update(
@@ -18,7 +20,7 @@ def update(
     state: TrainState,
     step_state: StepState,
     sums: Sums,
-) -> tuple[TrainState, Array]:
+) -> Stepped:
     """The next state, and `[summed loss, count, gradient norm, healthy]`.
 
     A step is skipped by a branch, which lets the optimizer work in place, or else by selecting the old state.
@@ -29,7 +31,7 @@ def update(
     sound = state.healthy & jnp.isfinite(sums.loss) & jnp.isfinite(norm)
     packing = Packing(state.params)
 
-    def moved(params: Any, opt_state: Any) -> tuple[Any, Any, Array]:
+    def moved(params: PyTree, opt_state: PyTree) -> tuple[PyTree, PyTree, Array]:
         gradients = jax.tree.map(lambda gradient: gradient * to_mean, packing.unpack(sums.gradient))
         updates, opt_state = optimizer.update(
             optax.tree.cast_like(gradients, params),
@@ -58,5 +60,5 @@ def update(
     return state, jnp.stack([sums.loss, sums.counted, norm, healthy])
 
 
-def _where(condition: Array, new: Any, old: Any) -> Any:
+def _where(condition: Array, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(partial(jnp.where, condition), new, old)

@@ -11,7 +11,7 @@ from tests.support import assert_close, descend, rosenbrock_path
 
 
 @pytest.mark.parametrize(("decay", "weight_decay", "momentum"), list(itertools.product([0, 0.5], repeat=3)))
-def test_weights_and_caches_match_float64(decay, weight_decay, momentum):
+def test_weights_and_state_match_float64(decay, weight_decay, momentum):
     rng = np.random.default_rng(0)
     start, gradients = rng.uniform(-1, 1, (10, 10)).astype("f"), rng.uniform(-1, 1, (100, 10, 10)).astype("f")
     weights, state = descend(graves_rmsprop(5e-4, decay, momentum, weight_decay), start, gradients)
@@ -35,7 +35,7 @@ def test_a_steady_gradient_stays_finite():
     gradient = np.random.default_rng(0).uniform(100, 1000, 100).astype("f")
     weights, state = descend(graves_rmsprop(), np.zeros(100, "f"), np.tile(gradient, (500, 1)))
     assert np.isfinite(weights).all()
-    # Which way the caches round depends on the CPU, so also start from ones that have rounded the bad way.
+    # Which way the means round depends on the CPU, so also start from ones that have rounded the bad way.
     rounded = state._replace(mean_square=gradient**2, mean=gradient * np.float32(1 + 1e-6))
     step, state = graves_rmsprop().update(gradient, rounded)
     assert (state.mean_square - state.mean**2).max() < -1e-4
