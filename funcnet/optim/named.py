@@ -1,63 +1,34 @@
 """The optimizers that a config can name."""
 
 import dataclasses
-from typing import ClassVar
+import functools
+import inspect
 
 import optax
 
+from funcnet.optim.from_optax import Factory, FromOptax, add_optax_optimizers
 from funcnet.optim.graves import graves_rmsprop
-from funcnet.optim.schedules import Cosine, Schedule
-from funcnet.optim.selection import add_l2, decay_weights, freeze
+from funcnet.optim.section import OPTIMIZERS, FromFunction, Optimizer
 from funcnet.util.errors import SettingError, suggest
-from funcnet.util.settings import option, require_fraction, require_not_negative, require_positive
+from funcnet.util.settings import option, require_fraction, require_positive
 from funcnet.util.types import Plain
 
-_COSINE = Cosine()
-_FRACTIONS = ("decay", "momentum", "b1", "b2")
+__all__ = ["OPTIMIZERS", "Optimizer", "add_optimizer", "by_name"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Optimizer:
-    """The `optimizer` section of a config. A subclass adds its rule's settings."""
-
-    name: ClassVar[str]
-    learning_rate: float = 1e-3
-    schedule: Schedule = option(_COSINE, "cosine, constant or inverse_time")
-    weight_decay: float = option(0.0, "each step takes learning rate * this off all but biases and norms")
-    l2: float = option(0.0, "adds this * the same weights to their clipped gradient")
-    clip_value: float | None = option(None, "clamp each element of the gradient to ± this")
-    clip_norm: float | None = option(None, "then scale the whole gradient down to this norm")
-    frozen: tuple[str, ...] = option((), "paths of parameters that stay as they are, such as embedding")
+class _Own(Optimizer):
+    """These have their own defaults and meanings, where optax has the same name too."""
 
     def __post_init__(self) -> None:
-        require_not_negative(self, "learning_rate", "weight_decay", "l2")
-        require_positive(self, *(key for key in ("clip_value", "clip_norm", "eps") if hasattr(self, key)))
-        require_fraction(self, *(key for key in _FRACTIONS if hasattr(self, key)))
-
-    def rule(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        raise NotImplementedError
-
-    def rate(self, steps: int) -> optax.Schedule:
-        """The learning rate at each step of a run of `steps`."""
-        return self.schedule.build(self.learning_rate, steps)
-
-    def build(self, steps: int) -> optax.GradientTransformation:
-        return self.with_rate(self.rate(steps))
-
-    def with_rate(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        # Stages are named, and always there, so that a resumed run may change clipping and decay.
-        stages = optax.named_chain(
-            ("clip_value", optax.clip(self.clip_value) if self.clip_value else optax.identity()),
-            ("clip_norm", optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()),
-            ("l2", add_l2(self.l2)),
-            ("rule", self.rule(rate)),
-            ("weight_decay", decay_weights(rate, self.weight_decay)),
-        )
-        return freeze(stages, self.frozen)
+        super().__post_init__()
+        if hasattr(self, "eps"):
+            require_positive(self, "eps")
+        require_fraction(self, *(key for key in ("decay", "momentum", "b1", "b2") if hasattr(self, key)))
 
 
 @dataclasses.dataclass(frozen=True)
-class Graves(Optimizer):
+class Graves(_Own):
     name = "graves_rmsprop"
     learning_rate: float = 5e-4
     decay: float = option(0.95, "of the running means of the gradient and its square")
@@ -69,7 +40,7 @@ class Graves(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True)
-class SGD(Optimizer):
+class SGD(_Own):
     name = "sgd"
     learning_rate: float = 0.1
     momentum: float = 0.0
@@ -90,7 +61,7 @@ class Nesterov(Momentum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Adagrad(Optimizer):
+class Adagrad(_Own):
     name = "adagrad"
     learning_rate: float = 0.1
     eps: float = 1e-8
@@ -101,7 +72,7 @@ class Adagrad(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True)
-class RMSProp(Optimizer):
+class RMSProp(_Own):
     name = "rmsprop"
     decay: float = 0.9
     momentum: float = 0.0
@@ -112,7 +83,7 @@ class RMSProp(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True)
-class AdaDelta(Optimizer):
+class AdaDelta(_Own):
     name = "adadelta"
     learning_rate: float = 1.0
     decay: float = 0.9
@@ -123,7 +94,7 @@ class AdaDelta(Optimizer):
 
 
 @dataclasses.dataclass(frozen=True)
-class Adam(Optimizer):
+class Adam(_Own):
     name = "adam"
     b1: float = 0.9
     b2: float = 0.999
@@ -148,10 +119,37 @@ class AdaMax(Adam):
         return optax.adamax(rate, self.b1, self.b2, self.eps)
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {
-    optimizer.name: optimizer
-    for optimizer in (Graves, SGD, Momentum, Nesterov, Adagrad, RMSProp, AdaDelta, Adam, AdamW, AdaMax)
-}
+for _own in (Graves, SGD, Momentum, Nesterov, Adagrad, RMSProp, AdaDelta, Adam, AdamW, AdaMax):
+    OPTIMIZERS.add(_own.name, _own)
+add_optax_optimizers()
+
+
+def add_optimizer(function: Factory, name: str) -> None:
+    """Name `function(learning_rate, **options)`, which gets a schedule for its rate.
+
+    Its first argument's default is the default rate. If it has a `weight_decay`, applying that is left to it.
+    """
+    signature = inspect.signature(function)
+    arguments = list(signature.parameters.values())
+
+    @functools.wraps(function)
+    def others() -> None: ...
+
+    kept = [argument for argument in arguments if argument.name != "weight_decay"]
+    vars(others)["__signature__"] = signature.replace(parameters=kept)
+    base = FromFunction.from_function(others, name, given=1)
+    shared = {"learning_rate": arguments[0], "weight_decay": signature.parameters.get("weight_decay")}
+    fields = [
+        (key, float, a.default) for key, a in shared.items() if a and isinstance(a.default, int | float)
+    ]
+    own = {"name": name, "function": staticmethod(function), "decays_itself": kept != arguments}
+    section = dataclasses.make_dataclass(
+        name, fields, bases=(base,), namespace=own | {"__doc__": function.__doc__}, frozen=True
+    )
+    # A plugin must keep working when optax adds an optimizer of its name.
+    if name in OPTIMIZERS and issubclass(OPTIMIZERS[name], FromOptax):
+        del OPTIMIZERS[name]
+    OPTIMIZERS.add(name, section, function)
 
 
 def by_name(
@@ -160,7 +158,8 @@ def by_name(
     """An optimizer with a config's name, settings and defaults, at a constant rate or on a schedule.
 
     The names are graves_rmsprop, sgd, momentum, nesterov, adagrad, rmsprop, adadelta, adam, adamw and
-    adamax. Each takes `weight_decay`, `l2`, `clip_value`, `clip_norm` and `frozen`, beside its own settings.
+    adamax; any other of optax or optax.contrib, such as lion or muon; and those that you register. Each takes
+    `weight_decay`, `l2`, `clip_value`, `clip_norm` and `frozen`, beside its own settings.
     """
     if name not in OPTIMIZERS:
         raise SettingError("name", f"unknown optimizer {name!r}. {suggest(name, OPTIMIZERS)}")
@@ -171,5 +170,7 @@ def by_name(
     if isinstance(learning_rate, int | float):  # an array may be traced, so it cannot be checked
         settings["learning_rate"] = learning_rate
     optimizer = OPTIMIZERS[name](**settings)
+    if callable(learning_rate) and not optimizer.scheduled:
+        raise SettingError("learning_rate", f"must be a number: {name} reads it only once.")
     rate = optimizer.learning_rate if learning_rate is None else learning_rate
     return optimizer.with_rate(rate if callable(rate) else optax.constant_schedule(rate))

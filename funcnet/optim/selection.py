@@ -11,13 +11,14 @@ import optax
 from jax import Array
 from jax.tree_util import KeyPath
 
+from funcnet.optim.schedule_free import is_schedule_free, schedule_free_states
 from funcnet.util.errors import SettingError, suggest
 from funcnet.util.types import PyTree
 
 _Count: TypeAlias = optax.ScaleByScheduleState
 
 
-def _name(path: KeyPath) -> str:
+def path_name(path: KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
@@ -26,11 +27,26 @@ def _matches(path: str, pattern: str) -> bool:
 
 
 def check_patterns(params: PyTree, patterns: Sequence[str]) -> None:
-    paths = [_name(path) for path, _ in jax.tree.leaves_with_path(params)]
+    paths = [path_name(path) for path, _ in jax.tree.leaves_with_path(params)]
     for pattern in patterns:
         if not any(_matches(path, pattern) for path in paths):
             known = dict.fromkeys([*(path.split("/")[0] for path in paths), *paths])
             raise SettingError("frozen", f"no parameter is at {pattern!r}. {suggest(pattern, known)}")
+
+
+class Freezing(optax.GradientTransformationExtraArgs):
+    """An optimizer that never reads the gradients at `patterns`, so that a step need not compute them."""
+
+    patterns: tuple[str, ...] = ()
+
+
+def frozen_patterns(optimizer: optax.GradientTransformation) -> tuple[str, ...]:
+    """There are none if `freeze` is inside a further wrapper, which may read every gradient."""
+    return optimizer.patterns if isinstance(optimizer, Freezing) else ()
+
+
+def is_frozen(path: KeyPath, patterns: Sequence[str]) -> bool:
+    return any(_matches(path_name(path), pattern) for pattern in patterns)
 
 
 def freeze(
@@ -44,10 +60,14 @@ def freeze(
     inner = optax.with_extra_args_support(optimizer)
 
     def blank(tree: PyTree) -> PyTree:
-        def leaf(path: KeyPath, array: Array) -> Array:
-            return jnp.zeros_like(array) if any(_matches(_name(path), p) for p in patterns) else array
+        return jax.tree.map_with_path(lambda at, x: jnp.zeros_like(x) if is_frozen(at, patterns) else x, tree)
 
-        return jax.tree.map_with_path(leaf, tree)
+    def hold(new: PyTree, old: PyTree) -> PyTree:
+        """A schedule-free rule has a second copy of the weights, which its decay would move."""
+        if not is_schedule_free(new):
+            return new
+        z = jax.tree.map_with_path(lambda at, a, b: b if is_frozen(at, patterns) else a, new.z, old.z)
+        return new._replace(z=z)
 
     def init(params: PyTree) -> PyTree:
         check_patterns(params, patterns)
@@ -56,14 +76,23 @@ def freeze(
     def update(
         gradients: PyTree, state: PyTree, params: PyTree = None, **extra: object
     ) -> tuple[PyTree, PyTree]:
-        updates, state = inner.update(blank(gradients), state, params, **extra)
-        return blank(updates), state
+        updates, after = inner.update(blank(gradients), state, params, **extra)
+        if patterns and schedule_free_states(after):
+            after = jax.tree.map(hold, after, state, is_leaf=is_schedule_free)
+        return blank(updates), after
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    freezing = Freezing(init, update)
+    freezing.patterns = (*patterns, *frozen_patterns(optimizer))
+    return freezing
 
 
-def _spared(path: KeyPath, weights: Array) -> bool:
-    return jnp.ndim(weights) < 2 or re.search(r"(^|[/_])(bias|scale)$", _name(path)) is not None
+def is_spared(path: KeyPath, weights: Array) -> bool:
+    return jnp.ndim(weights) < 2 or re.search(r"(^|[/_])(bias|scale)$", path_name(path)) is not None
+
+
+def decay_mask(params: PyTree) -> PyTree:
+    """True for the arrays that weight decay shrinks."""
+    return jax.tree.map_with_path(lambda path, weights: not is_spared(path, weights), params)
 
 
 def add_l2(strength: float) -> optax.GradientTransformation:
@@ -73,7 +102,7 @@ def add_l2(strength: float) -> optax.GradientTransformation:
         if params is None:
             raise ValueError("l2 needs the weights: pass params to update.")
         return jax.tree.map_with_path(
-            lambda at, g, w: g if _spared(at, w) else g + strength * w, gradients, params
+            lambda at, g, w: g if is_spared(at, w) else g + strength * w, gradients, params
         )
 
     return optax.stateless(add) if strength else optax.identity()
@@ -84,7 +113,7 @@ def decay_weights(rate: optax.Schedule, weight_decay: float) -> optax.GradientTr
 
     def update(updates: PyTree, state: _Count, params: PyTree = None) -> tuple[PyTree, _Count]:
         def decay(path: KeyPath, step: Array, weights: Array) -> Array:
-            if _spared(path, weights):
+            if is_spared(path, weights):
                 return step
             return (step - rate(state.count) * weight_decay * weights).astype(step.dtype)
 

@@ -30,7 +30,7 @@ def with_pytorch(torch, name, start, gradients, **settings):
     return weights.detach().numpy()
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", PEERS)
 def test_each_name_matches_pytorch(torch, name):
     start, gradients = normal(0, 3, 4), normal(1, 20, 3, 4)
     theirs = with_pytorch(torch, PEERS[name][0], start, gradients, lr=0.01, **PEERS[name][1])
