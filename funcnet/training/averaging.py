@@ -1,17 +1,20 @@
 """The mean of a training's newest checkpoints, which is often better than any one of them."""
 
 import dataclasses
+from pathlib import Path
 
 import jax
 import numpy as np
 
 from funcnet.layers.base import new_state
+from funcnet.optim.schedule_free import eval_params
 from funcnet.serialization.arrays import by_path, fill, load_arrays
 from funcnet.training.loop import Result, Validate
-from funcnet.training.records import append_record
+from funcnet.training.records import PLACE_KEYS, Record, append_record
 from funcnet.training.state import Weights
 from funcnet.training.store import Store
 from funcnet.util.console import log
+from funcnet.util.types import PyTree
 
 
 def with_average(
@@ -34,7 +37,7 @@ def with_average(
     template = Weights(params=result.params, stats=result.state["stats"])
     leaves, sums = by_path(template), dict[str, np.ndarray]()
     for path in paths:
-        newest = load_arrays(path)[0]
+        newest = by_path(_weights_in(path, template, result.opt_state))
         sums = {name: sums.get(name, 0) + newest[name].astype(np.float64) for name in leaves}
     means = {
         name: np.asarray(sums[name] / len(paths), leaf.dtype) if leaf.dtype.kind in "fV" else newest[name]
@@ -44,7 +47,7 @@ def with_average(
     params, state, best = weights["params"], new_state(weights["stats"]), result.best
     what = f"The mean of the last {len(paths)} checkpoints"
     if validate is not None and best is not None:
-        when = {key: result.records[-1][key] for key in ("step", "seconds")}
+        when: Record = {key: value for key, value in result.records[-1].items() if key in PLACE_KEYS}
         record = {**when, "split": "valid", **validate(params, state), "averaged": len(paths)}
         append_record(store.folder, record)
         if not (always or (record[monitor] - best[monitor]) * (1 if maximize else -1) >= 0):
@@ -53,3 +56,14 @@ def with_average(
     store.save_model(weights, result.step)
     message = f"{result.message} {what} is the model."
     return dataclasses.replace(result, params=params, state=state, best=best, message=message)
+
+
+def _weights_in(checkpoint: Path, template: Weights, opt_state: PyTree) -> Weights:
+    arrays = load_arrays(checkpoint)[0]
+    like = {
+        "params": template["params"],
+        "stats": template["stats"],
+        "optimizer": opt_state,
+    }
+    saved = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in by_path(like)])
+    return Weights(params=eval_params(saved["optimizer"], saved["params"]), stats=saved["stats"])

@@ -3,16 +3,16 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import jax
-import numpy as np
 import optax
 
 from funcnet.layers.base import State
 from funcnet.runtime import devices, hosts
+from funcnet.training.batches import Batches, check_epochs, copied, grouped, last_step
 from funcnet.training.display import Display
 from funcnet.training.gradient import LossFunction
 from funcnet.training.lock import sole_writer
@@ -32,8 +32,6 @@ from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require, require_seed, require_whole
 from funcnet.util.types import PyTree
 
-Batches = Iterable[PyTree] | Callable[[int], Iterable[PyTree]]
-
 
 def fit(
     loss_fn: LossFunction,
@@ -42,7 +40,9 @@ def fit(
     batches: Batches,
     *,
     state: State | None = None,
+    opt_state: PyTree = None,
     steps: int | None = None,
+    epochs: int | None = None,
     accumulate: int = LoopOptions.accumulate,
     log_every: int = LoopOptions.log_every,
     callbacks: Sequence[Callback] = (),
@@ -68,7 +68,7 @@ def fit(
     shapes: Sequence[PyTree] = (),
     keep_last: bool = False,
 ) -> Result:
-    """Train `params` until `steps` are done, the batches end or something stops it.
+    """Train `params` until `steps` or `epochs` are done, the batches end or something stops it.
 
     Arguments that share a name with a config's `training` keys mean the same.
 
@@ -77,10 +77,16 @@ def fit(
             `losses` are `[batch, ...]`, or a `Masked` if only some count. Their mean is minimised,
             with the side outputs named `loss` added to them.
             Sums over the whole batch come from `context.batch_sum`.
-        batches: Trees of arrays with the examples on their first axis, read in a thread of their own.
-            A function is called with the number of batches already used; of an iterable, a resumed
-            run skips that many.
+            A third result may be a dict of metrics, whose means go into the training records. Each is
+            `[batch, ...]`, a `Masked`, or a scalar that stands for each of the device's rows.
+        batches: Trees of arrays or torch tensors with the examples on their first axis, read in a thread of
+            their own. A function is called with the number of batches already used; of an iterable, a
+            resumed run skips that many. With `epochs`, both count within the epoch.
         state: The model's, from `init`. With a carry, each batch goes on where the last one ended.
+        opt_state: The optimizer's, such as an earlier result's with its `last_params`. Steps are still
+            counted from 0, and a resumed run takes its checkpoint's.
+        epochs: Passes over `batches`, such as a list or a PyTorch `DataLoader`. Records count them from 1.
+            If `batches` or their `sampler` have a `set_epoch`, it is called before each, from 0.
         callbacks: Called with every record. One that returns True stops the training, after the one or
             two steps already under way; on a GPU with `steps_per_call`, after that call.
         validate: `(params, state) -> metrics`, a mapping of names to numbers.
@@ -103,6 +109,7 @@ def fit(
         patience=patience, min_improvement=min_improvement, remat=remat,
     )  # fmt: skip
     require_seed(seed)
+    check_epochs(batches, epochs)
     require_whole("steps_per_call", steps_per_call, 1)
     steps_per_call = 1 if accumulate > 1 or profile is not None or hosts.are_several() else steps_per_call
     require(
@@ -120,8 +127,9 @@ def fit(
     chosen = devices.select(device) if isinstance(device, str) else list(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.default_device(chosen[0]))
-        first, best, done = TrainState.first(params, state or {}, optimizer, seed), None, Progress()
-        store, records = None, []
+        first = TrainState.first(params, state or {}, optimizer, seed, opt_state)
+        first.weights()  # if they cannot be read from this optimizer, say so before the training
+        store, best, done, records = None, None, Progress(), []
         if folder is not None and hosts.leads():
             store = _open_store(Path(folder), resume, options, stack)
             if resume:
@@ -133,31 +141,25 @@ def fit(
             first, done = hosts.leaders(first), Progress(**hosts.gather(vars(done))[0])
         done.choose_best_by(None if validate is None else f"{'highest' if maximize else 'lowest'} {monitor}")
         wanted = None if steps is None else max(steps - done.step, 0)
-        groups = stack.enter_context(prefetched(_grouped(batches, done.batches, accumulate, wanted)))
+        total = min(filter(None, (steps, last_step(batches, accumulate, epochs, done))), default=None)
+        to_come = itertools.islice(grouped(batches, accumulate, epochs, done), wanted)
+        groups = stack.enter_context(prefetched(to_come))
         peeked = list(itertools.islice(groups, 1))
         if not done.step and not peeked:
             raise FuncnetError("There are no batches to train on.")
-        done.rows = done.rows or count_rows(peeked[0][0])
+        done.rows = done.rows or count_rows(peeked[0].batches[0])
+        sharding = BatchSharding(hosts.global_devices(chosen), done.rows)
         loop = Loop(
+            stepper=Stepper(loss_fn, optimizer, sharding, precision, remat), epochs=epochs,
             options=options, store=store, saves=folder is not None, validate=validate,
             maximize=bool(maximize), keep_last=keep_last, callbacks=callbacks, schedule=schedule,
             steps_per_call=steps_per_call, progress=done, best=best, records=records,
-            display=stack.enter_context(Display(progress and hosts.leads(), steps, unit)),
+            display=stack.enter_context(Display(progress and hosts.leads(), total, unit)),
             tracer=stack.enter_context(contextlib.closing(Tracer(profile))),
             signals=stack.enter_context(deferred_signals()),
         )  # fmt: skip
-        sharding = BatchSharding(hosts.global_devices(chosen), done.rows)
         hosts.connect(sharding.mesh)
-        stepper = Stepper(loss_fn, optimizer, sharding, precision, remat)
-        shapes = [jax.tree.map(np.asarray, batch) for batch in shapes]
-        return loop.run(stepper, first, itertools.chain(peeked, groups), shapes)
-
-
-def _grouped(batches: Batches, used: int, size: int, count: int | None) -> Iterator[list[PyTree]]:
-    """Up to `count` lists of `size` batches. They are copies, as a reader may reuse its buffers."""
-    source = batches(used) if callable(batches) else itertools.islice(batches, used, None)
-    copies = (jax.tree.map(np.array, batch) for batch in source)
-    yield from itertools.islice(iter(lambda: list(itertools.islice(copies, size)), []), count)
+        return loop.run(first, itertools.chain(peeked, groups), list(map(copied, shapes)))
 
 
 def _open_store(folder: Path, resume: bool, options: LoopOptions, stack: contextlib.ExitStack) -> Store:

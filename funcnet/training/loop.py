@@ -18,11 +18,13 @@ import optax
 from funcnet.layers.base import State, new_state
 from funcnet.runtime import hosts
 from funcnet.runtime.devices import on_the_host
+from funcnet.training.batches import Group
 from funcnet.training.display import Display
 from funcnet.training.options import LoopOptions
 from funcnet.training.profiling import Tracer
-from funcnet.training.progress import Progress
+from funcnet.training.progress import Progress, Read
 from funcnet.training.records import Record, append_record
+from funcnet.training.sharding import count_rows
 from funcnet.training.state import TrainState, Weights
 from funcnet.training.step import Stepper
 from funcnet.training.store import Store
@@ -32,6 +34,7 @@ from funcnet.util.types import PyTree
 # Enough to keep the device busy. With some 40 steps in flight, JAX 0.10 hangs in a CPU all-reduce.
 STEPS_AHEAD = 2
 _AGREE_EVERY = 10  # steps
+_OVERFLOW = "the weights overflowed"
 
 Reason = Literal["finished", "early_stopping", "callback", "cancelled", "not_finite"]
 Callback = Callable[[Record], object]
@@ -43,6 +46,8 @@ class Result:
     """How a training ended.
 
     `params` and `state` are those of the `best` validation record or, without one, the last good ones.
+    `last_params` and `opt_state` are what a further `fit` goes on from. For a schedule-free optimizer that is
+    its training point, and `params` its evaluation point. `opt_state` is None if the weights overflowed.
     `signal` is the one that cancelled it. `kernels` are those that the step took, by their layer's path.
     """
 
@@ -54,6 +59,7 @@ class Result:
     params: PyTree = dataclasses.field(repr=False)
     state: State = dataclasses.field(repr=False)
     last_params: PyTree = dataclasses.field(repr=False)
+    opt_state: PyTree = dataclasses.field(default=None, repr=False)
     records: list[Record] = dataclasses.field(repr=False)
     kernels: dict[str, list[str]] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -70,22 +76,22 @@ class Loop:
     tracer: Tracer
     saves: bool  # in any of the processes; only the leader has the store
     steps_per_call: int
+    epochs: int | None
+    stepper: Stepper
     keep_last: bool
     progress: Progress
     best: Weights | None
     records: list[Record]
     signals: list[signal.Signals]
-    # For each step: a call's reports, the index of its own, and its batches.
-    in_flight: deque[tuple[jax.Array, int | EllipsisType, int]] = dataclasses.field(default_factory=deque)
+    # For each step: a call's reports, the index of its own, and what it read.
+    in_flight: deque[tuple[jax.Array, int | EllipsisType, Read]] = dataclasses.field(default_factory=deque)
     failure: str | None = None
     asked_to_stop: bool = False
     agreed: tuple[list[int], bool] = ([], False)  # the signals and the callbacks' wish of all processes
     clock: float = dataclasses.field(default_factory=time.perf_counter)
 
-    def run(
-        self, stepper: Stepper, first: TrainState, groups: Iterator[list[PyTree]], shapes: Sequence[PyTree]
-    ) -> Result:
-        options, progress = self.options, self.progress
+    def run(self, first: TrainState, groups: Iterator[Group], shapes: Sequence[PyTree]) -> Result:
+        options, progress, stepper = self.options, self.progress, self.stepper
         state, began_at = stepper.to_devices(first), progress.step
         self.display.start(began_at)
         try:
@@ -94,18 +100,18 @@ class Loop:
             self._agree(0)
             room = None
             while self._interruption() is None and (group := next(groups, None)):
-                room = room or self._room(stepper, state, shapes or group[:1])
+                room = room or self._room(state, shapes or group.batches[:1])
                 if room == 1:
-                    state, report = stepper(state, [stepper.place(batch) for batch in group])
-                    self.in_flight.append((report, ..., len(group)))
+                    state, report = stepper(state, [stepper.place(batch) for batch in group.batches])
+                    self.in_flight.append((report, ..., group.read))
                     ahead = STEPS_AHEAD
                 else:
                     more = itertools.islice(groups, min(room, self._steps_to_pause()) - 1)
-                    batches = [*group, *(batch for [batch] in more)]
-                    state, report = stepper.several(
-                        state, batches, room, shapes, math.gcd(*self._intervals())
-                    )
-                    self.in_flight.extend((report, index, 1) for index in range(len(batches)))
+                    for call in self._calls([group, *more], shapes):
+                        batches, usual = [batch for [batch], _ in call], math.gcd(*self._intervals())
+                        state, report = stepper.several(state, batches, room, shapes, usual)
+                        self.in_flight.extend((report, index, read) for index, (_, read) in enumerate(call))
+                        self._catch_up(len(batches))
                     # A GPU works on while the host makes the next batches. A CPU's cores are the host's own.
                     ahead = len(batches) if stepper.accelerated else 0
                 self.tracer.after_step(report, stepper.programs.values())
@@ -136,15 +142,22 @@ class Loop:
                 self._pause(stepper.to_host(state), validating=False, saving=progress.step > began_at)
             raise
         self._agree(0)
-        return self._result(last, began_at, stepper.kernels)
+        del state  # to make room on the device for the result
+        return self._result(last, began_at)
 
-    def _room(self, stepper: Stepper, state: TrainState, shapes: Sequence[PyTree]) -> int:
+    def _calls(self, groups: list[Group], shapes: Sequence[PyTree]) -> list[list[Group]]:
+        """An epoch often ends with a short batch, which gets a call of its own."""
+        if self.epochs is None or shapes:
+            return [groups]
+        return [list(alike) for _, alike in itertools.groupby(groups, lambda g: count_rows(g.batches[0]))]
+
+    def _room(self, state: TrainState, shapes: Sequence[PyTree]) -> int:
         """How many steps share a call."""
-        if self.steps_per_call > 1 and stepper.is_quick(state, *shapes):
+        if self.steps_per_call > 1 and self.stepper.is_quick(state, *shapes):
             return self.steps_per_call
         left = math.inf if self.options.steps is None else self.options.steps - self.progress.step
         if left > 2 * len(shapes) > 2:  # a shorter training may never meet some of them
-            stepper.compile_for(state, itertools.takewhile(lambda _: not self.signals, shapes))
+            self.stepper.compile_for(state, itertools.takewhile(lambda _: not self.signals, shapes))
         return 1
 
     def _intervals(self) -> tuple[int, ...]:
@@ -170,17 +183,16 @@ class Loop:
         """Wait for all but the last `ahead` steps, and take in their losses."""
         progress = self.progress
         while len(self.in_flight) > ahead:
-            reports, index, batches = self.in_flight.popleft()
-            total, count, norm, healthy = np.asarray(reports)[index].tolist()
+            reports, index, read = self.in_flight.popleft()
+            total, count, norm, healthy, *metrics = np.asarray(reports)[index].tolist()
             if not healthy:
                 causes = [(total, f"the loss became {total}"), (norm, f"the gradient became {norm}")]
-                cause = next(
-                    (text for value, text in causes if not math.isfinite(value)), "the weights overflowed"
-                )
+                cause = next((text for value, text in causes if not math.isfinite(value)), _OVERFLOW)
                 self.failure = self.failure or f"{cause} at step {progress.step + 1}"
                 continue
-            progress.add_step(batches, total, count, norm)
-            self.display.advance(progress.step, total / count if count else math.nan, count)
+            progress.add_step(read, total, count, norm)
+            progress.add_metrics(self.stepper.metrics or (), metrics)
+            self.display.advance(progress.step, total / count if count else math.nan, count, progress.epoch)
             if progress.step % self.options.log_every == 0:
                 self._log_training()
 
@@ -223,12 +235,10 @@ class Loop:
         progress = self.progress
         if not progress.unlogged_count:
             return
-        loss = progress.unlogged_loss / progress.unlogged_count
-        metrics = {"loss": loss, "gradient_norm": progress.gradient_norm}
+        metrics = progress.take_means() | {"gradient_norm": progress.gradient_norm}
         if self.schedule is not None:
             with on_the_host():  # on a GPU it would queue behind the steps in flight
                 metrics["learning_rate"] = float(self.schedule(progress.step - 1))
-        progress.unlogged_loss = progress.unlogged_count = 0.0
         self._emit(self._record("train", metrics))
 
     def _tick(self) -> float:
@@ -238,6 +248,8 @@ class Loop:
 
     def _record(self, split: str, metrics: Record) -> Record:
         place = {"step": self.progress.step, "split": split}
+        if self.progress.epoch:
+            place["epoch"] = self.progress.epoch
         return place | metrics | place | {"seconds": round(self._tick(), 3)}
 
     def _emit(self, record: Record) -> None:
@@ -266,12 +278,15 @@ class Loop:
             return "callback", f"Stopped by a callback at step {step}."
         return None
 
-    def _result(self, last: TrainState, began_at: int, kernels: dict[str, list[str]]) -> Result:
+    def _result(self, last: TrainState, began_at: int) -> Result:
         step, steps = self.progress.step, self.options.steps
-        finished = f"Finished {step} steps" + (", where the batches ended." if step < (steps or 0) else ".")
+        limit, ending = "steps", ", where the batches ended." if step < (steps or 0) else "."
+        if self.epochs is not None and step < (steps or math.inf):
+            limit, ending = "epochs", f", at the end of epoch {self.progress.epoch}."
+        finished = f"Finished {step} steps{ending}"
         reason, message = self._interruption() or ("finished", finished)
         if step == began_at and reason in ("finished", "early_stopping"):
-            limit = "steps" if reason == "finished" else "patience"
+            limit = limit if reason == "finished" else "patience"
             message = f"Nothing to train. {message} To go on, raise the {limit}."
         weights = self.best or last.weights()
         return Result(
@@ -283,6 +298,7 @@ class Loop:
             params=jax.device_put(weights["params"]),
             state=new_state(jax.device_put(weights["stats"])),
             last_params=jax.device_put(last.params),
+            opt_state=None if _OVERFLOW in (self.failure or "") else last.opt_state(self.stepper.optimizer),
             records=self.records,
-            kernels=kernels,
+            kernels=self.stepper.kernels,
         )

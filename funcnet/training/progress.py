@@ -2,10 +2,21 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from funcnet.training.options import LoopOptions
-from funcnet.training.records import Record
+from funcnet.training.records import PLACE_KEYS, Record
 from funcnet.util.errors import FuncnetError, suggest
+from funcnet.util.types import Plain
+
+
+class Read(NamedTuple):
+    """How many batches a step takes, and where that leaves the epochs."""
+
+    batches: int
+    epoch: int = 0
+    epoch_batches: int = 0
 
 
 @dataclasses.dataclass
@@ -25,13 +36,34 @@ class Progress:
     unlogged_loss: float = 0.0
     unlogged_count: float = 0.0
     gradient_norm: float = 0.0
+    unlogged_metrics: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # [sum, count]
+    epoch: int = 0  # of the last step, from 1, if epochs are counted
+    epoch_batches: int = 0  # used of that epoch, or 0 once it is finished
 
-    def add_step(self, batches: int, loss: float, count: float, gradient_norm: float) -> None:
+    def note(self) -> dict[str, Plain]:
+        """For a checkpoint. That of a run without epochs or metrics can be read by older versions too."""
+        later = ("unlogged_metrics", "epoch", "epoch_batches")
+        return {key: value for key, value in dataclasses.asdict(self).items() if value or key not in later}
+
+    def add_step(self, read: Read, loss: float, count: float, gradient_norm: float) -> None:
         self.step += 1
-        self.batches += batches
+        self.batches += read.batches
+        self.epoch, self.epoch_batches = read.epoch, read.epoch_batches
         self.unlogged_loss += loss
         self.unlogged_count += count
         self.gradient_norm = gradient_norm
+
+    def add_metrics(self, names: Sequence[str], numbers: Sequence[float]) -> None:
+        for name, total, count in zip(names, numbers[::2], numbers[1::2], strict=True):
+            before = self.unlogged_metrics.get(name, [0.0, 0.0])
+            self.unlogged_metrics[name] = [before[0] + total, before[1] + count]
+
+    def take_means(self) -> Record:
+        """Of the steps since the last call."""
+        means = {"loss": self.unlogged_loss / self.unlogged_count}
+        means |= {name: total / count for name, (total, count) in self.unlogged_metrics.items() if count}
+        self.unlogged_loss, self.unlogged_count, self.unlogged_metrics = 0.0, 0.0, {}
+        return means
 
     def choose_best_by(self, criterion: str | None) -> None:
         if self.best is not None and criterion != self.criterion:
@@ -47,7 +79,7 @@ class Progress:
     def judge(self, record: Record, options: LoopOptions, maximize: bool, keep_last: bool = False) -> bool:
         """Take in a validation record, and say whether its model is the one to keep."""
         if options.monitor not in record:
-            choices = [key for key in record if key not in ("step", "split", "seconds")]
+            choices = [key for key in record if key not in PLACE_KEYS]
             raise FuncnetError(f"validate gave no '{options.monitor}'. {suggest(options.monitor, choices)}")
         sign = -1 if maximize else 1
         score = sign * record[options.monitor]

@@ -11,6 +11,8 @@ from funcnet.util.files import write_atomically
 from funcnet.util.types import Plain
 
 Record = dict[str, Plain]
+PLACE_KEYS = ("step", "epoch", "split", "seconds")
+OWN_KEYS = (*PLACE_KEYS, "loss", "gradient_norm", "learning_rate")  # of a training record
 
 
 def to_json(record: Record) -> str:

@@ -56,6 +56,7 @@ def steps(
     order: Array,
     count: Array,
     block: int,
+    metrics: int,
 ) -> Stepped:
     """The host waits for a GPU at each turn of a loop of unknown length, so a turn is a `block` of steps."""
 
@@ -76,5 +77,5 @@ def steps(
         return lax.fori_loop(0, block, lambda n, carried: step(number * block + n, carried), carried)
 
     return lax.fori_loop(
-        0, -(-count // block), turn if block > 1 else step, (state, jnp.zeros((len(order), 4)))
+        0, -(-count // block), turn if block > 1 else step, (state, jnp.zeros((len(order), 4 + 2 * metrics)))
     )

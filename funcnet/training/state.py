@@ -10,7 +10,10 @@ import optax
 from jax import Array
 
 from funcnet.layers.base import State, whole_state
+from funcnet.optim.schedule_free import eval_params
+from funcnet.optim.selection import path_name
 from funcnet.runtime.devices import is_key
+from funcnet.util.settings import require
 from funcnet.util.types import PyTree
 
 
@@ -34,17 +37,34 @@ class TrainState(NamedTuple):
         return StepState(self.stats, self.carry, self.key)
 
     def weights(self) -> Weights:
-        return Weights(params=self.params, stats=self.stats)
+        """Of a state on the host."""
+        return Weights(params=eval_params(self.optimizer, self.params), stats=self.stats)
 
     @classmethod
     def first(
-        cls, params: PyTree, state: State, optimizer: optax.GradientTransformation, seed: int
+        cls,
+        params: PyTree,
+        state: State,
+        optimizer: optax.GradientTransformation,
+        seed: int,
+        opt_state: PyTree = None,
     ) -> "TrainState":
         """The state before the first step, on the host."""
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
         params, state, key, healthy = jax.device_put((params, whole_state(state), key, np.True_))
-        opt_state = jax.jit(partial(_first_state, optax.with_extra_args_support(optimizer)))(params)
+        if opt_state is not None:
+            _check_like(opt_state, jax.eval_shape(optimizer.init, params))
+        opt_state = jax.jit(partial(_first_state, optax.with_extra_args_support(optimizer)))(
+            params, opt_state
+        )
         return jax.device_get(cls(params, state["stats"], state["carry"], opt_state, key, healthy))
+
+    def opt_state(self, optimizer: optax.GradientTransformation) -> PyTree:
+        """As `optimizer` takes it, on the default device."""
+        opt_state = jax.device_put(self.optimizer)
+        if not any(array.dtype == np.uint32 for array in jax.tree.leaves(opt_state)):  # so it holds no key
+            return opt_state
+        return jax.jit(lambda data, params: keys_like(data, optimizer.init(params)))(opt_state, self.params)
 
 
 class StepState(NamedTuple):
@@ -55,9 +75,19 @@ class StepState(NamedTuple):
     key: Array
 
 
-def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: PyTree) -> PyTree:
+def _check_like(given: PyTree, expected: PyTree) -> None:
+    problem = "is not a state of this optimizer for these parameters"
+    (arrays, structure), (likes, wanted) = jax.tree.flatten_with_path(given), jax.tree.flatten(expected)
+    require(wanted == structure, "opt_state", f"{problem}.")  # type: ignore[operator]
+    for (path, array), like in zip(arrays, likes, strict=True):
+        # A scalar of `init` may have grown in an update.
+        fits = like.shape in ((), np.shape(array))
+        require(fits, "opt_state", f"{problem}: {path_name(path)} is {np.shape(array)}, not {like.shape}.")
+
+
+def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: PyTree, given: PyTree) -> PyTree:
     """In the dtypes and shapes that an update gives it, as a step must keep them."""
-    first = optimizer.init(params)
+    first = optimizer.init(params) if given is None else given
     later = jax.eval_shape(
         lambda: keys_as_data(optimizer.update(params, first, params, value=jnp.zeros(()))[1])
     )

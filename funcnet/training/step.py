@@ -15,6 +15,7 @@ from jax.stages import Compiled, Traced, Wrapped
 from funcnet.layers.base import State
 from funcnet.ops.kernels.cuda.cards import COMPILER_OPTIONS
 from funcnet.ops.kernels.dispatch import kernels_taken
+from funcnet.optim.selection import frozen_patterns
 from funcnet.runtime import devices, hosts
 from funcnet.runtime.machine import require_memory, usable_cores
 from funcnet.runtime.precision import Precision, products_in
@@ -38,7 +39,8 @@ _Submit = Callable[[Callable[[], Compiled]], Future[Compiled]]
 class Stepper:
     """Owns the compiled step, and moves state and batches to and from its devices.
 
-    `kernels` are those that its programs took so far, by the path of their layer.
+    `kernels` are those that its programs took so far, by the path of their layer. `metrics` are the names
+    of the loss function's own, once it has been traced; a report ends with the sum and count of each.
     """
 
     def __init__(
@@ -51,10 +53,20 @@ class Stepper:
     ) -> None:
         self.sharding, self.precision = sharding, devices.supported_precision(precision, sharding.devices)
         self.accelerated = devices.is_accelerator(sharding.devices[0])
-        # Traced once, for `several` too.
-        self._gradient = jax.jit(partial(differentiate, loss_fn, sharding, remat), inline=True)
+        self._frozen = frozen_patterns(optimizer)
+        self.metrics: list[str] | None = None
+
+        def gradient(*arguments: PyTree) -> tuple[StepState, Sums]:
+            step_state, sums = differentiate(loss_fn, sharding, remat, self._frozen, *arguments)
+            if self.metrics not in (None, names := sorted(sums.metrics)):
+                raise FuncnetError(f"The loss function gave the metrics {self.metrics}, and then {names}.")
+            self.metrics = names
+            return step_state, sums
+
+        self._gradient = jax.jit(gradient, inline=True)  # traced once, for `several` too
+        self.optimizer = optax.with_extra_args_support(optimizer)
         # A branch would make the host wait for a GPU.
-        self._update = partial(update, optax.with_extra_args_support(optimizer), not self.accelerated)
+        self._update = partial(update, self.optimizer, not self.accelerated, self._frozen)
         self._carry_rows: int | None = None
         self._pending: dict[tuple[Wrapped, Hashable], Future[Compiled]] = {}
         self.programs: dict[tuple[Wrapped, Hashable], Compiled] = {}
@@ -65,7 +77,7 @@ class Stepper:
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
         params, opt_state = (self.sharding.layout(state.params, x) for x in (state.params, state.optimizer))
         layout = TrainState._make([params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE])
-        sums = Packing(state.params).sums_layout(params)
+        sums = Packing(state.params, self._frozen).layout(params)
         jit = partial(self.sharding.jit, compiler_options=COMPILER_OPTIONS if self.accelerated else None)
         # Two programs, so that each further shape of batch compiles only the first.
         self.differentiate = jit(
@@ -74,7 +86,7 @@ class Stepper:
         self.update = jit(self._update, (layout, STEP_STATE, sums), (layout, WHOLE), donate_argnums=0)
         several = partial(steps, self._gradient, self._update)
         self._several = jit(
-            several, (layout, BY_ROW, WHOLE, WHOLE), (layout, WHOLE), donate_argnums=0, static_argnums=4
+            several, (layout, BY_ROW, WHOLE, WHOLE), (layout, WHOLE), donate_argnums=0, static_argnums=(4, 5)
         )
         return self.sharding.put(state._replace(carry=self.sharding.fill(state.carry)), layout)
 
@@ -161,7 +173,10 @@ class Stepper:
         real = [self._real_rows(count_rows(batch)) for batch in shapes or batches[:1]]
         arguments = (state, list(zip(stacked, real, strict=True)), order, np.int32(len(batches)))
         block = math.gcd(room, usual, _BLOCK) if self.accelerated else 1
-        return self._compiled(self._several, (*arguments, block), (stacked, real, block))(*arguments)
+        if self.metrics is None:
+            self.traced(state, batches[0])
+        static = block, len(self.metrics or ())
+        return self._compiled(self._several, (*arguments, *static), (stacked, real, block))(*arguments)
 
     def program_for(self, *arguments: PyTree) -> Compiled:
         return self._compiled(self.differentiate, arguments, (arguments[2], arguments[3] is None))

@@ -1,6 +1,5 @@
 """The arrays that the loop keeps in its folder: checkpoints and the best model."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +38,7 @@ class Store:
             sync_folder(self.folder)
         except OSError as error:
             raise FuncnetError(f"Cannot make {path.parent}: {error.strerror}.") from error
-        save_arrays(path, {**state._asdict(), "best": best}, dataclasses.asdict(progress))
+        save_arrays(path, {**state._asdict(), "best": best}, progress.note())
         for old in self.checkpoints()[: -self.keep_checkpoints]:
             old.unlink()
 

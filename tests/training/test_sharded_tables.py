@@ -7,7 +7,7 @@ import optax
 import pytest
 from jax import lax
 
-from funcnet import layers, ops, training
+from funcnet import layers, ops, optim, training
 from funcnet.runtime import devices
 from funcnet.training.sharding import BY_COLUMN, BatchSharding
 from funcnet.training.state import TrainState
@@ -67,3 +67,22 @@ def test_the_cores_exchange_rows_and_not_the_table_unless_only_some_look_it_up(l
     assert [x.sharding.spec for x in jax.tree.leaves(state) if x.shape == (2051, 64)] == [BY_COLUMN] * 3
     program = stepper.program_for(state.params, state.step_state, stepper.place(BATCHES[0]), None).as_text()
     assert ("[2051,64]" in program) == looped and ("all-to-all(" in program) != looped
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("adafactor", {"min_dim_size_to_factor": 8}),
+        ("muon", {"eps": 1e-3}),
+        ("sgd", {"frozen": ["embedding"]}),
+    ],
+)
+def test_named_rules_take_a_split_table_as_a_whole_one(name, settings):
+    def trained(cores):
+        optimizer, chosen = optim.by_name(name, **settings), devices.select("cpu")[:cores]
+        return training.fit(
+            *problem(layers.Dense(3)), optimizer, BATCHES, device=chosen, progress=False
+        ).params
+
+    assert_close(trained(2), trained(1), 1e-4)
