@@ -4,6 +4,8 @@ import json
 import statistics
 from pathlib import Path
 
+from funcnet.optim.from_optax import FromOptax
+from funcnet.optim.named import OPTIMIZERS
 from funcnet.run.json_schema import json_schema
 from funcnet.run.reading import read_config
 from funcnet.serialization.settings import to_values
@@ -59,11 +61,24 @@ def registry(noun: str, members: dict[str, dict]) -> list[str]:
         f"| `{name}` | {', '.join(with_default(key, entry) for key, entry in own.items())} |"
         for name, own in members.items()
     ]
+    blocks.append("[optax's optimizers](../library/optimizers.md#optaxs-optimizers) have their names too.")
     return [*blocks, "\n".join(["| Name | Its own options, and defaults that differ |", "|---|---|", *rows])]
 
 
+def shipped_schema() -> dict:
+    """optax's optimizers vary with its version, so they pass unchecked. `funcnet schema` has them."""
+    definitions = (schema := json_schema())["definitions"]
+    ours = [name for name, cls in OPTIMIZERS.items() if not issubclass(cls, FromOptax)]
+    for name in OPTIMIZERS.keys() - ours:
+        del definitions[f"optimizer.{name}"]
+    other = {"type": "object", "properties": {"name": {"not": {"enum": ours}}}, "required": ["name"]}
+    sections = ({"$ref": f"#/definitions/optimizer.{name}"} for name in ours)
+    definitions["optimizer"] = {"anyOf": [{"enum": ours}, {"type": "string"}, *sections, other]}
+    return schema
+
+
 def render() -> dict[Path, str]:
-    schema = json_schema()
+    schema = shipped_schema()
     sections = {name: entry.get("properties") for name, entry in schema["definitions"].items()}
     shared = {
         key: entry
@@ -95,7 +110,8 @@ def render() -> dict[Path, str]:
         members = {
             name.partition(".")[2]: own for name, own in sections.items() if name.startswith(f"{noun}.")
         }
-        blocks += [f"## {noun.title()}{'es' if noun.endswith('s') else 's'}", *registry(noun, members)]
+        if members:  # funcnet has no metric that needs a name
+            blocks += [f"## {noun.title()}{'es' if noun.endswith('s') else 's'}", *registry(noun, members)]
     return {
         PAGE: "\n\n".join(filter(None, blocks)) + "\n",
         SCHEMA: json.dumps(schema, separators=(",", ":")) + "\n",

@@ -7,7 +7,6 @@ import runpy
 
 import funcnet
 from funcnet import cli
-from funcnet.run.json_schema import json_schema
 from tests.support import ROOT
 
 KEPT = ROOT / "tests/public_surface.txt"
@@ -22,10 +21,10 @@ def facts():
 def _names():
     reference = runpy.run_path(ROOT / "docs/make_reference.py")
     for module in (funcnet, *(getattr(funcnet, name) for name in reference["MODULES"])):
-        for name in module.__all__:
+        for name in set(module.__all__) - reference["ALIASES"]:  # the manual does not show these
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
-            if callable(value) and name not in (*reference["ALIASES"], *reference["GIVEN_TO_USERS"]):
+            if callable(value) and name not in reference["GIVEN_TO_USERS"]:
                 yield from _signature(path, value)
             for method in reference["METHODS"].get(name, []):
                 yield from _signature(f"{path}.{method}", getattr(value, method))
@@ -54,7 +53,7 @@ def _commands():
 
 
 def _config_keys():
-    schema = json_schema()
+    schema = runpy.run_path(ROOT / "docs/make_config_reference.py")["shipped_schema"]()
     for section, entry in {"config": schema, **schema["definitions"]}.items():
         if not section.startswith("layer.") or hasattr(
             funcnet.layers, funcnet.layers.base.KINDS[section[6:]].__name__

@@ -3,6 +3,7 @@ import inspect
 import json
 import re
 import runpy
+import subprocess
 import sys
 import types
 
@@ -14,23 +15,31 @@ import funcnet
 from funcnet.layers.base import KINDS
 from funcnet.run.reading import read_config
 from funcnet.tasks.core.task import TASKS
-from tests.support import ROOT, flax_nnx
+from tests.support import ROOT, TEXT, flax_nnx
 
+RELEASE = "25eb3f1"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
+@pytest.fixture
+def run_examples(book, monkeypatch, registries):
+    def run(text):
+        monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
+        for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
+            if language == "python":
+                if "import linen, nnx" in code:
+                    flax_nnx()
+                exec(code, vars(module))
+            else:
+                book.write_text(code)
+                read_config(book)
+
+    return run
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_code_runs_configs_load_and_links_lead_somewhere(page, book, monkeypatch, registries):
-    text, module = page.read_text(), types.ModuleType("page")
-    monkeypatch.setitem(sys.modules, "page", module)
-    for language, code in re.findall(r"```(python|yaml)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            if "import linen, nnx" in code:
-                flax_nnx()
-            exec(code, vars(module))
-        else:
-            book.write_text(code)
-            read_config(book)
+def test_code_runs_configs_load_and_links_lead_somewhere(page, run_examples):
+    run_examples(text := page.read_text())
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
         target = (page.parent / path if path else page).read_text(errors="replace")
         headings = [
@@ -80,3 +89,30 @@ def test_every_name_in_the_manual_exists():
     config_keys = {(name, field.name) for name, cls in sections if cls for field in dataclasses.fields(cls)}
     assert len(names) > 50
     assert not [name for name in names - config_keys if name[1] not in getattr(funcnet, name[0]).__all__]
+
+
+def test_only_what_the_manual_shows_is_promised():
+    shown = set(re.findall(r"[\w-]+", "\n".join(page.read_text() for page in PAGES))) | {"takes", "at"}
+    promises = (ROOT / "tests/public_surface.txt").read_text().splitlines()
+    assert not [line for line in promises if not shown.issuperset(re.findall(r"[\w-]+", line))]
+
+
+@pytest.mark.slow
+def test_the_programs_in_the_released_manual_still_run(run_examples, tmp_path, monkeypatch):
+    def git(*arguments):
+        return subprocess.run(
+            ["git", "-C", ROOT, *arguments], capture_output=True, text=True, check=True
+        ).stdout
+
+    try:
+        pages = [
+            name for name in git("ls-tree", "-r", "--name-only", RELEASE).split() if name.endswith(".md")
+        ]
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("needs the repository's history")
+    assert len(pages) > 20
+    for number, name in enumerate(pages):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "book.txt").write_text(TEXT)
+        monkeypatch.chdir(folder)
+        run_examples(git("show", f"{RELEASE}:{name}"))

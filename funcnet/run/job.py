@@ -94,7 +94,7 @@ class Job:
             result = fit(
                 pipeline.loss,
                 self.params,
-                config.optimizer.build(self.steps),
+                config.optimizer.build(self.steps, getattr(training, "members", 1)),
                 lambda start: map(partial(stored_in, config.precision), dataset.batches.starting_at(start)),
                 state=self.state,
                 validate=judge,

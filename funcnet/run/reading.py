@@ -11,11 +11,11 @@ from funcnet.config.sections import absolute, located, read_section
 from funcnet.data.sources import GIVEN
 from funcnet.layers import Layer, LayerError, Sequential
 from funcnet.layers.container import names_of, walk
-from funcnet.optim.named import Optimizer
+from funcnet.optim.named import OPTIMIZERS, Optimizer
 from funcnet.optim.schedules import Cosine
 from funcnet.optim.selection import check_patterns
 from funcnet.run.config import Config, layers_of
-from funcnet.serialization.settings import Ready, check_keys, choice
+from funcnet.serialization.settings import Ready, check_keys, choice, to_values
 from funcnet.tasks.core.fitted import check_model
 from funcnet.tasks.core.metrics import METRICS
 from funcnet.tasks.core.task import TASKS, Task
@@ -116,6 +116,7 @@ def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inhe
     if document.values["model"] is None:
         document.values["model"] = copy.deepcopy(task.default_model)
     _add_default_optimizer(document.values, inherited.get("optimizer", task.default_optimizer))
+    _name_the_schedule(document.values)
     for section in ("data", "training"):
         _add_inherited(document.values, section, inherited.get(section, {}))
     # Steps and epochs say the same thing, so an override of one replaces the file's other.
@@ -147,6 +148,18 @@ def _add_default_optimizer(values: dict[str, Plain], default: dict[str, Plain]) 
     given = {"name": given} if isinstance(given, str) else given
     if default and isinstance(given, dict) and given.get("name", default["name"]) == default["name"]:
         values["optimizer"] = copy.deepcopy(default) | given
+
+
+def _name_the_schedule(values: dict[str, Plain]) -> None:
+    """Options without a name are for the optimizer's own default schedule."""
+    section = values.get("optimizer")
+    if (
+        isinstance(section, dict)
+        and isinstance(given := section.get("schedule"), dict)
+        and "name" not in given
+    ):
+        rule = OPTIMIZERS.get(str(section.get("name")), Optimizer)
+        section["schedule"] = to_values(keys_of(rule)["schedule"].default) | given
 
 
 def _check_across_sections(config: Config, document: Document) -> None:

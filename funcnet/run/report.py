@@ -19,7 +19,7 @@ from funcnet.tasks import Pipeline
 from funcnet.tasks.core.fitted import Dataset
 from funcnet.tasks.core.predictor import Weights
 from funcnet.training.progress import Record
-from funcnet.training.store import Store
+from funcnet.training.records import read_records
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files, write_atomically
@@ -61,7 +61,7 @@ def _read(folder: Path, name: str) -> RunRecords:
     manifest = read_manifest(folder)
     require_own_files(folder, REPORT_FILE, FINDINGS_FILE, METRICS_FILE)
     outcome = manifest.get("outcome") or {}
-    records = [r for r in Store(folder).read_records() if "split" in r and isinstance(r.get("step"), int)]
+    records = [r for r in read_records(folder) if "split" in r and isinstance(r.get("step"), int)]
     records = [record for record in records if 0 <= record["step"] < 2**31]
     return RunRecords(
         name=name,

@@ -38,7 +38,7 @@ def with_average(
     leaves, sums = by_path(template), dict[str, np.ndarray]()
     for path in paths:
         newest = by_path(_weights_in(path, template, result.opt_state))
-        sums = {name: sums.get(name, 0) + newest[name].astype(np.float64) for name in leaves}
+        sums = {name: sums.get(name, 0) + np.asarray(newest[name], np.float64) for name in leaves}
     means = {
         name: np.asarray(sums[name] / len(paths), leaf.dtype) if leaf.dtype.kind in "fV" else newest[name]
         for name, leaf in leaves.items()

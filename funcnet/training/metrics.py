@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from funcnet.ops.masks import assert_mask, choose, unmask, widen
+from funcnet.ops.masks import Masked, assert_mask, choose, unmask, widen
 from funcnet.training.records import OWN_KEYS
 from funcnet.util.errors import FuncnetError
 
@@ -18,7 +18,7 @@ def sum_metrics(metrics: object, real: Array) -> dict[str, Array]:
     return {name: _summed(name, metric, real) for name, metric in metrics.items()}
 
 
-def _summed(name: str, metric: object, real: Array) -> Array:
+def _summed(name: str, metric: Array | Masked, real: Array) -> Array:
     if name in OWN_KEYS:
         raise FuncnetError(f"The records have their own '{name}'. Give the loss function's another name.")
     values, mask = unmask(metric)

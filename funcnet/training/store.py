@@ -7,7 +7,6 @@ import numpy as np
 from funcnet.serialization.arrays import DamagedFileError, fill, load_arrays, save_arrays, skeleton
 from funcnet.serialization.formats import METRICS_FILE, MODEL_FILE
 from funcnet.training.progress import Progress
-from funcnet.training.records import Record, read_records
 from funcnet.training.state import TrainState, Weights
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
@@ -85,6 +84,3 @@ class Store:
         if (self.folder / MODEL_FILE).exists():
             raise FuncnetError(f"{self.folder} has a model but no checkpoint to go on from. Start a new run.")
         return None, damaged
-
-    def read_records(self) -> list[Record]:
-        return read_records(self.folder)

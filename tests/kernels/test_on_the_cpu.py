@@ -73,6 +73,28 @@ def test_a_convolution_as_products(images, kernel, stride, pads, in_scan):
         assert np.abs(ours - theirs).max() < 1e-5 * np.abs(theirs).max()
 
 
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (layers.Conv1D(8, 3, padding="same"), (4, 4, 2)),
+        (layers.Sequential([layers.Conv2D(9, 3, padding="same"), layers.MaxPool(2)]), (3, 6, 6, 2)),
+        pytest.param(layers.Conv2D(32, 3, padding="same"), (4, 16, 16, 32), marks=pytest.mark.slow),
+        pytest.param(layers.LSTM(32, bidirectional=True), (4, 4, 4), marks=pytest.mark.slow),
+        pytest.param(layers.Attention(heads=4), (4, 4, 8), marks=pytest.mark.slow),
+    ],
+)
+def test_members_of_an_ensemble_get_their_own_outputs_and_gradients(model, shape):
+    x = normal(0, *shape)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), x)[0]
+    members = jax.tree.map(lambda like: normal(like.size, 4, *like.shape) / 8, shapes)
+
+    def outputs(fast, params):
+        return model.apply(params, {}, x, fast=fast)[0]
+
+    together = with_gradients(jax.vmap(partial(outputs, True)), members)
+    assert_close(together, with_gradients(partial(lax.map, partial(outputs, False)), members), 1e-3)
+
+
 def test_a_blank_background_opens_no_relu():
     x, kernel = np.zeros((4, 16, 16, 32), "f"), normal(1, 3, 3, 32, 32)
     x[:, 5:7, 2:13] = normal(0, 4, 2, 11, 32)

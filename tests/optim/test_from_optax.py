@@ -14,7 +14,7 @@ from funcnet.optim.from_optax import FromOptax
 from funcnet.optim.named import OPTIMIZERS
 from funcnet.optim.schedule_free import eval_params
 from funcnet.optim.schedules import Constant, InverseTime
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import by_path, fill
 from funcnet.training.state import keys_as_data, keys_like
 from tests.support import assert_close, assert_identical, descend, normal

@@ -8,7 +8,7 @@ import pytest
 from funcnet import FuncnetError, optim
 from funcnet.optim.named import OPTIMIZERS, add_optimizer
 from funcnet.optim.schedules import SCHEDULES, Constant, add_schedule
-from funcnet.run.config import read_config
+from funcnet.run.reading import read_config
 from tests.support import assert_close, descend
 
 START = {"bias": np.ones(1, "f"), "held": np.ones((1, 1), "f"), "w": np.ones((1, 1), "f")}

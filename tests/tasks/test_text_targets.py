@@ -10,9 +10,7 @@ from funcnet.data.sources import as_files
 from tests.tasks.support import prepared, trained
 
 _rng = np.random.default_rng(0)
-WORTH = dict(
-    zip(["awful", "dull", "fine", "good", "superb", "the", "film"], [-2, -1, 0.25, 1, 2.5, 0, 0], strict=True)
-)
+WORTH = {"awful": -2, "dull": -1, "fine": 0.25, "good": 1, "superb": 2.5, "the": 0, "film": 0}
 TEXTS = [" ".join(_rng.choice(list(WORTH), 5)) for _ in range(400)]
 SCORES = [100 + sum(map(WORTH.get, text.split())) for text in TEXTS]
 FLAGS = {word: [word in text for text in TEXTS] for word in ("awful", "good")}

@@ -46,11 +46,19 @@ def _trained_by_patches(convolve: Convolve, along: list[Slide]) -> Convolve:
             y = lax.dot_general(patches, kernel.reshape(len(patches), -1), (([0], [0]), ([], [])))
             return y.reshape(*positions, kernel.shape[-1])
 
-        y = by_patches(kernel)
+        y = _mapped_axis_first(by_patches(kernel))
         parts = [] if isinstance(d_x, SymbolicZero) else [convolve(d_x, kernel)]
         parts += [] if isinstance(d_kernel, SymbolicZero) else [by_patches(d_kernel)]
         return y, reduce(jnp.add, parts) if parts else jnp.zeros_like(y)
 
-    tuned = jax.custom_jvp(lambda x, kernel: convolve(x, kernel))
+    tuned = jax.custom_jvp(lambda x, kernel: _mapped_axis_first(convolve(x, kernel)))
     tuned.defjvp(tangent, symbolic_zeros=True)
     return tuned
+
+
+def _mapped_axis_first(y: Array) -> Array:
+    """`vmap` assumes that a traced `custom_jvp` and its rule put the mapped axis in the same place.
+
+    A convolution and a product do not, and a reshape, which XLA drops, moves it to the front.
+    """
+    return y.ravel().reshape(y.shape)

@@ -36,9 +36,7 @@ class Listed(Raw):
     def _digest(self, item: object) -> str:
         """By value: a `repr` may hold an address, or shorten a long array."""
         parts: list[object] = []
-        for path, leaf in jax.tree.leaves_with_path(
-            dataclasses.asdict(item) if dataclasses.is_dataclass(item) else item
-        ):  # type: ignore[arg-type]
+        for path, leaf in jax.tree.leaves_with_path(vars(item) if dataclasses.is_dataclass(item) else item):
             if (array := np.asarray(leaf)).dtype == object:
                 raise FuncnetError(
                     f"An input of {self.name} holds a {type(leaf).__name__}. Give texts, numbers or arrays."
