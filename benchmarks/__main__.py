@@ -20,7 +20,7 @@ _LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}{:>10}"
 
 
 class Track:
-    """A quick run keeps one process for each side. A full one starts anew for each case, for its memory."""
+    """A quick run keeps one process for each side. A full one starts again for each case, for its memory."""
 
     def __init__(self, device: str, quick: bool, rounds: int, folder: Path) -> None:
         self.device, self.quick, self.rounds, self.folder = device, quick, rounds, folder
@@ -37,7 +37,10 @@ class Track:
             side == "pytorch_compiled" and (self.quick or not shutil.which("g++"))
         ):
             return []
-        return ["tuned", *["stock"] * (side == "pytorch" and self.device == "cpu" and not self.quick)]
+        return [
+            "tuned",
+            *(["stock"] if side == "pytorch" and self.device == "cpu" and not self.quick else []),
+        ]
 
     def run(self, problem: Problem, peers: tuple[str, ...]) -> list[Entrant]:
         (file := self.folder / "problem").write_bytes(pickle.dumps(problem))

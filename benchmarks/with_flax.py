@@ -145,8 +145,8 @@ def train(problem: Problem):
 
     def step(state, x, y):
         loss, gradients = jax.value_and_grad(loss_of)(state[0], x, y)
-        updates, caches = optimizer.update(gradients, state[1])
-        return (optax.apply_updates(state[0], updates), caches), loss
+        updates, opt_state = optimizer.update(gradients, state[1])
+        return (optax.apply_updates(state[0], updates), opt_state), loss
 
     return _repeated(step, (params, optimizer.init(params)), x, y, problem=problem)
 
@@ -166,7 +166,7 @@ def graves_step(problem: Problem):
     optimizer, weights = optax.rmsprop(**GRAVES, centered=True), normal(1_000_000) / 1000
 
     def step(state, gradient):
-        updates, caches = optimizer.update(gradient, state[1])
-        return (weights := optax.apply_updates(state[0], updates), caches), weights[0]
+        updates, opt_state = optimizer.update(gradient, state[1])
+        return (weights := optax.apply_updates(state[0], updates), opt_state), weights[0]
 
     return _repeated(step, (weights, optimizer.init(weights)), normal(1_000_000, seed=1), problem=problem)

@@ -155,8 +155,8 @@ def graves_step(problem: Problem):
 
     @partial(jax.jit, donate_argnums=0)
     def step(state, gradient):
-        updates, caches = optimizer.update(gradient, state[1], state[0])
-        return (weights := optax.apply_updates(state[0], updates), caches), weights[:1]
+        updates, opt_state = optimizer.update(gradient, state[1], state[0])
+        return (weights := optax.apply_updates(state[0], updates), opt_state), weights[:1]
 
     return repeated(
         lambda state: step(state, gradient),

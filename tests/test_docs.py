@@ -83,7 +83,9 @@ def test_the_schema_takes_every_shipped_and_saved_config_and_no_misspelt_one():
 def test_every_name_in_the_manual_exists():
     modules = "|".join(name for name in funcnet.__all__ if inspect.ismodule(getattr(funcnet, name)))
     names = {
-        match for page in PAGES for match in re.findall(rf"`({modules})\.([A-Za-z]\w*)[`(]", page.read_text())
+        match
+        for page in PAGES
+        for match in re.findall(rf"`({modules})\.(?!py`)([A-Za-z]\w*)[`(]", page.read_text())
     }
     sections = [(name, getattr(task, name)) for task in TASKS.values() for name in ("training", "decoding")]
     config_keys = {(name, field.name) for name, cls in sections if cls for field in dataclasses.fields(cls)}

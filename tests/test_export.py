@@ -145,7 +145,7 @@ def test_texts_encoded_as_described_give_the_runs_answers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(t, marks=[pytest.mark.slow] * (t != "seq2seq")) for t in TASKS]
+    "task", [pytest.param(t, marks=[] if t == "seq2seq" else [pytest.mark.slow]) for t in TASKS]
 )
 def test_stablehlo_gives_what_onnx_does(task, tmp_path):
     run, model, _ = exported(task, tmp_path)

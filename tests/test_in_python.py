@@ -121,7 +121,7 @@ def test_several_labels_are_learnt_and_named(tmp_path):
     rows = [
         {
             "text": f"{'red' * (n % 2)} {'big' * (n % 3 > 0)} thing {n}",
-            "label": ["red"] * (n % 2) + ["big"] * (n % 3 > 0),
+            "label": ["red"] * (n % 2) + (["big"] if n % 3 else []),
         }
         for n in range(120)
     ]

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     files, overrides = files_and_overrides(arguments.words, most=1)
     if arguments.graph is not None:
         check_ending(Path(arguments.graph))
-    devices.setup()  # the kernels depend on each core's share of a batch
+    devices.setup()  # the kernels depend on each core's shard of a batch
     found = inspect_source(files[0] if files else None, overrides)
     if arguments.graph is not None:
         found.draw(arguments.graph, ops=arguments.ops)

@@ -15,7 +15,7 @@ from funcnet.layers.context import Context, shapes_among
 from funcnet.ops.masks import Masked, assert_mask, choose, remask, unmask
 from funcnet.util.errors import FuncnetError, SettingError
 from funcnet.util.registry import Registry
-from funcnet.util.settings import require, settle
+from funcnet.util.settings import freeze_and_check, require
 from funcnet.util.types import PyTree
 
 Params = dict[str, Any]
@@ -97,7 +97,7 @@ class Layer:
         cls.kind = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
     def __post_init__(self) -> None:
-        settle(self)
+        freeze_and_check(self)
         valid = self.name is None or re.fullmatch(r"[\w-]+", self.name) is not None
         require(valid, "name", f"may hold only letters, digits, '_' and '-', but is {self.name!r}.")
 

@@ -48,7 +48,7 @@ def require(holds: bool, key: str, problem: str) -> None:
         raise SettingError(key, problem)
 
 
-def settle(settings: "DataclassInstance") -> None:
+def freeze_and_check(settings: "DataclassInstance") -> None:
     """Make lists into tuples, so that the settings can be hashed, and check the fields that are choices."""
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name, None)

@@ -126,7 +126,7 @@ def test_what_is_fitted_comes_back_from_its_file_and_finds_its_held_out_split(ca
     task.save(tmp_path)
     loaded = FittedTask.load(task.task, task.setup, tmp_path)
     assert loaded.fitted == task.fitted and loaded.pipeline.model == task.pipeline.model
-    assert json.loads(json.dumps(loaded.preprocessing())) == task.preprocessing()
+    assert json.loads(json.dumps(loaded.preprocessing())) == as_json(task.preprocessing())
     name, split = loaded.held_out(dataset.hashes)
     assert (name, split.count) == ("valid", dataset.valid.count)
     with pytest.raises(funcnet.FuncnetError, match="has changed"):

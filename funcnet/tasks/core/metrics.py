@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, Self, SupportsFloat
+from typing import ClassVar, SupportsFloat
 
 import numpy as np
 
-from funcnet.util.errors import FuncnetError, SettingError
+from funcnet.util.errors import FuncnetError
 from funcnet.util.registry import Named, Registry
 
 METRICS: Registry[type["Metric"]] = Registry("metric")
@@ -23,14 +23,6 @@ class Metric(Named):
 
     registry = METRICS
     maximize: ClassVar[bool]
-
-    @classmethod
-    def as_monitor(cls) -> Self:
-        try:
-            return cls()
-        except TypeError as error:
-            problem = f"{cls.name} needs options. List it with them in training.metrics."
-            raise SettingError("training.monitor", problem) from error
 
     def __call__(self, predictions: object, targets: object) -> float:
         if np.ndim(value := self.call(predictions, targets)) or not isinstance(value, SupportsFloat):

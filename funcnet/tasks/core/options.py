@@ -13,6 +13,8 @@ from funcnet.tasks.core.losses import Loss
 from funcnet.tasks.core.metrics import METRICS, Metric
 from funcnet.training.options import LoopOptions
 from funcnet.util.settings import (
+    is_required,
+    keys_of,
     option,
     require,
     require_counts,
@@ -56,13 +58,16 @@ class TrainingOptions(LoopOptions):
         require(self.steps is None or self.epochs is None, "epochs", "cannot be set together with steps.")
         names = [metric.name for metric in self.metrics]
         require(len(set(names)) == len(names), "metrics", "names a metric twice.")
+        if self.monitor in METRICS and self.monitor not in names:
+            needed = [key for key, field in keys_of(METRICS[self.monitor]).items() if is_required(field)]
+            require(not needed, "monitor", f"{self.monitor} needs options. List it with them in metrics.")
 
     @property
     def own_metrics(self) -> dict[str, Metric]:
         """`metrics` by name, and the monitor if it is a registered one."""
         listed = {metric.name: metric for metric in self.metrics}
         if self.monitor in METRICS and self.monitor not in listed:
-            listed[self.monitor] = METRICS[self.monitor].as_monitor()
+            listed[self.monitor] = METRICS[self.monitor]()
         return listed
 
 
