@@ -70,5 +70,6 @@ def task(task: Task, /) -> Task:
     """For `task`, under its `name`."""
     if not isinstance(task, Task):
         raise FuncnetError(f"Expected a funcnet.tasks.Task to register, but got {task!r}.")
+    task.file  # noqa: B018  # it raises if what is fitted cannot be saved
     TASKS.add(task.name, task, task.build)
     return task

@@ -233,3 +233,12 @@ def test_nan_is_not_passed_over():
     x = np.array([[1, 100, np.nan], [-np.inf, 3, 2]], "f")
     found = by_onnx(to_onnx(function, {}, as_specs({"x": "B, 3: float32"}), ""), x=x)
     np.testing.assert_equal(found, {"largest": [np.nan, 3], "place": [2, 0]})
+
+
+def test_a_flax_module_is_exported_without_the_key_that_it_is_offered():
+    from flax import linen
+
+    model, x = funcnet.interop.from_linen(linen.Dense(3)), normal(0, 2, 4)
+    params, _ = model.init(jax.random.key(0), x)
+    content = to_onnx(lambda p, x: {"y": model.apply(p, {}, x["x"])[0]}, params, as_specs({"x": "B, 4"}), "")
+    assert_close(by_onnx(content, x=x)["y"], model.apply(params, {}, x)[0])

@@ -188,7 +188,9 @@ def test_gpt2_is_fine_tuned_with_its_own_tokenizer_and_small_steps(gpt2, book):
         task.setup.training.sequence_length,
     ) == (4, 64)
     task.save(Path())
-    again = type(task).load(read_config(config, inherit=Origins(None, Path()).defaults).setup, Path())
+    again = type(task).load(
+        task.task, read_config(config, inherit=Origins(None, Path()).defaults).setup, Path()
+    )
     assert again.vocabulary.encode("the owl ö") == gpt2[1].encode("the owl ö").ids
 
 

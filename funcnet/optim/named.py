@@ -143,6 +143,7 @@ def add_optimizer(function: Factory, name: str) -> None:
         (key, float, a.default) for key, a in shared.items() if a and isinstance(a.default, int | float)
     ]
     own = {"name": name, "function": staticmethod(function), "decays_itself": kept != arguments}
+    own["per_member"] = True  # it may look at whole arrays
     section = dataclasses.make_dataclass(
         name, fields, bases=(base,), namespace=own | {"__doc__": function.__doc__}, frozen=True
     )

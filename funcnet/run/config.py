@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from typing import Annotated, Any
 
 from funcnet.data.sources import GIVEN
@@ -59,6 +60,11 @@ class Config:
     @property
     def setup(self) -> Setup:
         return Setup(self.model, self.data, self.training, self.decoding, self.seed, device=self.device)
+
+    @property
+    def model_in_words(self) -> str | None:
+        """Of a model that no config can hold, to tell it from others."""
+        return re.sub(r" at 0x\w+", "", repr(self.model)) if _as_written(self.model) is GIVEN else None
 
     @property
     def maximize(self) -> bool:

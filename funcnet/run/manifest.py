@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pydantic
 
+from funcnet.run.config import Config
 from funcnet.runtime.versions import versions
 from funcnet.serialization.formats import (
     CONFIG_FILE,
@@ -25,7 +26,7 @@ _FITTED_FILES = (PREPROCESSING_FILE, VOCABULARY_FILE)
 
 def write_manifest(
     folder: Path,
-    task: str,
+    config: Config,
     device: str,
     hashes: dict[str, str],
     outcome: dict[str, Plain] | None = None,
@@ -33,7 +34,8 @@ def write_manifest(
 ) -> None:
     manifest = {
         "format_version": FORMAT_VERSION,
-        "task": task,
+        "task": config.task,
+        **({"model": config.model_in_words} if config.model_in_words else {}),
         "versions": versions(),
         "device": device,
         "data_sha256": hashes,

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from funcnet.config.document import Document
@@ -13,6 +13,7 @@ from funcnet.run.manifest import read_manifest
 from funcnet.run.reading import ModelSource, read_config
 from funcnet.serialization.formats import CONFIG_FILE, PREPROCESSING_FILE
 from funcnet.tasks.core.task import TASKS
+from funcnet.util.console import log
 from funcnet.util.files import require_own_files
 from funcnet.util.settings import keys_of
 from funcnet.util.types import Plain
@@ -36,23 +37,33 @@ def read_run_config(folder: Path, overrides: Sequence[str] = (), model: ModelSou
     """
     manifest = read_manifest(folder)
     unset = _from_version_1(folder, str(manifest.get("task"))) if manifest["format_version"] < 2 else {}
+    if manifest.get("task") == "text_classification":  # its objective was once never inferred as numbers
+        with _fitted(folder) as read:
+            unset.setdefault("data", {})["objective"] = read()["objective"]["kind"]
     if model is not None and Document.from_file(folder / CONFIG_FILE).values.get("model") != GIVEN:
         model = None
-    return read_config(folder / CONFIG_FILE, overrides, unset=unset, model=model)
+    config = read_config(folder / CONFIG_FILE, overrides, unset=unset, model=model)
+    if model is not None and (trained := manifest.get("model")) and trained != config.model_in_words:
+        log.warning("%s was trained with another model than the one given: %s", folder, trained)
+    return config
+
+
+@contextlib.contextmanager
+def _fitted(folder: Path) -> Iterator[Callable[[], Plain]]:
+    require_own_files(folder, PREPROCESSING_FILE)
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # loading it names the fault
+        yield lambda: json.loads((folder / PREPROCESSING_FILE).read_bytes())
 
 
 def _from_version_1(folder: Path, task: str) -> dict[str, Plain]:
     keys = keys_of(TASKS[task].data) if task in TASKS else {}
     data = {key: value for key, value in _DATA_IN_VERSION_1.items() if key in keys}
     data |= {"layout": "label_first"} if task == "text_classification" else {}
-    require_own_files(folder, PREPROCESSING_FILE)
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # loading it names the fault
-        fitted = json.loads((folder / PREPROCESSING_FILE).read_bytes())
+    with _fitted(folder) as read:
+        fitted = read()
         if task == "tagging":
             schemed = all(re.fullmatch(r"O|[BIESLU]([-_].+)?", tag) for tag in fitted["tags"])
             data["entities"] = None if schemed else False
-        if task == "text_classification":
-            data["objective"] = fitted["objective"]["kind"]
         if task == "table":
             data["types"] = _types_that_inference_would_change(fitted["features"]) or None
     return {"data": data, "training": {"min_valid": 0}}

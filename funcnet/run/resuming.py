@@ -1,7 +1,8 @@
 """What may change when a run is resumed."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from funcnet.config.writing import differences
@@ -21,6 +22,7 @@ _WRITTEN = (
     f"{LOCK_FILE}*", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
     "tensorboard", "profile", "profile/**/*",
 )  # fmt: skip
+_USUAL_LOSS = (None, "squared")
 # Data paths, and the keys that say how to read them, are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
     "device", "init_from", "data.train", "data.valid", "data.test", "optimizer", "decoding",
@@ -58,6 +60,15 @@ class Earlier:
             "training": {key: to_values(getattr(self.config.training, key)) for key in ("min_valid", "loss")},
         }
 
+    @contextlib.contextmanager
+    def blaming_changes(self, config: Config) -> Iterator[None]:
+        """If the data fails or differs, a changed key is the likelier cause, so that is named."""
+        try:
+            yield
+        except FuncnetError:
+            self.changes(config, inferred=False)
+            raise
+
     def changes(self, config: Config, inferred: bool = True) -> list[str]:
         """The allowed ones. Until `config` is `inferred` from the data, a null may yet get its old value."""
         task = config.parts
@@ -65,11 +76,17 @@ class Earlier:
         allowed: list[str] = []
         refused: list[str] = []
         for key, (old, new) in differences(self.config, config).items():
-            if new is None and not inferred:
+            if (new is None and not inferred) or (
+                key == "training.loss" and old in _USUAL_LOSS and new in _USUAL_LOSS
+            ):
                 continue
             free = key != "optimizer.name" and is_among(key, free_keys)
             moves_split = key in ("data.valid", "data.test") and bool({int, float} & {type(old), type(new)})
             (allowed if free and not moves_split else refused).append(f"{key} was {old}, and is now {new}")
+        monitor = self.config.training.monitor
+        then, now = (each.training.own_metrics.get(monitor) for each in (self.config, config))
+        if inferred and not refused and to_values(then) != to_values(now):
+            refused.append(f"the best model was chosen by {monitor} with other options")
         if refused:
             raise FuncnetError(
                 f"Cannot resume {self.folder}: {'; '.join(refused)}. Undo that, or start a new run."

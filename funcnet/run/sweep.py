@@ -34,6 +34,8 @@ _CHANGING_THE_SCORE = (
     "data.tokens",
     "data.max_vocabulary",
     "data.horizon",
+    "training.loss",
+    "training.metrics",
 )
 _FAILED = {"metric": "-", "maximize": False, "score": None, "step": None, "ended": "failed"}
 

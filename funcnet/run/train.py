@@ -1,5 +1,6 @@
 """From a config to a run folder."""
 
+import contextlib
 import dataclasses
 import json
 import signal
@@ -108,19 +109,21 @@ def run_training(
         config = read_config(
             source, overrides, origins.defaults, earlier.defaults() if earlier else None, model=model
         )
-        if earlier is not None:
-            earlier.changes(config, inferred=False)
-        elif hosts.leads():
+        if earlier is None and hosts.leads():
             check_free(folder)
         devices.select(config.device)  # before the data, which may take long
         if config.training.tensorboard:
             require_tensorboard()
-        with naming_the_keys_for_memory(config):
+        with (
+            naming_the_keys_for_memory(config),
+            earlier.blaming_changes(config) if earlier else contextlib.nullcontext(),
+        ):
             start = origins.start(config.init_from)
             task, dataset = prepare(config.parts, dataclasses.replace(config.setup, start=start))
+            if earlier is not None:
+                earlier.check_same_data(dataset.hashes, config)
         config = config.inferred(task.setup)
         if earlier is not None:
-            earlier.check_same_data(dataset.hashes, config)
             earlier.changes(config)
     _check_hosts_agree(config, dataset)
     with config.computing(), naming_the_keys_for_memory(config):
@@ -147,7 +150,7 @@ def _lead(
     def describe_in(target: Path) -> None:
         write_atomically(target / CONFIG_FILE, to_yaml(config))
         job.task.save(target)
-        write_manifest(target, config.task, job.device, dataset.hashes)
+        write_manifest(target, config, job.device, dataset.hashes)
 
     with new_run(folder, describe_in) if earlier is None else sole_writer(folder):
         epochs = job.steps * config.training.accumulate / dataset.batches.per_epoch
@@ -172,6 +175,8 @@ def _lead(
                 log.info("%s", note)
         report = LiveReport(folder, job.task.pipeline, dataset) if config.training.report else None
         result = job.fit(folder, earlier is not None, callbacks, report, progress, profile)
+        if dataset.valid is not None and result.best is None and result.reason == "finished":
+            log.warning("No validation gave a finite %s, so the last model is kept.", config.training.monitor)
         outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
         # A run that had nothing left to train keeps the record of what trained it.
         last = read_manifest(folder)
@@ -179,7 +184,7 @@ def _lead(
         device, kernels = (
             (job.device, result.kernels) if trained else (last.get("device", job.device), last["kernels"])
         )
-        write_manifest(folder, config.task, device, dataset.hashes, outcome, kernels)
+        write_manifest(folder, config, device, dataset.hashes, outcome, kernels)
         if report is not None:
             weights = None if result.reason in ("cancelled", "not_finite") else job.weights(result)
             report.finish(weights, result.best["step"] if result.best else result.step)

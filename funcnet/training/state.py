@@ -13,6 +13,7 @@ from funcnet.layers.base import State, whole_state
 from funcnet.optim.schedule_free import eval_params
 from funcnet.optim.selection import path_name
 from funcnet.runtime.devices import is_key
+from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
 from funcnet.util.types import PyTree
 
@@ -88,9 +89,16 @@ def _check_like(given: PyTree, expected: PyTree) -> None:
 def _first_state(optimizer: optax.GradientTransformationExtraArgs, params: PyTree, given: PyTree) -> PyTree:
     """In the dtypes and shapes that an update gives it, as a step must keep them."""
     first = optimizer.init(params) if given is None else given
-    later = jax.eval_shape(
-        lambda: keys_as_data(optimizer.update(params, first, params, value=jnp.zeros(()))[1])
-    )
+    try:
+        later = jax.eval_shape(
+            lambda: keys_as_data(optimizer.update(params, first, params, value=jnp.zeros(()))[1])
+        )
+    except TypeError as error:
+        if "keyword-only argument" not in str(error):
+            raise
+        raise FuncnetError(
+            f"The optimizer needs more than a batch's gradient and loss, which are all that it gets: {error}"
+        ) from error
     return jax.tree.map(
         lambda x, like: jnp.broadcast_to(x, like.shape).astype(jnp.result_type(x, like.dtype)),
         keys_as_data(first),

@@ -91,4 +91,11 @@ class Named:
 
     def call(self, *arguments: object) -> Plain:
         """The function of `from_function`, with this section's options."""
-        return type(self).function(*arguments, **{key: getattr(self, key) for key in self._options})
+        try:
+            return type(self).function(*arguments, **{key: getattr(self, key) for key in self._options})
+        except FuncnetError:
+            raise
+        except (TypeError, ValueError, IndexError, AssertionError) as error:
+            shapes = [list(each.shape) for each in arguments if hasattr(each, "shape")]
+            given = f" on arrays of {' and '.join(map(str, shapes))}" if shapes else ""
+            raise FuncnetError(f"The {self.registry.noun} '{self.name}' failed{given}: {error}") from error

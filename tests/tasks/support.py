@@ -5,7 +5,7 @@ import numpy as np
 import funcnet
 from funcnet.data.buckets import BatchIndex
 from funcnet.run.reading import read_config
-from funcnet.tasks.core.fitted import prepare, read_splits
+from funcnet.tasks.core.fitted import fit_splits, prepare
 
 QUICK = {"steps": 100, "validate_every": 100, "report": False}
 
@@ -35,4 +35,4 @@ def whole(split):
 
 def corpora(config):
     """A language model's text, by split."""
-    return {name: text.corpus for name, text in read_splits(config.parts, config.setup).items()}
+    return {name: text.corpus for name, text in fit_splits(config.parts, config.setup)[1].items()}

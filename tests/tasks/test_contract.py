@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -207,3 +208,15 @@ def test_it_takes_a_users_loss_and_metric_and_resumes(case, tmp_path):
     assert (run.outcome["best"]["step"], run.outcome["best"]["later_is_better"]) == (4, 2)
     again = funcnet.train(config, out=run.folder, resume=True, overrides=["training.steps=6"], progress=False)
     assert again.outcome["best"]["step"] == 6
+
+
+@pytest.mark.parametrize("case", ["language_model", "tagging", "seq2seq", "table"])
+def test_a_fraction_is_found_again_without_the_other_held_out_file(case, tmp_path):
+    config = config_of(case)
+    valid = shutil.copy(config["data"]["train"], tmp_path)
+    config = read_config(
+        config | {"data": config["data"] | {"valid": valid, "test": 0.2, "duplicates": "apart"}}
+    )
+    task, dataset = prepare(config.parts, config.setup)
+    Path(valid).write_text("")
+    assert task.held_out(dataset.hashes)[0] == "test"

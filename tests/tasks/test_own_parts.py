@@ -1,14 +1,18 @@
 """Users' own losses, metrics, schedules, optimizers and examples."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from sklearn import metrics
 
 import funcnet
 from funcnet import FuncnetError, layers, register, tasks
 from funcnet.data.labels import Categories
+from funcnet.data.sources import as_files
 from funcnet.layers import Masked
 from funcnet.run.reading import read_config
 from funcnet.tasks.core.losses import LOSSES
@@ -17,6 +21,101 @@ from tests.support import assert_close, normal
 from tests.tasks.support import prepared, trained
 
 pytestmark = pytest.mark.usefixtures("registries")
+
+
+def own_task(kind=tasks.Classes, encode=lambda x: [x], head=None, **sizes):
+    """On pairs of a number and a target."""
+
+    def build(setup, fitted):
+        objective = fitted.bind(setup)
+        model = layers.Dense(head or objective.outputs)
+        return tasks.Pipeline(setup, tasks.Features(encode, [1], **sizes), model, objective)
+
+    return tasks.Task(
+        name="own",
+        read=lambda files, setup, fitted: tasks.examples(files.name, *files.given.value),
+        fit=lambda setup, train: (setup, kind.fit(train.targets)),
+        build=build,
+        fitted=kind,
+        default_model=[],
+    )
+
+
+def prepared_own(targets, task=None, **data):
+    register.task(task or own_task())
+    return prepared("own", {"train": (np.arange(len(targets)), targets), "valid": None, **data})[0]
+
+
+def test_an_own_tasks_labels_go_by_the_data_section():
+    task = prepared_own(
+        ["yes", "yes", "YES", "oui", "no", np.nan], rename_labels={"oui": "yes"}, positive="no"
+    )
+    assert (task.fitted.names, task.fitted.counts, task.pipeline.objective.positive) == (
+        ["no", "yes"],
+        [1, 4],
+        0,
+    )
+    assert task.read_split(as_files(([0, 1], ["NO", "Oui"]))).y.tolist() == [0, 1]
+
+
+def test_whole_numbers_in_a_later_file_are_of_the_kind_that_was_fitted():
+    later = prepared_own([0.5, 1.5], own_task(tasks.Numbers)).read(as_files(([0, 1], [3, 4])))
+    assert later.targets.tolist() == [[3], [4]]
+    assert prepared_own([7, 9]).read_split(as_files(([0, 1], [9.0, 7.0]))).y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("targets", "how", "words"),
+    [
+        ([["a"], ["a", "b"]], {}, "vector of 0 and 1"),
+        ([1.0, np.inf], {"kind": tasks.Numbers}, "example 2 .* infinite"),
+        (["a", "b"], {"kind": tasks.Labels}, "These targets are classes"),
+        (["a", "b"], {"encode": lambda x: [x, x]}, r"encoded as \[2\], but the model takes \[1\]"),
+        (["a", "b"], {"vocabulary_size": 1}, "Example 2 .* not from 0 to 0"),
+        (["a", "b"], {"head": 3}, "needs 2 outputs for each example"),
+    ],
+)
+def test_a_mistake_in_an_own_task_is_named(targets, how, words):
+    with pytest.raises(FuncnetError, match=words):
+        jax.eval_shape(prepared_own(targets, own_task(**how)).pipeline.init, jax.random.key(0))
+
+
+def test_a_users_loss_is_validated_on_the_logits_that_it_trains_on():
+    register.loss("first")(lambda logits, ids: logits[:, 0])
+    task = prepared(
+        "arrays", {"train": (normal(0, 8, 2), np.arange(8) % 2), "valid": None}, training={"loss": "first"}
+    )[0]
+    objective, logits = task.pipeline.objective, normal(1, 8, 2)
+    scores = objective.scores(objective.answer({}, logits, None), Categories.of(np.arange(8) % 2))
+    assert_close(scores["loss"], logits[:, 0].mean())
+
+
+def test_a_users_optimizer_sees_one_member_at_a_time():
+    register.optimizer("mine")(lambda learning_rate: optax.lamb(learning_rate))
+    optimizer = read_config({"optimizer": {"name": "mine", "schedule": "constant"}}).optimizer.build(9, 3)
+    weights, gradients = normal(0, 3, 4, 2) * np.array([1, 5, 25], "f")[:, None, None], normal(1, 3, 4, 2)
+    updates = optimizer.update(gradients, optimizer.init(weights), weights)[0]
+    alone = optax.lamb(1e-3)
+    assert_close(updates[2], alone.update(gradients[2], alone.init(weights[2]), weights[2])[0])
+
+
+def test_an_optimizer_that_needs_more_than_gradients_is_refused():
+    with pytest.raises(FuncnetError, match="needs more than a batch's gradient"):
+        funcnet.training.fit(None, np.ones(2, "f"), optax.lbfgs(), [np.ones((2, 1))])
+
+
+@pytest.mark.slow
+def test_a_resumed_run_keeps_the_options_of_its_monitor(tmp_path):
+    register.metric("within", maximize=True)(lambda p, y, most=1.0: (np.abs(p - y) < most).mean())
+    data = {"train": (normal(0, 40, 3), normal(1, 40))}
+    config = {"task": "arrays", "data": data, "model": [], "training": {"steps": 2, "monitor": "within"}}
+    funcnet.train(config, out=tmp_path)
+    with pytest.raises(FuncnetError, match="chosen by within with other options"):
+        funcnet.train(
+            config, out=tmp_path, resume=True, overrides=["training.metrics={name: within, most: 9}"]
+        )
+    more = ["training.steps=3", "training.loss=squared"]
+    assert funcnet.train(config, out=tmp_path, resume=True, overrides=more).outcome["step"] == 3
 
 
 def test_a_loss_never_sees_padding_or_a_missing_target():
@@ -97,6 +196,7 @@ def test_a_wrong_use_is_refused_when_the_config_is_read(config, words):
         (lambda: register.loss(lambda a, b: a), "Give a name"),
         (lambda: register.loss("one")(lambda a: a), "must take 2"),
         (lambda: register.metric("f1", maximize=True)(lambda a, b: 0), "funcnet's own scores"),
+        (lambda: register.task(dataclasses.replace(own_task(), fitted=np.ndarray)), "use tolist"),
         (lambda: register.task("table"), "Expected a funcnet.tasks.Task"),
     ],
 )
@@ -106,8 +206,6 @@ def test_a_wrong_registration_is_refused(add, words):
 
 
 def test_a_users_optimizer_runs_on_a_users_schedule():
-    import optax
-
     @register.optimizer
     def scaled(learning_rate, gain: float = 1.0):
         return optax.chain(optax.scale(gain), optax.scale_by_learning_rate(learning_rate))
@@ -146,12 +244,16 @@ def test_listed_targets_are_classes_or_numbers_and_may_be_missing():
 
 
 @pytest.mark.slow
-def test_a_model_that_no_config_can_hold_trains_loads_resumes_and_starts_another(tmp_path):
+def test_a_model_that_no_config_can_hold_trains_loads_resumes_and_starts_another(tmp_path, caplog):
     body = layers.Sequential([layers.Dense(4, activation=jax.nn.mish)])
     data = {"train": (normal(0, 40, 3), normal(1, 40))}
     run = trained(tmp_path / "a", "arrays", data, body, {"steps": 4})
     with pytest.raises(FuncnetError, match="model="):
         funcnet.load(run.folder)
+    funcnet.load(run.folder, model=body)
+    assert "another model" not in caplog.text
+    funcnet.load(run.folder, model=layers.Dense(4, activation=jnp.cos))
+    assert "another model" in caplog.text
     x = normal(2, 3, 3)
     assert funcnet.load(run.folder, model=body).predict(x) == run.predict(x)
     config = {

@@ -25,7 +25,8 @@ def fitted(table, **keys):
     [
         (SCORES, {}, "regression"),
         ([f"{score:.2f}".replace(".", ",") for score in SCORES], {}, "regression"),
-        ([1000 * n for n in range(400)], {}, "regression"),
+        ([1000 * n for n in range(400)], {"objective": "regression"}, "regression"),
+        ([[score, 1.5] for score in SCORES], {}, "regression"),
         ([1 + n % 5 for n in range(400)], {}, "classification"),
         ([1 + n % 5 for n in range(400)], {"objective": "regression"}, "regression"),
         ([8000 + 7 * (n % 50) for n in range(400)], {}, "classification"),
@@ -45,6 +46,8 @@ def test_labels_in_a_cell_in_a_list_and_in_columns_are_the_same():
         ({"label": lists}, {}),
         ({"label": ["; ".join(own) for own in lists]}, {"objective": "multilabel"}),
         (FLAGS, {"target": list(FLAGS)}),
+        ({"label": list(map(str, lists))}, {}),
+        ({"awful": ["NY"[flag] for flag in FLAGS["awful"]], "good": FLAGS["good"]}, {"target": list(FLAGS)}),
         (
             {word: ["Yes" if flag else "no" for flag in flags] for word, flags in FLAGS.items()},
             {"target": list(FLAGS)},
@@ -57,12 +60,50 @@ def test_labels_in_a_cell_in_a_list_and_in_columns_are_the_same():
         np.testing.assert_array_equal(found, np.transpose(list(FLAGS.values())))
 
 
-def test_labelled_lines_may_have_numbers(tmp_path):
-    (path := tmp_path / "a.txt").write_text(
-        "".join(f"{score}\t{text}\n" for score, text in zip(SCORES, TEXTS, strict=True))
+@pytest.mark.parametrize(
+    "form", ["{score}\t{text}", "{comma}\t{text}", "{comma} {text}", "{text};{comma}", "{score},{text}"]
+)
+def test_labelled_lines_may_have_numbers(form, tmp_path):
+    rows = (
+        {"score": s, "comma": f"{s:.2f}".replace(".", ","), "text": t}
+        for s, t in zip(SCORES, TEXTS, strict=True)
     )
+    (path := tmp_path / "a.txt").write_text("\n".join(map(form.format_map, rows)))
     task = prepared("text_classification", {"train": str(path), "valid": None})[0]
-    assert task.fitted.objective.scale.mean == pytest.approx([np.mean(SCORES)])
+    found = task.read(as_files(path)).raw
+    assert (found.texts, found.targets[:, 0].tolist()) == (TEXTS, SCORES)
+
+
+@pytest.mark.parametrize(
+    ("labels", "targets"),
+    [
+        ([["a", "b"], [], None, ["b"]], [[1, 1], [0, 0], [np.nan] * 2, [0, 1]]),
+        ([[0, 1, 0], [1, 1, 0], None, [0, 0, 1]], [[0, 1, 0], [1, 1, 0], [np.nan] * 3, [0, 0, 1]]),
+        ([[3, 7], [3, 5]] * 2, [[1, 0, 1], [1, 1, 0]] * 2),
+    ],
+)
+def test_lists_of_labels_or_of_flags(labels, targets):
+    task, files = fitted({"label": labels * 100}), as_files({"text": TEXTS[:4], "label": labels})
+    np.testing.assert_array_equal(task.task.read(files, task.setup, task.fitted).targets, targets)
+
+
+def test_a_lines_labels_are_split_if_asked(tmp_path):
+    (path := tmp_path / "a.txt").write_text(
+        "".join(f"{['a,b', 'b'][n % 2]}\t{text}\n" for n, text in enumerate(TEXTS))
+    )
+    task = prepared("text_classification", {"train": str(path), "objective": "multilabel"})[0]
+    assert task.fitted.objective.names == ["a", "b"]
+
+
+def test_learned_positions_do_not_change_the_size_of_a_batch():
+    data, cut = (
+        {"train": {"text": TEXTS, "label": SCORES}},
+        {"positions": {"encoding": "learned", "max_length": 3}},
+    )
+    plain, short = (
+        prepared("text_classification", data, model=["embedding", *more])[0] for more in ([], [cut])
+    )
+    assert plain.setup.training == short.setup.training
 
 
 @pytest.mark.parametrize(
@@ -72,6 +113,8 @@ def test_labelled_lines_may_have_numbers(tmp_path):
         (FLAGS, {"target": list(FLAGS), "objective": "classification"}, "one class is read from one"),
         (FLAGS | {"n": SCORES}, {"target": ["good", "n"], "objective": "multilabel"}, "a label is 0 or 1"),
         (FLAGS, {"target": ["good", "good"]}, "twice"),
+        ({"label": list(range(400))}, {}, "Most labels .* differ"),
+        ({"a": [1, None] * 200, "b": [None, 1] * 200}, {"target": ["a", "b"]}, "Write 0"),
     ],
 )
 def test_a_target_that_does_not_fit_is_named(table, keys, words):

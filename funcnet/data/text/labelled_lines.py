@@ -14,6 +14,7 @@ from funcnet.util.errors import FuncnetError
 
 _FASTTEXT = re.compile(r"(?:^|(?<=\s))__label__(\S+)\s*")
 _MARKS = (";", "|", "@", ",")  # beside the tab and the space, which have rules of their own
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _COMMON_WORDS = {*"i you he she it we they the this that these my our there a an".split()}  # noqa: SIM905
 _AS_A_TABLE = (
     "For a table, name its columns with data.text and data.target, and with data.columns if it has no header."
@@ -68,6 +69,11 @@ def _repeat(labels: Counter[str]) -> bool:
     return 2 * len(labels) <= labels.total()
 
 
+def _are_measures(labels: Counter[str]) -> bool:
+    """Numbers, of which some have a fraction. They need not repeat."""
+    return all(map(_NUMBER.fullmatch, labels)) and any(re.search("[.,]", label) for label in labels)
+
+
 def has_labels(file: InputFile, data: LineOptions) -> bool:
     """Whether a file looks like such lines, and not like one text."""
     try:
@@ -93,10 +99,14 @@ def labelled_lines(file: InputFile, data: LineOptions) -> list[tuple[list[str], 
         return []
     last = {"label_first": False, "label_last": True}.get(data.layout or "")
     ways = [way for way in _marked_layouts(lines) if way.mark is None or last in (None, way.last)]
+    measured = next((way for way in ways if _are_measures(way.labels(lines))), None)
     ways = [way for way in ways if way.mark in (None, "\t") or _repeat(way.labels(lines))]
     # Labels repeat, so the side with far fewer kinds is theirs.
     layout = min(ways, key=lambda way: len(way.labels(lines)) * (1 + way.last), default=None)
-    layout = layout or (_beside_a_space(file.name, lines) if last is None else Layout(" ", last))
+    spaced = Layout(" ", bool(last))
+    if not measured and (layout is None or layout.mark == ",") and _are_measures(spaced.labels(lines)):
+        measured = spaced  # a comma may be their decimal mark
+    layout = measured or layout or (_beside_a_space(file.name, lines) if last is None else Layout(" ", last))
     for number, line in numbered.items():
         if layout.mark == "\t" and "\t" not in line:
             raise FuncnetError(
@@ -137,7 +147,11 @@ def _doubt_about(pairs: list[tuple[list[str], str]], labels: Counter[str]) -> st
         return "no line has a text"
     if len(pairs) > 2 and all("\t" in text for text in texts):
         return "every line has more than two columns"
-    if len(pairs) > 2 and all(re.search(r"\w[,;]\S", label) for label in labels):
+    if (
+        len(pairs) > 2
+        and all(re.search(r"\w[,;]\S", label) for label in labels)
+        and not _are_measures(labels)
+    ):
         return f"its labels, such as {first!r}, seem to run on into the text"
     if (
         labels[first] == 1
@@ -149,11 +163,16 @@ def _doubt_about(pairs: list[tuple[list[str], str]], labels: Counter[str]) -> st
 
 
 def layout_with(known: Sequence[str], lines: Sequence[str]) -> Layout | None:
-    """That of lines with `known` labels. A label may be a word too, so with spaces it takes many lines."""
+    """That of lines with `known` labels. A label may be a word too, so with spaces it takes many lines.
+
+    A model of numbers knows none, and its labels are numbers beside a tab.
+    """
     filled, names = [line for line in lines if line.strip()], set(map(loosely, known))
     spaced = [Layout(" "), Layout(" ", True)] if len(filled) >= 20 else []
     for layout in (*_marked_layouts(filled), *spaced):
         labelled = sum(not names.isdisjoint(map(loosely, layout.parted(line)[0])) for line in filled)
+        if not known and layout.mark == "\t" and all(map(_NUMBER.fullmatch, layout.labels(filled))):
+            return layout
         if filled and (layout.mark is None or labelled / len(filled) >= 0.95):
             return layout
     return None

@@ -6,7 +6,7 @@ from typing import cast
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from onnx import GraphProto, NodeProto, helper
 
 from funcnet.interop.onnx.decomposing import simpler_form
@@ -88,7 +88,7 @@ def _convert(graph: Graph, program: ClosedJaxpr, inputs: Sequence[str], path: tu
             return graph.constant(variable.val, getattr(variable.aval, "dtype", None))
         return names[variable]
 
-    for equation in jaxpr.eqns:
+    for equation in _live(jaxpr):
         given, own = list(map(name_of, equation.invars)), (*path, *scopes_of(equation))
         try:
             names |= zip(equation.outvars, _equation(graph, equation, given, own), strict=True)
@@ -99,6 +99,16 @@ def _convert(graph: Graph, program: ClosedJaxpr, inputs: Sequence[str], path: tu
                 f"{where} uses {what}, which cannot be exported to ONNX. Use .stablehlo."
             ) from error
     return list(map(name_of, jaxpr.outvars))
+
+
+def _live(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """Without what no output needs, such as the key that a Flax module is offered."""
+    kept, needed = [], set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, equation.outvars)):
+            kept.append(equation)
+            needed.update(map(id, equation.invars))
+    return kept[::-1]
 
 
 def _equation(graph: Graph, equation: JaxprEqn, inputs: list[str], path: tuple[str, ...]) -> list[str]:

@@ -50,7 +50,7 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
             sizes={"vocabulary_size": fitted.vocabulary_size, "max_length": length},
             usual=dict(zip(free, shape, strict=False)),
             most={"time": learned_positions(self.model, length)},
-            per_step=bool(self.data.per_step),
+            kept_axes=2 if self.data.per_step else None,
         )
 
     def _takes(self, shape: tuple[int, ...]) -> bool:

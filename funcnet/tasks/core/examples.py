@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -132,38 +132,12 @@ def split_by_rows(read: Callable[[Files], Examples[R]], setup: Setup) -> dict[st
     return {name: Examples(whole.raw, own, part=True) for name, own in rows.items()}
 
 
-E = TypeVar("E", bound=Split)
-
-
-def drop_copies(train: E, held_out: Sequence[E], data: Splits, fitted: object) -> E:
-    """Without the examples that held-out files have too."""
-    if not (held_out and data.duplicates == "together" and isinstance(train, Examples)):
+def drop_copies(splits: dict[str, Examples[R]], setup: Setup, fitted: object) -> Examples[R]:
+    """The training split, without the examples that held-out files have too."""
+    train, held_out = splits["train"], [splits[name] for name in setup.data.separate]
+    if not held_out:
         return train
-    ours, *theirs = (
-        each.raw.fingerprints(fitted)[each.rows] for each in (train, *held_out) if isinstance(each, Examples)
-    )
+    ours, *theirs = (each.raw.fingerprints(fitted)[each.rows] for each in (train, *held_out))
     if not np.isin(ours, np.concatenate(theirs)).any() or train.raw.alike() is None:
         return train
     return dataclasses.replace(train, rows=train.rows[duplicates.not_held_out(ours, theirs, train.name)])
-
-
-class Sentences(Split, Protocol):
-    def __getitem__(self, rows: np.ndarray) -> Self: ...
-
-    def fingerprints(self) -> np.ndarray: ...
-
-
-T = TypeVar("T", bound=Sentences)
-
-
-def split_sentences(read: Callable[[Files], T], data: Splits, whole: T, rows: Rows) -> dict[str, T]:
-    """`whole` by `rows`, and the held-out files, which are read alike whatever is fitted."""
-    splits = {name: whole[own] for name, own in rows.items()} | {
-        name: read(data.files(name)) for name in data.separate
-    }
-    if data.duplicates == "together" and data.separate:
-        train, held_out = splits["train"], [splits[name].fingerprints() for name in data.separate]
-        splits["train"] = train[
-            np.flatnonzero(duplicates.not_held_out(train.fingerprints(), held_out, train.name))
-        ]
-    return splits

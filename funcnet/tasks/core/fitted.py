@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Generic, Self, cast
 
 import jax
+from pydantic_core import PydanticSerializationError
 
-from funcnet.data.sources import Files, as_files
+from funcnet.data.sources import Files
 from funcnet.data.splits import check_unchanged
 from funcnet.layers import Params
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
 from funcnet.tasks.core.batchers import Batches
-from funcnet.tasks.core.examples import Examples, drop_copies
+from funcnet.tasks.core.examples import Examples
+from funcnet.tasks.core.listed import conformed
 from funcnet.tasks.core.setup import Start
-from funcnet.tasks.core.task import E, F, S, Task
+from funcnet.tasks.core.task import PLAIN_VALUES, E, F, S, Task
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.files import require_own_files, write_atomically
 from funcnet.util.types import Plain
@@ -38,7 +40,11 @@ class FittedTask(Generic[S, E, F]):
 
     @classmethod
     def fit(cls, task: Task[S, E, F], setup: S, train: E) -> Self:
-        setup, fitted = task.fit(setup, train)
+        if not isinstance(result := task.fit(setup, train), tuple):
+            raise FuncnetError(
+                f"The fit of the task {task.name} must return a pair: the setup, and what it fitted."
+            )
+        setup, fitted = result
         if setup.body is None:
             raise SettingError("model", f"must be given, as the task {task.name} has no default one.")
         if setup.start and isinstance(setup.start.fitted, type(fitted)):
@@ -63,7 +69,12 @@ class FittedTask(Generic[S, E, F]):
 
     def save(self, folder: Path) -> None:
         file = self.task.file
-        write_atomically(folder / file.name, file.dump(self.fitted))
+        try:
+            write_atomically(folder / file.name, file.dump(self.fitted))
+        except PydanticSerializationError as error:
+            raise FuncnetError(
+                f"What the task {self.task.name} fitted cannot be saved. {PLAIN_VALUES}"
+            ) from error
 
     def preprocessing(self) -> dict[str, Plain]:
         """What the words of the pipeline's `interface` refer to."""
@@ -78,7 +89,9 @@ class FittedTask(Generic[S, E, F]):
         return FittedTask(self.task, cast(S, setup), self.fitted)
 
     def read(self, files: Files) -> E:
-        examples = self.task.read(files, self.setup, self.fitted)
+        examples = conformed(
+            self.task.read(files, self.setup, self.fitted), self.setup, self.pipeline.objective
+        )
         return examples.with_targets() if isinstance(examples, Examples) else examples
 
     def read_split(self, files: Files) -> Encoded:
@@ -87,7 +100,7 @@ class FittedTask(Generic[S, E, F]):
     def stream(self, given: object) -> Iterable[Encoded]:
         """What to predict for: files, or the inputs themselves."""
         return self.pipeline.inputs.stream(
-            given, lambda: self.task.read(as_files(given), self.setup, self.fitted)
+            given, lambda files: self.task.read(files, self.setup, self.fitted)
         )
 
     def held_out(self, hashes: Mapping[str, str]) -> tuple[str, Encoded]:
@@ -103,22 +116,31 @@ class FittedTask(Generic[S, E, F]):
 
 
 def read_splits(task: Task[S, E, F], setup: S) -> dict[str, E]:
-    return task.split(lambda files: task.read(files, setup, None), setup)
+    return task.split(lambda files: conformed(task.read(files, setup, None), setup), setup)
+
+
+def fit_splits(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], dict[str, E]]:
+    """Read and split the data, and fit the preprocessing on its training split."""
+    splits, data = read_splits(task, setup), setup.data
+    unread, whole = [name for name in data.separate if name not in splits], len(splits["train"])
+    fitted = FittedTask.fit(task, setup, splits["train"]) if unread and task.reads_by_fitted else None
+    read = fitted.read if fitted else lambda files: conformed(task.read(files, setup, None), setup)
+    splits |= {name: read(data.files(name)) for name in unread}
+    if data.duplicates == "together":
+        splits["train"] = task.drop_copies(splits, setup, fitted.fitted if fitted else None)
+    if fitted is None:
+        fitted = FittedTask.fit(task, setup, splits["train"])
+    elif len(splits["train"]) < whole:  # nothing may be learnt from the copies
+        fitted = FittedTask.fit(task, setup, splits["train"])
+        splits |= {name: fitted.read(data.files(name)) for name in unread}
+    return fitted, splits
 
 
 def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset]:
-    """Read and split the data, fit the preprocessing on its training split, and plan the training."""
-    splits, data = read_splits(task, setup), setup.data
-    fitted = FittedTask.fit(task, setup, splits["train"])
-    unread = [name for name in data.separate if name not in splits]
-    separate = {name: fitted.read(data.files(name)) for name in unread}  # by what was fitted
-    train = drop_copies(splits["train"], list(separate.values()), data, fitted.fitted)
-    if len(train) < len(splits["train"]):
-        fitted = FittedTask.fit(task, setup, train)
-        separate = {name: fitted.read(data.files(name)) for name in unread}
-    splits |= {"train": train, **separate}
-
-    encoded = fitted.pipeline.encode(train, TRAINING)
+    """From a config's files to batches, with the training planned for them."""
+    fitted, splits = fit_splits(task, setup)
+    encoded = fitted.pipeline.encode(train := splits["train"], TRAINING)
+    valid = fitted.pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
     training, monitors = task.plan(fitted.setup, encoded), fitted.pipeline.objective.monitors
     if training.monitor not in (None, *monitors, *training.own_metrics):
         raise SettingError(
@@ -130,7 +152,6 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
 
     pipeline = fitted.pipeline
     batches = pipeline.batcher.training(fitted.setup, encoded, pipeline.inputs.augmentation(encoded))
-    valid = pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
     sizes = ", ".join(f"{len(examples):,} {name}" for name, examples in splits.items())
     facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe()]
     facts += [split.note for split in (encoded, valid) if split]

@@ -44,21 +44,26 @@ class Ports:
     )  # that layers take from the data
     usual: Mapping[str, int] = dataclasses.field(default_factory=dict)  # each free size
     most: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
-    per_step: bool = False  # the model must keep the steps
+    kept_axes: int | None = (
+        None  # of x, that the outputs are checked to have: 1 for the batch, or 2 with steps
+    )
 
     def init(self, model: Layer, key: Array, outputs: int) -> tuple[Params, State]:
         batch = jax.eval_shape(self.to_batch, self.specs({}, {BATCH: 2, **self.usual}))
         params, state = model.init(
             key, batch.x, inputs={"outputs": outputs, **self.sizes, **(batch.inputs or {})}
         )
-        if self.per_step:
+        if self.kept_axes:
             y = jax.eval_shape(
                 lambda batch: model.apply(params, state, batch.x, inputs=batch.inputs)[0], batch
             )
-            if (found := unmask(y)[0].shape[isinstance(model, Ensemble) : -1]) != (
-                steps := batch.x.shape[:2]
-            ):
-                problem = f"needs an output for each step, but of {list(steps)} the body makes {list(found)}."
+            found, kept = (
+                list(unmask(y)[0].shape[isinstance(model, Ensemble) :]),
+                list(batch.x.shape[: self.kept_axes]),
+            )
+            if found != [*kept, outputs]:
+                each = "step" if self.kept_axes == 2 else "example"
+                problem = f"needs {outputs} outputs for each {each}, but of {kept} the model makes {found}."
                 raise LayerError("head", problem)
         return params, state
 

@@ -10,10 +10,12 @@ from funcnet.util.errors import FuncnetError
 from funcnet.util.registry import Named, Registry
 
 METRICS: Registry[type["Metric"]] = Registry("metric")
-# Of records, and the scores that a task may pick its model by.
+# The keys of records, and the scores that reports or the choice of a model rely on.
 _TAKEN = (
     "step split seconds count loss weighted_loss accuracy f1 auc pr_auc exact_match rmse mse mae bleu chrf "
-    "standardized_mse standardized_mae perplexity bits_per_character token_accuracy baselines"
+    "standardized_mse standardized_mae perplexity bits_per_character token_accuracy epoch "
+    "baselines confusion positive per_class per_label per_tag per_entity per_column per_quantile "
+    "unknown unknown_labels"
 )
 
 

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from jax import Array
 
+from funcnet.data.sources import Files
 from funcnet.layers import Layer, Masked, Params, State
 from funcnet.reports.figures import Figure
 from funcnet.tasks.core.batch import Encoded
@@ -32,9 +33,9 @@ class Inputs(abc.ABC, Generic[E, S]):
     def encode(self, examples: E, where: str) -> Encoded[S]:
         """Anything doubtful is announced as being in `where`."""
 
-    def stream(self, given: object, read: Callable[[], E]) -> Iterable[Encoded[S]]:
-        """What to predict for, in pieces. `read` reads `given` whole, by the task's reader."""
-        return [self.encode(read(), "the input")]
+    @abc.abstractmethod
+    def stream(self, given: object, read: Callable[[Files], E]) -> Iterable[Encoded[S]]:
+        """What to predict for, in pieces: `Files`, or the inputs themselves. `read` is the task's."""
 
     def augmentation(self, train: Encoded[S]) -> Augment:
         """What changes `x` of each training batch at random."""

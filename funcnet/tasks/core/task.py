@@ -11,10 +11,11 @@ from funcnet.data.sources import Files
 from funcnet.layers import Layer
 from funcnet.serialization.formats import PREPROCESSING_FILE
 from funcnet.tasks.core.batch import Encoded
-from funcnet.tasks.core.examples import LabelData, Split, split_by_rows
+from funcnet.tasks.core.examples import LabelData, Split, drop_copies, split_by_rows
 from funcnet.tasks.core.options import LabelTraining, RowTraining, Threshold, TrainingOptions
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Setup, Start
+from funcnet.util.errors import FuncnetError
 from funcnet.util.registry import Registry
 from funcnet.util.types import Plain
 
@@ -23,6 +24,9 @@ E = TypeVar("E", bound=Split, default=Any)
 F = TypeVar("F", default=Any)
 T = TypeVar("T", bound=RowTraining)
 
+PLAIN_VALUES = (
+    "It may hold numbers, texts, and lists, dicts and dataclasses of them. For an array, use tolist."
+)
 TASKS: Registry["Task"] = Registry("task")
 LABEL_SCORES = {
     **dict.fromkeys(("loss", "weighted_loss", "rmse", "mse", "mae"), False),
@@ -63,7 +67,8 @@ class Task(Generic[S, E, F]):
             the setup with what is inferred from it.
         build: `(setup, fitted) -> Pipeline`, for training and for a loaded run alike.
         fitted: Its type, such as a dataclass of plain values. It is saved with the run as JSON.
-        split: `(read, setup) -> examples by split`. Held-out files that it leaves out are read after `fit`.
+        split: `(read, setup) -> examples by split`. It may leave out those that have their own files.
+        drop_copies: `(splits, setup, fitted) -> train`, without the examples that are held out too.
         plan: `(setup, encoded) -> training`, with the batch size and the length of the training inferred.
         inherit: `(fitted, earlier, start) -> fitted`, with what `init_from` or resuming must keep.
         stand_in: `(setup) -> (setup, fitted)` without data, to check a config's model early.
@@ -76,6 +81,7 @@ class Task(Generic[S, E, F]):
         overridable: Further keys of `data` that a trained run may change.
         inherited: Keys that a run takes over from the one that it starts from.
         exported: Keys of `data` that the user of an exported model needs too.
+        reads_by_fitted: Whether `read` needs `fitted` for held-out files, which are then read after `fit`.
         reads_own_data: Whether scoring other files reads the run's own too.
     """
 
@@ -85,6 +91,7 @@ class Task(Generic[S, E, F]):
     build: Callable[[S, F], Pipeline[E]]
     fitted: type[F] | FittedFile[F]
     split: Callable[[Callable[[Files], E], S], dict[str, E]] = split_by_rows  # type: ignore[assignment]
+    drop_copies: Callable[[dict[str, E], S, F | None], E] = drop_copies  # type: ignore[assignment]
     plan: Callable[[S, Encoded], TrainingOptions] = plan_rows  # type: ignore[assignment]
     inherit: Callable[[F, F, Start], F] = keep_on_resuming
     stand_in: Callable[[S], tuple[S, F]] | None = None
@@ -102,11 +109,15 @@ class Task(Generic[S, E, F]):
     overridable: tuple[str, ...] = ()
     inherited: tuple[str, ...] = ()
     exported: tuple[str, ...] = ()
+    reads_by_fitted: bool = True
     reads_own_data: bool = False
 
     @property
     def file(self) -> FittedFile[F]:
         if isinstance(self.fitted, FittedFile):
             return self.fitted
-        adapter = pydantic.TypeAdapter(self.fitted)
+        try:
+            adapter = pydantic.TypeAdapter(self.fitted)
+        except pydantic.PydanticSchemaGenerationError as error:
+            raise FuncnetError(f"What the task {self.name} fits cannot be saved. {PLAIN_VALUES}") from error
         return FittedFile(PREPROCESSING_FILE, adapter.dump_json, adapter.validate_json)

@@ -1,15 +1,20 @@
-"""What the tasks on tokens share: word dropout, and how many positions a model can read."""
+"""What the tasks on tokens share: word dropout, copies, and how many positions a model can read."""
 
 import dataclasses
 import math
+from typing import TypeVar
 
 import numpy as np
 
+from funcnet.data import duplicates
+from funcnet.data.text.conll import Tagged
+from funcnet.data.text.pairs import Pairs
 from funcnet.data.text.tokens import UNKNOWN_ID
 from funcnet.layers import Layer, Masked, Positions
 from funcnet.layers.container import walk
 from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.options import BucketedTraining
+from funcnet.tasks.core.setup import Setup
 from funcnet.util.settings import option, require_not_negative
 
 
@@ -48,3 +53,13 @@ def room_in(model: Layer, most: int) -> int:
 def loss_and_perplexity(total: float, count: int) -> dict[str, float]:
     loss = total / count if count else math.nan
     return {"loss": loss, "perplexity": math.inf if loss > 700 else math.exp(loss)}
+
+
+Sentences = TypeVar("Sentences", Pairs, Tagged)
+
+
+def drop_copied_sentences(splits: dict[str, Sentences], setup: Setup, fitted: object) -> Sentences:
+    train, held_out = splits["train"], [splits[name].fingerprints() for name in setup.data.separate]
+    if not held_out:
+        return train
+    return train[np.flatnonzero(duplicates.not_held_out(train.fingerprints(), held_out, train.name))]

@@ -27,6 +27,7 @@ class WindowInputs(Inputs[Steps, Origins]):
 
     def __init__(self, data: ForecastData, fitted: FittedForecast) -> None:
         self.data, self.fitted = data, fitted
+        self._windows: Windows | None = None  # the splits of one series share them
         self.known = len(fitted.future_scale.mean) + calendar_features(np.zeros(1), fitted.cycles).shape[1]
         shapes = {
             "history": (data.context, len(fitted.layout.targets)),
@@ -37,7 +38,8 @@ class WindowInputs(Inputs[Steps, Origins]):
         self.ports = Ports(arrays, lambda **x: Batch(x), {"max_length": data.context})
 
     def encode(self, examples: Steps, where: str) -> Encoded[Origins]:
-        windows = Windows(examples.series, self.fitted, self.data)
+        if (windows := self._windows) is None or windows.series is not examples.series:
+            windows = self._windows = Windows(examples.series, self.fitted, self.data)
         origins, note = examples.origins(windows), ""
         if where == TRAINING:
             note = f"{len(windows.timeline.names):,} series in steps of {self.fitted.layout.clock}"

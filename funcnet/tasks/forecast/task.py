@@ -26,7 +26,7 @@ def fit(setup: ForecastSetup, train: Steps) -> tuple[ForecastSetup, FittedForeca
         data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, data.season)
     )
     fitted, splits = fit_scales(series, train.wanted, data), splits_of(series, data)
-    windows = Windows(series, fitted, data)
+    windows = Windows(series, fitted, data, announce=False)
     origins = {name: steps.origins(windows) for name, steps in splits.items()}
     for name, found in origins.items():
         if short := len(series.timeline.names) - len(np.unique(windows.series_of(found))):
@@ -84,6 +84,7 @@ TASK = Task(
     build=build,
     fitted=FittedForecast,
     split=split_by_time,
+    drop_copies=lambda splits, setup, fitted: splits["train"],
     plan=plan,
     inherit=lambda fitted, earlier, start: fitted,  # a resumed run's test split may end later
     data=ForecastData,

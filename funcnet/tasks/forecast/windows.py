@@ -119,7 +119,9 @@ def _covariates(series: Series, roles: list[Role], announce: bool) -> np.ndarray
 class Windows:
     """A window is named by its origin: the first step to forecast, which may be just past its series' end."""
 
-    def __init__(self, series: Series, fitted: FittedForecast, data: ForecastData) -> None:
+    def __init__(
+        self, series: Series, fitted: FittedForecast, data: ForecastData, announce: bool = True
+    ) -> None:
         self.series, self.timeline, self.fitted = series, series.timeline, fitted
         self.context, self.horizon = data.context, data.horizon
         timeline, layout, targets = series.timeline, fitted.layout, series.targets
@@ -137,7 +139,7 @@ class Windows:
         )
         self.history = timeline.carried_forward(self.targets, 0)
         self.past, self.future = (
-            timeline.carried_forward(scale.apply(_covariates(series, roles, announce=True)), 0)
+            timeline.carried_forward(scale.apply(_covariates(series, roles, announce)), 0)
             for roles, scale in ((layout.past, fitted.past_scale), (layout.future, fitted.future_scale))
         )
         self._days = days_of_month(timeline.times, timeline.series)

@@ -61,7 +61,7 @@ def read_text(files: Files, setup: TextSetup, fitted: object) -> Text:
 def split_text(read: Callable[[Files], Text], setup: TextSetup) -> dict[str, Text]:
     """Fractions are cut from the end of the training text, in order."""
     data, whole = setup.data, read(setup.data.files("train")).corpus
-    held_out, stop, taken = {name: read(data.files(name)).corpus for name in data.separate}, len(whole), 0.0
+    held_out, stop, taken = {}, len(whole), 0.0
     for name, fraction in reversed(data.fractions.items()):
         if fraction:
             taken += fraction
@@ -69,11 +69,13 @@ def split_text(read: Callable[[Files], Text], setup: TextSetup) -> dict[str, Tex
                 raise FuncnetError(
                     f"{whole.name} is too short: a fraction of {fraction} for data.{name} is empty."
                 )
-            held_out[name], stop = whole.part(start, stop), start
-    train, held_out = whole.part(0, stop), dict(sorted(held_out.items(), reverse=True))
-    if data.duplicates == "together":
-        train = without_copies(train, list(held_out.values()), 64 if data.tokens == "word" else 256)
-    return {name: Text(corpus) for name, corpus in {"train": train, **held_out}.items()}
+            held_out[name], stop = Text(whole.part(start, stop)), start
+    return {"train": Text(whole.part(0, stop)), **dict(reversed(held_out.items()))}
+
+
+def drop_copied_stretches(splits: dict[str, Text], setup: TextSetup, fitted: object) -> Text:
+    held_out = [splits[name].corpus for name in ("valid", "test") if name in splits]
+    return Text(without_copies(splits["train"].corpus, held_out, 64 if setup.data.tokens == "word" else 256))
 
 
 class Passages(NamedTuple):

@@ -10,7 +10,13 @@ from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.task import FittedFile, Task
 from funcnet.tasks.core.writers import LineWriter
 from funcnet.tasks.language_model.batcher import WindowBatcher
-from funcnet.tasks.language_model.inputs import Text, TokenInputs, read_text, split_text
+from funcnet.tasks.language_model.inputs import (
+    Text,
+    TokenInputs,
+    drop_copied_stretches,
+    read_text,
+    split_text,
+)
 from funcnet.tasks.language_model.objective import NextToken
 from funcnet.tasks.language_model.options import TextData, TextSetup, TextTraining
 from funcnet.util.errors import FuncnetError, SettingError
@@ -54,6 +60,8 @@ TASK: Task[TextSetup, Text, Vocabulary] = Task(
     build=build,
     fitted=FittedFile(VOCABULARY_FILE, lambda vocabulary: vocabulary.to_json(), vocabulary_from_json),
     split=split_text,
+    drop_copies=drop_copied_stretches,
+    reads_by_fitted=False,
     plan=lambda setup, train: setup.training,
     stand_in=lambda setup: (setup, Vocabulary(setup.data.tokens, (UNKNOWN,))),
     data=TextData,

@@ -13,10 +13,10 @@ from funcnet.data.text.pairs import Pairs, read_pairs
 from funcnet.data.text.tokenizer import Tokenizer, fitting_unit
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import BucketBatcher
-from funcnet.tasks.core.examples import split_sentences
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
 from funcnet.tasks.core.task import Task, adamw
+from funcnet.tasks.core.words import drop_copied_sentences
 from funcnet.tasks.core.writers import LineWriter
 from funcnet.tasks.seq2seq.inputs import SIDES, PairIds, PairInputs, Sides
 from funcnet.tasks.seq2seq.model import EncoderDecoder, default_halves
@@ -29,9 +29,8 @@ def split(read: Callable[[Files], Pairs], setup: PairSetup) -> dict[str, Pairs]:
     data, whole, numbers = setup.data, read(setup.data.files("train")), dict[object, int]()
     keys = whole.fingerprints().tolist() if data.duplicates == "together" else map(str.lower, whole.sources)
     groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    return split_sentences(
-        read, data, whole, split_rows(len(whole), data.fractions, setup.seed, groups=groups)
-    )
+    rows = split_rows(len(whole), data.fractions, setup.seed, groups=groups)
+    return {name: whole[own] for name, own in rows.items()}
 
 
 def _fit_side(setup: PairSetup, side: int, texts: list[str]) -> Tokenizer:
@@ -75,6 +74,8 @@ TASK: Task[PairSetup, Pairs, Sides] = Task(
     build=build,
     fitted=Sides,
     split=split,
+    drop_copies=drop_copied_sentences,
+    reads_by_fitted=False,
     plan=plan,
     stand_in=lambda setup: (setup, Sides(Tokenizer("char"), Tokenizer("char"))),
     data=PairData,

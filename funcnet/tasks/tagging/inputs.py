@@ -113,7 +113,7 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
             "max_length": data.max_length,
         }
         self.ports = Ports(
-            arrays, batch, sizes, {"time": min(32, self.room)}, {"time": self.room}, per_step=True
+            arrays, batch, sizes, {"time": min(32, self.room)}, {"time": self.room}, kept_axes=2
         )
 
     def encode(self, examples: Tagged, where: str) -> Encoded[Sentences]:

@@ -16,11 +16,10 @@ from funcnet.layers import Dense, Layer, Sequential
 from funcnet.layers.container import names_of, walk
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import BucketBatcher
-from funcnet.tasks.core.examples import split_sentences
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.tasks.core.words import WordTraining
+from funcnet.tasks.core.words import WordTraining, drop_copied_sentences
 from funcnet.tasks.tagging.inputs import TaggingInputs, TagWriter
 from funcnet.tasks.tagging.objective import Tags
 from funcnet.tasks.tagging.options import FittedTags, TaggingData, TaggingSetup
@@ -38,7 +37,8 @@ def split(read: Callable[[Files], Tagged], setup: TaggingSetup) -> dict[str, Tag
             f"{whole.name} is one sentence. Put a blank line after each, or set data.valid=null."
         )
     alike = whole.fingerprints() if data.duplicates == "together" else None
-    return split_sentences(read, data, whole, split_rows(len(whole), data.fractions, setup.seed, alike=alike))
+    rows = split_rows(len(whole), data.fractions, setup.seed, alike=alike)
+    return {name: whole[own] for name, own in rows.items()}
 
 
 def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
@@ -108,6 +108,8 @@ TASK: Task[TaggingSetup, Tagged, FittedTags] = Task(
     build=build,
     fitted=FittedTags,
     split=split,
+    drop_copies=drop_copied_sentences,
+    reads_by_fitted=False,
     plan=plan,
     stand_in=lambda setup: (setup, FittedTags(Tokenizer("word"), Tokenizer("char"), ["a", "b"], [])),
     data=TaggingData,

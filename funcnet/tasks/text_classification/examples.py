@@ -25,7 +25,7 @@ from funcnet.data.text.labelled_lines import has_labels, labelled_lines, layout_
 from funcnet.data.text.lines import are_columns, as_text, texts_of
 from funcnet.tasks.core.examples import Raw, Targets
 from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
-from funcnet.tasks.text_classification.targets import from_labels, from_table
+from funcnet.tasks.text_classification.targets import TargetReader
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import as_tuple
@@ -53,7 +53,7 @@ class Texts(Raw):
     targets: Targets
     kind: str
     names: list[str] | None  # of the targets' last axis
-    style: str | None
+    styles: dict[str, str | None]
 
     def contents(self) -> list[object]:
         return [self.targets, "\0".join(self.texts)]
@@ -73,21 +73,22 @@ def _columns(data: TextLabelData, fitted: FittedTexts | None) -> Columns:
 
 def read_texts(files: Files, data: TextLabelData, fitted: FittedTexts | None) -> Texts:
     columns, named = _columns(data, fitted), (data.text, data.target, data.columns) != (None,) * 3
+    reader = TargetReader(data, fitted, files.name)
     if whole_files := _are_whole_files(files, data, fitted, named):
         documents = _documents(files, data)
         classes = Categories.of(np.array(folder_classes(files, documents)))
-        texts, targets = _contents(documents, data), from_labels(classes, data, fitted, files.name)
+        texts, targets = _contents(documents, data), reader.from_labels(classes)
     elif (named and not fitted) or files.given is not None or _is_table(files, data, columns):
         table = read_table(_as_columns(files, columns), data, columns.expected)
         columns = columns if fitted else _choose_columns(table, data)
-        texts, targets = _texts(table, columns), from_table(table, columns.target, data, fitted)
+        texts, targets = _texts(table, columns), reader.from_table(table, columns.target)
     else:
         refuse_mixed_splits(files.name, files.items)
         pairs = [pair for file in text_files(files, data.encoding) for pair in labelled_lines(file, data)]
         if not pairs:
             raise FuncnetError(f"{files.name} is empty: it holds no text.")
         texts = [text for _, text in pairs]
-        targets = from_labels([own for own, _ in pairs], data, fitted, files.name)
+        targets = reader.from_lists([own for own, _ in pairs])
     return Texts(files.name, texts, columns, whole_files, *targets)
 
 

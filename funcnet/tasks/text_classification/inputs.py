@@ -72,7 +72,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
             targets,
             ids.lengths[:, None],
             shown=lambda n: {"text": texts[n]},
-            echo=ids,
+            echo=whole,
         )
 
     def encode(self, examples: Examples[Texts], where: str) -> Encoded[Targets]:
@@ -91,7 +91,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
         doubts.announce(files.name, self.room - 1)
 
     def augmentation(self, train: Encoded[Targets]) -> Augment:
-        return self.setup.training.word_dropper(train.echo.flat)
+        return self.setup.training.word_dropper(train.echo.cut(self.room).flat)
 
     def describe(self) -> str:
         return f"vocabulary {len(self.words):,} ({self.words.unit})"

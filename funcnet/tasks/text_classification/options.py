@@ -62,7 +62,9 @@ class FittedTexts:
     text: list[str]
     target: str | list[str]
     whole_files: bool = False
-    target_style: str | None = None  # the decimal mark of numbers
+    target_styles: dict[str, str | None] = dataclasses.field(
+        default_factory=dict
+    )  # each column's decimal mark
 
 
 TextSetup = Setup[TextLabelData, TextLabelTraining, Threshold, Layers]

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from funcnet import layers
 from funcnet.data.sources import Files
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
@@ -37,7 +39,7 @@ def fit(setup: TextSetup, train: Examples[Texts]) -> tuple[TextSetup, FittedText
     blank = Tokenizer(data.tokens or ("word" if spaced else "char"), data.lowercase)
     words = fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
     setup = setup.with_data(tokens=words.unit, objective=objective.kind)
-    fitted = FittedTexts(objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.style)
+    fitted = FittedTexts(objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.styles)
     return setup.with_body(lambda: _default_body(embedding_size(setup, 128))), fitted
 
 
@@ -54,9 +56,10 @@ def _default_body(size: int) -> list[Layer]:
 
 
 def plan(setup: TextSetup, train: Encoded) -> TextLabelTraining:
-    tokens, usual = int(train.lengths.sum()), train.lengths.mean()
+    lengths = np.minimum(train.echo.lengths, setup.data.max_length + 1)[:, None]
+    tokens, usual = int(lengths.sum()), lengths.mean()
     return dataclasses.replace(setup.training, members=setup.training.members or 1).for_lengths(
-        train.lengths,
+        lengths,
         batch_tokens=max(min(tokens / 80, 128 * usual), 16 * usual),
         epochs=min(max(450 / tokens ** (1 / 3), 3), 30),
         least_steps=300,

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -54,8 +53,7 @@ class Classes:
         names = sorted(found, key=lambda n: (int(n), n) if re.fullmatch(r"-?\d{1,18}", n) else (math.inf, n))
         counts = [found[name] for name in names]
         if positive is not None:
-            require(len(names) == 2, "data.positive", f"is for two classes, but there are {len(names)}.")
-            return cls(names, counts, _index(names, positive, "data.positive"))
+            return cls(names, counts, _positive(names, positive))
         chosen = max((1, 0), key=lambda n: (names[n].lower() in _YES, -counts[n]))
         return cls(names, counts, chosen if len(names) == 2 else None)
 
@@ -73,7 +71,7 @@ class Classes:
 
 
 class Classification(RowObjective[Categories]):
-    """The answers are log-probabilities."""
+    """The answers are logits. An ensemble's are log-probabilities."""
 
     kind = "classification"
     exports = {"probabilities": "Of each class, in the order of objective.names."}  # noqa: RUF012
@@ -81,6 +79,8 @@ class Classification(RowObjective[Categories]):
     def __init__(self, classes: Classes, setup: LabelSetup, target: str) -> None:
         names, training, self.classes = classes.names, setup.training, classes
         self.positive = classes.positive
+        if setup.data.positive is not None:
+            self.positive = _positive(names, setup.data.positive)
         about = f"{len(names)} classes ({some_of(names)})"
         self.monitors = ["loss", "accuracy", "f1"]
         if self.positive is not None:
@@ -107,13 +107,10 @@ class Classification(RowObjective[Categories]):
         return Masked(y, y >= 0)
 
     def combine(self, members: Array) -> Array:
-        return jax.nn.logsumexp(jax.nn.log_softmax(members), 0)
-
-    def answer(self, params: Params, outputs: Array | Masked, y: None) -> Array:
-        return jax.nn.log_softmax(unmask(outputs)[0])
+        return jax.nn.logsumexp(jax.nn.log_softmax(members), 0) - math.log(len(members))
 
     def exported(self, params: Params, outputs: Array | Masked) -> dict[str, Array]:
-        return {"probabilities": jnp.exp(self.answer(params, outputs, None))}
+        return {"probabilities": jax.nn.softmax(unmask(outputs)[0])}
 
     def aligned(self, targets: Targets, where: str) -> tuple[Categories, np.ndarray]:
         """Classes that the model lacks come after its own, and are announced."""
@@ -129,19 +126,18 @@ class Classification(RowObjective[Categories]):
         return targets, targets.codes
 
     def values(self, answers: np.ndarray) -> np.ndarray:
-        return np.exp(answers)
+        return np.exp(_log_softmax(answers))
 
     def choose(self, answers: np.ndarray) -> np.ndarray:
         if self.positive is None:
             return answers.argmax(-1)
         return np.where(
-            np.exp(answers[..., self.positive]) >= self.threshold, self.positive, 1 - self.positive
+            self.values(answers)[..., self.positive] >= self.threshold, self.positive, 1 - self.positive
         )
 
     def predictions(self, answers: np.ndarray) -> Columns:
-        chances = {
-            f"probability_{name}": np.exp(answers[..., n]) for n, name in enumerate(self.classes.names)
-        }
+        values = self.values(answers)
+        chances = {f"probability_{name}": values[..., n] for n, name in enumerate(self.classes.names)}
         return {"prediction": self.classes.labels[self.choose(answers)], **chances}
 
     def scores(self, answers: np.ndarray, targets: Categories) -> Scores:
@@ -161,7 +157,7 @@ class Classification(RowObjective[Categories]):
             scores["accuracy"] = float(right.sum() / len(true))
             if self.positive is None:
                 return scores | {"f1": float(each["f1"][answered + present > 0].mean())}, each
-            curves = areas(answers[:, self.positive], true == self.positive)
+            curves = areas(_log_softmax(answers.astype(float))[:, self.positive], true == self.positive)
             return scores | {"f1": float(each["f1"][self.positive]), **curves}, each
 
         scores, each = scored(answers, chosen := self.choose(answers))
@@ -183,10 +179,20 @@ class Classification(RowObjective[Categories]):
 
     def mistakes(self, answers: np.ndarray, targets: Categories) -> tuple[np.ndarray, Columns, list[Figure]]:
         true, chosen, names = targets.codes, self.choose(answers), np.array(targets.names, object)
-        sure = np.exp(np.take_along_axis(answers, chosen[..., None], -1)[..., 0])
+        sure = np.take_along_axis(self.values(answers), chosen[..., None], -1)[..., 0]
         cells = {"true": names[true], "predicted": names[chosen], "probability": sure.round(3)}
         matrix = confusion(targets.names, true[true >= 0], chosen[true >= 0])
         return np.where((true >= 0) & (true != chosen), sure, 0), cells, [matrix]
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _positive(names: list[str], name: object) -> int:
+    require(len(names) == 2, "data.positive", f"is for two classes, but there are {len(names)}.")
+    return _index(names, name, "data.positive")
 
 
 def _index(names: list[str], name: object, key: str) -> int:

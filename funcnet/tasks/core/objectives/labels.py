@@ -33,6 +33,8 @@ class Labels:
     @classmethod
     def fit(cls, targets: np.ndarray, names: list[str] | None = None) -> "Labels":
         """From `[examples, labels]` of 0 and 1, with NaN where it is not known."""
+        if not isinstance(targets, np.ndarray):
+            raise FuncnetError("These targets are classes. Give several labels as a vector of 0 and 1.")
         flat = targets.reshape(-1, targets.shape[-1])
         return cls(ratio(np.nansum(flat, 0), (flat == flat).sum(0)).tolist(), names=names)
 
