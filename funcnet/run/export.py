@@ -30,7 +30,7 @@ def export(config: Config, task: FittedTask, weights: Weights, path: Path) -> Pa
     if ending == ".onnx" and config.precision == "float64":
         raise FuncnetError("A run of precision: float64 cannot be exported to ONNX. Use .stablehlo.")
     interface = task.pipeline.interface()
-    arrays = jax.device_get({"params": weights.params, "stats": weights.state["stats"]})
+    arrays = jax.device_get({"params": weights.params, **weights.constants})
     specs, least = interface.freest(arrays["params"], arrays)
     if BATCH not in least:
         raise FuncnetError(

@@ -18,7 +18,7 @@ from funcnet.run.starting_weights import start_from
 from funcnet.runtime import devices, hosts
 from funcnet.runtime.precision import stored_in
 from funcnet.tasks.core.fitted import Dataset, FittedTask
-from funcnet.tasks.core.predictor import Weights
+from funcnet.tasks.core.predictor import Calibration, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Start
 from funcnet.training import Result, fit
@@ -50,6 +50,7 @@ class Job:
             self.notes.append(
                 "The validation data is too little to pick a model, so the last is kept (training.min_valid)."
             )
+        self.calibration: Calibration = {}
         self.params, self.state = first_weights(config, task.pipeline, self.devices[0])
         if start is not None and not start.resumed:
             first, said = start_from(
@@ -60,7 +61,7 @@ class Job:
             self.notes.append(said)
 
     def weights(self, result: Result) -> Weights:
-        return Weights(result.params, result.state, self.devices)
+        return Weights(result.params, result.state, self.devices, self.calibration)
 
     def fit(
         self,
@@ -114,8 +115,24 @@ class Job:
                 keep_last=self.keep_last,
                 **options,
             )
-        if averaged == 1 or not hosts.leads() or result.reason in ("cancelled", "not_finite"):
+        if result.reason in ("cancelled", "not_finite"):
             return result
-        return with_average(
-            result, Store(folder), averaged, judge, training.monitor, config.maximize, self.keep_last
-        )
+        if averaged > 1 and hosts.leads():
+            result = with_average(
+                result, Store(folder), averaged, judge, training.monitor, config.maximize, self.keep_last
+            )
+        return self._calibrated(result, folder) if getattr(training, "calibrate", False) else result
+
+    def _calibrated(self, result: Result, folder: Path) -> Result:
+        """Save the model with its calibration, and give the scores that it then has."""
+        pipeline, valid = self.task.pipeline, self.dataset.valid
+        if valid is None or result.best is None or not hosts.leads():
+            return result
+        self.calibration = pipeline.objective.calibrate(pipeline.predictor(self.weights(result)), valid)
+        if not self.calibration:
+            return result
+        weights = self.weights(result)
+        Store(folder).save_model({"params": weights.params, **weights.constants}, result.best["step"])
+        scores = pipeline.evaluate(weights, valid, validating=True)
+        numbers = {name: value for name, value in scores.items() if isinstance(value, int | float)}
+        return dataclasses.replace(result, best=result.best | numbers)

@@ -28,6 +28,11 @@ _DATA_IN_VERSION_1 = {
     "quoting": True,
     "white": 65535,
 }
+# Likewise version 2, in the tasks that have them.
+_IN_VERSION_2: dict[str, dict[str, Plain]] = {
+    "data": {},
+    "training": {"calibrate": False},
+}
 
 
 def read_run_config(folder: Path, overrides: Sequence[str] = (), model: ModelSource = None) -> Config:
@@ -37,6 +42,10 @@ def read_run_config(folder: Path, overrides: Sequence[str] = (), model: ModelSou
     """
     manifest = read_manifest(folder)
     unset = _from_version_1(folder, str(manifest.get("task"))) if manifest["format_version"] < 2 else {}
+    if manifest["format_version"] < 3 and (task := TASKS.get(str(manifest.get("task")))):
+        for section, values in _IN_VERSION_2.items():
+            keys = keys_of(getattr(task, section))
+            unset[section] = {k: v for k, v in values.items() if k in keys} | unset.get(section, {})
     if manifest.get("task") == "text_classification":  # its objective was once never inferred as numbers
         with _fitted(folder) as read:
             unset.setdefault("data", {})["objective"] = read()["objective"]["kind"]

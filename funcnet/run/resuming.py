@@ -22,6 +22,7 @@ _WRITTEN = (
     f"{LOCK_FILE}*", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
     "tensorboard", "profile", "profile/**/*",
 )  # fmt: skip
+_KEPT_IF_UNSET = ("min_valid", "loss", "calibrate")
 _USUAL_LOSS = (None, "squared")
 # Data paths, and the keys that say how to read them, are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
@@ -55,10 +56,8 @@ class Earlier:
     def defaults(self) -> dict[str, dict[str, Plain]]:
         """For the keys that a config leaves unset, so that the data is read and split as it was."""
         data = {key: value for key, value in to_values(self.config.data).items() if key not in SPLITS}
-        return {
-            "data": data,
-            "training": {key: to_values(getattr(self.config.training, key)) for key in ("min_valid", "loss")},
-        }
+        training = to_values(self.config.training)
+        return {"data": data, "training": {key: training[key] for key in _KEPT_IF_UNSET if key in training}}
 
     @contextlib.contextmanager
     def blaming_changes(self, config: Config) -> Iterator[None]:

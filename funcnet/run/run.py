@@ -21,7 +21,7 @@ from funcnet.run.pretrained import is_pretrained, open_pretrained
 from funcnet.run.reading import ModelSource, read_config
 from funcnet.runtime import devices
 from funcnet.runtime.precision import stored_in
-from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays
+from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays, nested
 from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, MODEL_FILE, REPORT_FILE
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.predictor import Weights
@@ -239,11 +239,12 @@ def open_run(folder: Path, manifest: dict[str, Plain], config: Config, overridde
         arrays = load_arrays(path)[0]
     except DamagedFileError as error:
         raise DamagedFileError(f"{error} To make it again: funcnet train --out {folder} --resume") from error
+    found = {name: arrays.pop(name) for name in list(arrays) if name.startswith("calibration/")}
     with config.computing():
         params, state = jax.eval_shape(
             lambda: stored_in(config.precision, task.pipeline.init(jax.random.key(0)))
         )
         saved = fill({"params": params, "stats": state["stats"]}, arrays, path)
-        saved = jax.device_put(saved, chosen[0])
-    weights = Weights(saved["params"], new_state(saved["stats"]), chosen)
+        saved = jax.device_put(saved | nested(found, None), chosen[0])
+    weights = Weights(saved["params"], new_state(saved["stats"]), chosen, saved.get("calibration", {}))
     return Run(folder, config, task, weights, manifest, overridden)

@@ -1,6 +1,6 @@
 """The version of what is saved, and the names of a run's files."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 CONFIG_FILE = "config.yaml"
 REPORT_FILE = "report.html"

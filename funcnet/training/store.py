@@ -1,5 +1,6 @@
 """The arrays that the loop keeps in its folder: checkpoints and the best model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from funcnet.training.state import TrainState, Weights
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import PARTIAL_SUFFIX, sync_folder
+from funcnet.util.types import PyTree
 
 _Checkpoint = tuple[Path, dict[str, np.ndarray], Progress]
 
@@ -27,7 +29,7 @@ class Store:
     def is_used(self) -> bool:
         return bool(self.checkpoints()) or any((self.folder / f).exists() for f in (MODEL_FILE, METRICS_FILE))
 
-    def save_model(self, weights: Weights, step: int) -> None:
+    def save_model(self, weights: Mapping[str, PyTree], step: int) -> None:
         save_arrays(self.folder / MODEL_FILE, weights, {"step": step, "tree": skeleton(weights)})
 
     def save_checkpoint(self, state: TrainState, best: Weights | None, progress: Progress) -> None:

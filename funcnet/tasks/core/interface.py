@@ -94,7 +94,8 @@ class Interface:
     outputs: Mapping[str, str]
 
     def apply(self, params: Params, state: State, given: Mapping[str, Array]) -> dict[str, Array]:
-        return self.function(params, {"stats": state["stats"]}, self.ports.to_batch(given))
+        constants = {part: state[part] for part in ("stats", "calibration") if part in state}
+        return self.function(params, constants, self.ports.to_batch(given))
 
     def freest(self, params: Params, state: State) -> tuple[Specs, dict[str, int]]:
         """The inputs' shapes with as much left free as the layers allow, and the least of each free size."""

@@ -100,6 +100,7 @@ class InferredTraining(TrainingOptions):
 class RowTraining(InferredTraining):
     needed_to_load: ClassVar[tuple[str, ...]] = ("members", "batch_size")
     members: Inferred[int] = inferred("models trained side by side, whose answers are averaged")
+    calibrate: bool = option(True, "fit probabilities and intervals to the held-out data, after the training")
 
     def __post_init__(self) -> None:
         super().__post_init__()

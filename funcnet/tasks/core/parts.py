@@ -9,10 +9,10 @@ from jax import Array
 from funcnet.data.sources import Files
 from funcnet.layers import Layer, Masked, Params, State
 from funcnet.reports.figures import Figure
-from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.interface import Ports
-from funcnet.tasks.core.predictor import Predictor, Weights
+from funcnet.tasks.core.predictor import Calibration, Predictor, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes
 from funcnet.util.errors import FuncnetError
@@ -69,6 +69,10 @@ class Objective(abc.ABC, Generic[S, P]):
         """One model's outputs, from those of an ensemble's members."""
         return members.mean(0)
 
+    def calibrated(self, calibration: Calibration, outputs: PyTree, batch: Batch) -> PyTree:
+        """The model's outputs, corrected by what `calibrate` found."""
+        return outputs
+
     def answer(self, params: Params, outputs: PyTree, y: PyTree) -> PyTree:
         """What the `Predictor` gives for each example."""
         return outputs
@@ -83,6 +87,10 @@ class Objective(abc.ABC, Generic[S, P]):
 
     def with_targets(self, split: Encoded[S], where: str) -> Encoded[S]:
         return split
+
+    def calibrate(self, predictor: Predictor, valid: Encoded[S]) -> Calibration:
+        """From the trained model's answers on held-out data. It is saved with the weights."""
+        return {}
 
     @abc.abstractmethod
     def score(self, predictor: Predictor, split: Encoded[S]) -> Scores: ...

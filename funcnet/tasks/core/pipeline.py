@@ -70,10 +70,11 @@ class Pipeline(Generic[E, S, P]):
         return self.objective.losses(params, outputs, batch.y), state
 
     def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
+        calibration = (state := dict(state)).pop("calibration", None)
         outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
         if isinstance(self.model, Ensemble):
             outputs = self.objective.combine(unmask(outputs)[0])
-        return outputs, state
+        return self.objective.calibrated(calibration, outputs, batch) if calibration else outputs, state
 
     def _answer(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
         outputs, state = self._outputs(params, state, batch, fast=True)

@@ -22,6 +22,8 @@ Function = Callable[[Params, State, Batch], tuple[PyTree, State]]
 Pieces = Iterator[Sequence[PyTree] | np.ndarray]
 """An answer for each example, in order, some at a time."""
 Programs = dict[tuple[Function, Mesh], Callable[..., PyTree]]
+Calibration = dict[str, PyTree]
+"""Arrays that are fitted after the training, on held-out answers. A model also works without them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Weights:
     params: Params
     state: State
     devices: Sequence[jax.Device]
+    calibration: Calibration = dataclasses.field(default_factory=dict)
+
+    @property
+    def constants(self) -> State:
+        """What a function reads beside the parameters, as its state."""
+        return {"stats": self.state["stats"]} | (
+            {"calibration": self.calibration} if self.calibration else {}
+        )
 
 
 class Answering(Protocol):
@@ -62,15 +72,15 @@ class Predictor:
     def program(self, function: Function, sharding: BatchSharding) -> Callable[[Batch, PyTree], PyTree]:
         """From a batch on the host and a carry to the answers and the next carry, on the devices."""
 
-        def on_one_device(params: Params, stats: PyTree, batch: Batch, carry: PyTree) -> PyTree:
-            answers, state = function(params, {"stats": stats, "carry": carry}, batch)
+        def on_one_device(params: Params, constants: State, batch: Batch, carry: PyTree) -> PyTree:
+            answers, state = function(params, {**constants, "carry": carry}, batch)
             return answers, state.get("carry", {})
 
         if (key := (function, sharding.mesh)) not in self.programs:
             self.programs[key] = jax.jit(
                 sharding.on_each(on_one_device, (WHOLE, WHOLE, BY_ROW, BY_ROW), BY_ROW)
             )
-        model = sharding.copy_to_each((self.weights.params, self.weights.state["stats"]))
+        model = sharding.copy_to_each((self.weights.params, self.weights.constants))
         wide = any(array.dtype == np.float64 for array in jax.tree.leaves(model[0])[:1])
         return lambda batch, carry: self.programs[key](
             *model, sharding.shard(stored_in("float64" if wide else "float32", batch)), carry
