@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from funcnet.config.document import Document
-from funcnet.data.sources import GIVEN, PYTHON_DOCS, Download, Given
+from funcnet.data.sources import AUTO, GIVEN, PYTHON_DOCS, Download, Given
 from funcnet.serialization.settings import Opened, Ready, from_values
 from funcnet.util.errors import Key, PlacedError, UnknownKeyError, dotted
 from funcnet.util.settings import PATHS, hints_of, keys_of
@@ -45,7 +45,7 @@ def absolute(document: Document, value: Plain, key: Key) -> Plain:
     """A path or a list of them, from the folder of the place where each was written."""
     if isinstance(value, list) and isinstance(key[-1], str):
         return [absolute(document, item, (*key, index)) for index, item in enumerate(value)]
-    if not isinstance(value, str) or value in (PYTHON_DOCS, GIVEN):
+    if not isinstance(value, str) or value in (PYTHON_DOCS, GIVEN) or (key[-1], value) == ("valid", AUTO):
         return value
     if not value.strip():
         raise document.error(key, "the path is empty.")

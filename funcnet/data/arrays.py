@@ -1,8 +1,8 @@
-"""Reading `x`, `y` and `lengths` from NumPy's files, or from a program's own arrays."""
+"""Reading `x`, `y` and their companions from NumPy's files, or from a program's own arrays."""
 
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,8 @@ from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, piece
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, suggest
 
-NAMES = ("x", "y", "lengths")
+NAMES = ("x", "y", "lengths", "groups", "weights")
+_IN_ORDER = NAMES[:3]
 
 
 def read_arrays(files: Files, needs_targets: bool) -> dict[str, np.ndarray]:
@@ -46,22 +47,48 @@ def _by_name(value: object, needs_targets: bool) -> dict[str, object]:
         return found
     # With targets a list is `x, y` too, as a config makes a tuple into one. Otherwise it is examples.
     if (isinstance(value, tuple) or (needs_targets and isinstance(value, list))) and 1 < len(value) <= len(
-        NAMES
+        _IN_ORDER
     ):
         return dict(zip(NAMES, value, strict=False))
     return {"x": value}
 
 
+def _padded(x: object) -> dict[str, object]:
+    """`x` and its `lengths`, if it lists sequences that differ only in their length."""
+    listed = isinstance(x, list | tuple) or (
+        np.ndim(x) == 1 and getattr(x, "dtype", None) == np.dtype(object)
+    )
+    rows = list(x) if listed and isinstance(x, Iterable) else []
+    if not all(isinstance(row, Sized) and not isinstance(row, str) for row in rows):
+        return {}
+    if len(set(lengths := list(map(len, rows)))) < 2:
+        return {"x": rows} if rows else {}
+    steps = np.concatenate([row for row in rows if len(row)])
+    padded = np.zeros((len(rows), max(lengths), *steps.shape[1:]), steps.dtype)
+    padded[np.arange(max(lengths)) < np.array(lengths)[:, None]] = steps
+    return {"x": padded, "lengths": np.array(lengths)}
+
+
+def _without_ragged(found: dict[str, object]) -> dict[str, object]:
+    x, y = (_padded(found.get(name)) for name in ("x", "y"))
+    if "lengths" in x and "lengths" in found:
+        raise FuncnetError("The sequences of x differ in length, so lengths is not needed. Leave it out.")
+    if "lengths" in y and not np.array_equal(y["lengths"], x.get("lengths", found.get("lengths"))):  # type: ignore[arg-type]
+        raise FuncnetError("The sequences of y differ in length, but are not each as long as that of x.")
+    return found | x | ({"y": y["x"]} if y else {})
+
+
 def _given(found: dict[str, object]) -> dict[str, np.ndarray]:
     try:
+        found = _without_ragged(found)
         arrays = {
             name: np.asanyarray(v.to_pandas() if hasattr(v, "num_columns") and hasattr(v, "to_pandas") else v)
             for name, v in found.items()
         }
+    except FuncnetError:
+        raise
     except ValueError as error:
-        raise FuncnetError(
-            "The examples differ in shape. Pad them to one, and give their lengths."
-        ) from error
+        raise FuncnetError("The examples differ in shape, and not only in their number of steps.") from error
     return {name: _without_objects(array) for name, array in arrays.items()}
 
 
@@ -99,7 +126,9 @@ def _archive(file: InputFile) -> dict[str, np.ndarray]:
             raise FuncnetError(
                 f"{file.name} has the array {near[0]}. Padding is marked by an array named lengths."
             )
-        log.warning("%s: only x, y and lengths are read, and not %s.", file.name, ", ".join(unused))
+        log.warning(
+            "%s: only x, y, lengths, groups and weights are read, and not %s.", file.name, ", ".join(unused)
+        )
     return arrays
 
 
@@ -112,7 +141,7 @@ def _singles(files: list[InputFile]) -> dict[str, np.ndarray]:
     words = [set(re.split(r"[\W_]+", Path(file.name).stem.lower())) & set(NAMES) for file in files]
     if all(len(found) == 1 for found in words) and len(set().union(*words)) == len(files):
         return {found.pop(): array for found, array in zip(words, arrays, strict=True)}
-    if len(files) > len(NAMES) or any(file.found for file in files):
+    if len(files) > len(_IN_ORDER) or any(file.found for file in files):
         raise FuncnetError(
             f"Cannot tell which of {[file.name for file in files]} is x, y or lengths. "
             "List one file for each, in that order."
@@ -132,7 +161,7 @@ def _check(arrays: dict[str, np.ndarray], name: str, needs_targets: bool) -> Non
     if 0 in shapes["x"][not needs_targets :]:
         raise FuncnetError(f"x in {name} is empty: its shape is {shapes['x']}.")
     for key, array in arrays.items():
-        if array.dtype.kind not in ("biufUS" if key == "y" else "biuf"):
+        if array.dtype.kind not in ("biufUS" if key in ("y", "groups") else "biuf"):
             raise FuncnetError(f"{key} in {name} must hold real numbers, but its type is {array.dtype}.")
 
 

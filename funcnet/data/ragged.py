@@ -60,3 +60,51 @@ class Ragged:
         values = np.zeros(mask.shape, self.values.dtype)
         values[mask] = self.values[(self.starts[rows, None] + np.arange(width))[mask]]
         return values, mask
+
+
+@dataclasses.dataclass(frozen=True)
+class SparseRows:
+    """Vectors of `size` numbers, of which each row lists those that are not 0."""
+
+    ids: Ragged
+    values: Ragged
+    size: int
+
+    @classmethod
+    def of(cls, rows: np.ndarray, ids: np.ndarray, values: np.ndarray, count: int, size: int) -> "SparseRows":
+        """From the cells of `count` rows, in any order."""
+        order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=count)
+        starts = lengths.cumsum() - lengths
+        own = ids[order].astype(np.int32), values[order].astype(np.float32)
+        return cls(Ragged(own[0], starts, lengths), Ragged(own[1], starts, lengths), size)
+
+    @classmethod
+    def summed(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+        if len(parts) == 1:
+            return parts[0]
+        count = len(parts[0].ids)
+        rows = np.concatenate([np.repeat(np.arange(count), part.ids.lengths) for part in parts])
+        ids, values = (
+            np.concatenate([getattr(part, key).flat for part in parts]) for key in ("ids", "values")
+        )
+        return cls.of(rows, ids, values, count, max(part.size for part in parts))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+        starts = itertools.accumulate((part.size for part in parts), initial=0)
+        return cls.summed([part.shifted(start) for part, start in zip(parts, starts, strict=False)])
+
+    def shifted(self, by: int) -> "SparseRows":
+        return SparseRows(
+            dataclasses.replace(self.ids, values=self.ids.values + by), self.values, self.size + by
+        )
+
+    def __getitem__(self, rows: np.ndarray) -> "SparseRows":
+        return SparseRows(self.ids[rows], self.values[rows], self.size)
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Ids and values `[rows, width]`, with zeros after each row's own. There are few widths."""
+        width, rows = 512, np.arange(len(self.ids))
+        while width < self.ids.lengths.max(initial=0):
+            width *= 4
+        return self.ids.padded(rows, width)[0], self.values.padded(rows, width)[0]

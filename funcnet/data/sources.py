@@ -21,6 +21,7 @@ from funcnet.util.files import cache_folder
 from funcnet.util.settings import require
 
 PYTHON_DOCS = "python:docs"
+AUTO = "auto"  # as data.valid
 GIVEN = "python:given"  # what a saved config says of data that was given in Python
 _MOST_HELD = 32 << 20
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from funcnet.data.labels import Categories, some_of
-from funcnet.data.sources import Files, Given, InputFile, Source, find_files
+from funcnet.data.sources import AUTO, Files, Given, InputFile, Source, find_files
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import PATHS, option, require, require_fraction
@@ -56,7 +56,8 @@ class Splits:
     @property
     def separate(self) -> list[str]:
         """The held-out splits that have data of their own."""
-        return [name for name in HELD_OUT if getattr(self, name) and name not in self.fractions]
+        given = (name for name in HELD_OUT if getattr(self, name) and getattr(self, name) != AUTO)
+        return [name for name in given if name not in self.fractions]
 
     def held_out_name(self) -> str:
         if not (self.test or self.valid):

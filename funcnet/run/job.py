@@ -2,32 +2,45 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import jax
+import numpy as np
 
 from funcnet.layers import Params, State
 from funcnet.reports.tensorboard import tensorboard_log
 from funcnet.run.config import Config
+from funcnet.run.cross_validation import CrossValidation, cross_validate
 from funcnet.run.first_weights import first_weights
 from funcnet.run.report import LiveReport
 from funcnet.run.starting_weights import start_from
 from funcnet.runtime import devices, hosts
 from funcnet.runtime.precision import stored_in
+from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.batchers import Batches
 from funcnet.tasks.core.fitted import Dataset, FittedTask
+from funcnet.tasks.core.objectives.rows import RowObjective
 from funcnet.tasks.core.predictor import Calibration, Weights
-from funcnet.tasks.core.scores import Scores
+from funcnet.tasks.core.scores import Scores, numbers_in
 from funcnet.tasks.core.setup import Start
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
 from funcnet.training.options import LoopOptions
 from funcnet.training.sharding import BatchSharding
+from funcnet.training.step import KeepsItsStep
 from funcnet.training.store import Store
+from funcnet.util.console import log
 from funcnet.util.settings import require
+from funcnet.util.types import Plain
+
+if TYPE_CHECKING:
+    from funcnet.tasks.core.stacking import Stack
 
 STEPS_PER_CALL = 50
 
@@ -51,6 +64,10 @@ class Job:
                 "The validation data is too little to pick a model, so the last is kept (training.min_valid)."
             )
         self.calibration: Calibration = {}
+        self.folds: CrossValidation | None = None
+        self.per_fold: Scores | None = None
+        self._loss = KeepsItsStep(task.pipeline.loss)
+        self._optimizer = config.optimizer.build(self.steps, getattr(training, "members", 1))
         self.params, self.state = first_weights(config, task.pipeline, self.devices[0])
         if start is not None and not start.resumed:
             first, said = start_from(
@@ -73,7 +90,19 @@ class Job:
         profile: bool,
     ) -> Result:
         config, pipeline, dataset = self.config, self.task.pipeline, self.dataset
-        training = self.config.training
+        training, steps = self.config.training, self.steps
+        if dataset.folds:
+            goes_on = Store(folder).saved_progress().step < steps  # settings that train nothing do not count
+            found = CrossValidation.load(folder, config if goes_on else None) if resume else None
+            outcome = found or cross_validate(
+                config, pipeline, dataset, self._stack, steps, self._fit_fold, progress
+            )
+            if isinstance(outcome, Result):
+                return outcome
+            outcome.save(folder)
+            self.folds, steps = outcome, outcome.step
+            if progress:
+                log.info("Training on all the examples, for %d steps.", steps)
 
         def validate(params: Params, state: State) -> Scores:
             assert dataset.valid is not None
@@ -82,57 +111,102 @@ class Job:
             )
             if report is not None:
                 report.on_weights(weights)
-            return {name: value for name, value in scores.items() if isinstance(value, int | float)}
+            return numbers_in(scores)
 
         options = {field.name: getattr(training, field.name) for field in dataclasses.fields(LoopOptions)}
         averaged, judge = training.average_checkpoints, None if dataset.valid is None else validate
-        options |= {"steps": self.steps, "keep_checkpoints": max(training.keep_checkpoints, averaged)}
+        options |= {"steps": steps, "keep_checkpoints": max(training.keep_checkpoints, averaged)}
         ours: list[Callback] = [] if report is None else [report.on_record]
         with contextlib.ExitStack() as stack:
             if training.tensorboard and hosts.leads():
                 first = Store(folder).saved_progress().step + 1
                 ours.append(stack.enter_context(tensorboard_log(folder / "tensorboard", first)))
-            result = fit(
-                pipeline.loss,
-                self.params,
-                config.optimizer.build(self.steps, getattr(training, "members", 1)),
-                lambda start: map(partial(stored_in, config.precision), dataset.batches.starting_at(start)),
-                state=self.state,
+            result = self._fit(
+                dataset.batches,
                 validate=judge,
                 maximize=config.maximize,
                 callbacks=[*ours, *callbacks],
                 folder=folder,
                 resume=resume,
-                seed=config.seed,
-                device=config.device,
                 progress=progress,
                 unit=config.parts.unit,
                 schedule=jax.jit(config.optimizer.rate(self.steps)),
-                precision="bfloat16" if config.precision == "bfloat16" else "float32",
                 profile=folder / "profile" if profile and hosts.leads() else None,
-                steps_per_call=STEPS_PER_CALL,
-                shapes=stored_in(config.precision, dataset.batches.shapes),
                 keep_last=self.keep_last,
                 **options,
             )
-        if result.reason in ("cancelled", "not_finite"):
+        if result.reason in ("cancelled", "not_finite") or not hosts.leads():
             return result
-        if averaged > 1 and hosts.leads():
+        if averaged > 1:
             result = with_average(
                 result, Store(folder), averaged, judge, training.monitor, config.maximize, self.keep_last
             )
-        return self._calibrated(result, folder) if getattr(training, "calibrate", False) else result
+        return self._calibrated(result, folder)
+
+    def _fit(self, batches: Batches, **options: Plain) -> Result:
+        config = self.config
+        return fit(
+            self._loss,
+            self.params,
+            self._optimizer,
+            lambda start: map(partial(stored_in, config.precision), batches.starting_at(start)),
+            state=self.state,
+            seed=config.seed,
+            device=config.device,
+            precision="bfloat16" if config.precision == "bfloat16" else "float32",
+            steps_per_call=STEPS_PER_CALL,
+            shapes=stored_in(config.precision, batches.shapes),
+            **options,
+        )
+
+    def _fit_fold(self, train: Encoded, steps: int, every: int, look: Callable[[Weights], None]) -> Result:
+        def validate(params: Params, state: State) -> Scores:
+            look(Weights(params, state, self.devices))
+            return {"loss": 0.0}
+
+        options = {key: getattr(self.config.training, key) for key in ("accumulate", "remat")}
+        batches = self.dataset.batches_of(train)
+        return self._fit(
+            batches, steps=steps, validate=validate, validate_every=every, progress=False, **options
+        )
+
+    @functools.cached_property
+    def _stack(self) -> "Stack":
+        from funcnet.tasks.core.stacking import Stack  # SciPy is imported on use
+
+        pipeline = self.task.pipeline
+        return Stack(cast(RowObjective, pipeline.objective), pipeline.inputs.linear, self.dataset.train)
+
+    def held_out(self) -> Encoded | None:
+        """What the finished model is judged by."""
+        valid = self.dataset.valid
+        return self.folds.held_out(self.dataset.train) if self.folds and valid is None else valid
+
+    def _calibration(self, weights: Weights) -> Calibration:
+        pipeline, valid = self.task.pipeline, self.dataset.valid
+        wanted, predictor = getattr(self.config.training, "calibrate", False), pipeline.predictor(weights)
+        if not isinstance(pipeline.objective, RowObjective):
+            return pipeline.objective.calibrate(predictor, valid) if wanted and valid else {}
+        if self.folds:
+            return self._stack.calibration(self.folds.weights, self.folds.held_out(self.dataset.train))
+        if wanted and valid and valid.count >= self.config.training.min_valid:
+            return self._stack.calibrated_on(valid, np.concatenate(list(predictor(valid))))
+        return self._stack.calibration(self._stack.usual, None) if pipeline.inputs.linear else {}
 
     def _calibrated(self, result: Result, folder: Path) -> Result:
         """Save the model with its calibration, and give the scores that it then has."""
-        pipeline, valid = self.task.pipeline, self.dataset.valid
-        if valid is None or result.best is None or not hosts.leads():
-            return result
-        self.calibration = pipeline.objective.calibrate(pipeline.predictor(self.weights(result)), valid)
+        pipeline, dataset, best = self.task.pipeline, self.dataset, result.best
+        self.calibration = self._calibration(self.weights(result))
         if not self.calibration:
             return result
         weights = self.weights(result)
-        Store(folder).save_model({"params": weights.params, **weights.constants}, result.best["step"])
-        scores = pipeline.evaluate(weights, valid, validating=True)
-        numbers = {name: value for name, value in scores.items() if isinstance(value, int | float)}
-        return dataclasses.replace(result, best=result.best | numbers)
+        Store(folder).save_model(
+            {"params": weights.params, **weights.constants}, (best or vars(result))["step"]
+        )
+        if dataset.valid is not None and best is not None:
+            best = best | numbers_in(pipeline.evaluate(weights, dataset.valid, validating=True))
+        if self.folds:
+            scores = self.folds.scores(pipeline, weights, dataset.train)
+            self.per_fold = scores["per_fold"]
+            best = best or {"step": result.step, "split": scores["split"], **numbers_in(scores)}
+        return dataclasses.replace(result, best=best)

@@ -30,8 +30,8 @@ _DATA_IN_VERSION_1 = {
 }
 # Likewise version 2, in the tasks that have them.
 _IN_VERSION_2: dict[str, dict[str, Plain]] = {
-    "data": {},
-    "training": {"calibrate": False},
+    "data": {"linear": False, "companions": False},
+    "training": {"calibrate": False, "folds": 0, "choose_steps": False},
 }
 
 

@@ -12,6 +12,7 @@ from funcnet.run.manifest import read_manifest
 from funcnet.run.migrations import read_run_config
 from funcnet.run.reading import ModelSource
 from funcnet.serialization.settings import to_values
+from funcnet.tasks.core.options import LabelTraining
 from funcnet.training.lock import LOCK_FILE
 from funcnet.util.errors import FuncnetError
 from funcnet.util.files import require_own_files
@@ -22,7 +23,7 @@ _WRITTEN = (
     f"{LOCK_FILE}*", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
     "tensorboard", "profile", "profile/**/*",
 )  # fmt: skip
-_KEPT_IF_UNSET = ("min_valid", "loss", "calibrate")
+_KEPT_IF_UNSET = ("min_valid", "loss", "calibrate", "folds", "trained_folds", "choose_steps")
 _USUAL_LOSS = (None, "squared")
 # Data paths, and the keys that say how to read them, are free because the data is compared by its hash.
 _FREE_ON_RESUME = (
@@ -30,7 +31,7 @@ _FREE_ON_RESUME = (
     "training.steps", "training.epochs", "training.log_every", "training.validate_every",
     "training.checkpoint_every", "training.keep_checkpoints", "training.patience", "training.min_improvement",
     "training.average_checkpoints", "training.remat", "training.report", "training.tensorboard",
-    "training.metrics",
+    "training.metrics", "training.choose_steps",
 )  # fmt: skip
 
 
@@ -56,8 +57,17 @@ class Earlier:
     def defaults(self) -> dict[str, dict[str, Plain]]:
         """For the keys that a config leaves unset, so that the data is read and split as it was."""
         data = {key: value for key, value in to_values(self.config.data).items() if key not in SPLITS}
+        data |= {} if "valid" in self.config.data.separate else {"valid": self.config.data.valid}
         training = to_values(self.config.training)
         return {"data": data, "training": {key: training[key] for key in _KEPT_IF_UNSET if key in training}}
+
+    def with_length_as_asked(self, config: Config) -> Config:
+        """Folds chose the length for the settings of that time. With others, all the steps are trained."""
+        then, now = self.config.training, config.training
+        same = (now.steps, now.epochs) in ((then.steps, then.epochs), (None, None))
+        if not isinstance(now, LabelTraining) or (same and config.optimizer == self.config.optimizer):
+            return config
+        return dataclasses.replace(config, training=dataclasses.replace(now, choose_steps=False))
 
     @contextlib.contextmanager
     def blaming_changes(self, config: Config) -> Iterator[None]:

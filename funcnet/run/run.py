@@ -14,6 +14,7 @@ from funcnet.data.splits import SPLITS
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.reports import Inspection
 from funcnet.run.config import Config
+from funcnet.run.cross_validation import CrossValidation
 from funcnet.run.export import export
 from funcnet.run.manifest import check_fitted_files, read_manifest
 from funcnet.run.migrations import read_run_config
@@ -81,7 +82,7 @@ class Run:
         return self._weights.state
 
     def evaluate(self, *files: object, batch_size: int | None = None) -> dict[str, Plain]:
-        """Score `files` as one split. Without any, the run's test split, or else its validation split.
+        """Score `files` as one split. Without any, the run's test split, validation split or folds.
 
         In place of paths, give the data itself: a table, a mapping of arrays, or `x, y`.
         """
@@ -90,11 +91,24 @@ class Run:
             announce_sources(self.config)
         if files:
             named, split = {}, self._for_files.read_split(as_files(files[0] if len(files) == 1 else files))
+        elif getattr(self.config.training, "folds", 0) and not (
+            self.config.data.valid or self.config.data.test
+        ):
+            return self._cross_validated()
         else:
-            name, split = self._task.held_out(self._hashes)
-            named = {"split": name}
+            named = {"split": self.config.data.held_out_name()}
+            split = self._task.own_split(named["split"], self._hashes)
         with self.config.computing():
             return {**named, **self._task.pipeline.evaluate(self._weights, split, batch_size)}
+
+    def _cross_validated(self) -> dict[str, Plain]:
+        """The model has learnt from all its data, so the folds' answers are scored."""
+        folds = CrossValidation.load(self.folder, self.config)
+        if folds is None or not self._weights.calibration:
+            raise FuncnetError(f"{self.folder} has no finished cross-validation. Name a file to evaluate.")
+        train = self._task.own_split("train", self._hashes)
+        with self.config.computing():
+            return folds.scores(self._task.pipeline, self._weights, train)
 
     def predict(self, inputs: object, *, batch_size: int | None = None) -> list[Plain]:
         """An answer for each input, in order. `inputs` is a path, or the inputs themselves."""

@@ -109,6 +109,8 @@ def run_training(
         config = read_config(
             source, overrides, origins.defaults, earlier.defaults() if earlier else None, model=model
         )
+        if earlier is not None:
+            config = earlier.with_length_as_asked(config)
         if earlier is None and hosts.leads():
             check_free(folder)
         devices.select(config.device)  # before the data, which may take long
@@ -154,12 +156,14 @@ def _lead(
 
     with new_run(folder, describe_in) if earlier is None else sole_writer(folder):
         epochs = job.steps * config.training.accumulate / dataset.batches.per_epoch
+        most = "up to " if getattr(config.training, "choose_steps", False) else ""
         notes = [
             *([_DEFAULT_RUN] if config.data.train == PYTHON_DOCS else []),
             f"Data: {dataset.summary}",
             f"Model: {sum(w.size for w in jax.tree.leaves(job.params)):,} parameters, on {job.device}",
             *job.notes,
-            f"Run: {folder}, {job.steps} steps ({epochs:.1f} epochs)",
+            f"Run: {folder}, {most}{job.steps} steps ({epochs:.1f} epochs)",
+            *([f"Cross-validating on {len(dataset.folds)} fold(s) first."] if dataset.folds else []),
         ]
         if earlier is not None:
             done = Store(folder).saved_progress()
@@ -178,6 +182,7 @@ def _lead(
         if dataset.valid is not None and result.best is None and result.reason == "finished":
             log.warning("No validation gave a finite %s, so the last model is kept.", config.training.monitor)
         outcome = {key: getattr(result, key) for key in ("reason", "message", "step", "best")}
+        outcome |= {"per_fold": job.per_fold} if job.per_fold else {}
         # A run that had nothing left to train keeps the record of what trained it.
         last = read_manifest(folder)
         trained = result.kernels or last.get("kernels") is None

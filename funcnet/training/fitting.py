@@ -25,7 +25,7 @@ from funcnet.training.records import truncate_records
 from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.signals import deferred_signals
 from funcnet.training.state import TrainState
-from funcnet.training.step import Stepper
+from funcnet.training.step import KeepsItsStep, Stepper
 from funcnet.training.store import Store
 from funcnet.util.console import log, show_notices
 from funcnet.util.errors import FuncnetError
@@ -149,8 +149,10 @@ def fit(
             raise FuncnetError("There are no batches to train on.")
         done.rows = done.rows or count_rows(peeked[0].batches[0])
         sharding = BatchSharding(hosts.global_devices(chosen), done.rows)
+        kept = loss_fn if isinstance(loss_fn, KeepsItsStep) else KeepsItsStep(loss_fn)
+        kept.stepper = kept.stepper or Stepper(kept.function, optimizer, sharding, precision, remat)
         loop = Loop(
-            stepper=Stepper(loss_fn, optimizer, sharding, precision, remat), epochs=epochs,
+            stepper=kept.stepper, epochs=epochs,
             options=options, store=store, saves=folder is not None, validate=validate,
             maximize=bool(maximize), keep_last=keep_last, callbacks=callbacks, schedule=schedule,
             steps_per_call=steps_per_call, progress=done, best=best, records=records,

@@ -1,5 +1,6 @@
 """The compiled training step."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,12 +69,17 @@ class Stepper:
         # A branch would make the host wait for a GPU.
         self._update = partial(update, self.optimizer, not self.accelerated, self._frozen)
         self._carry_rows: int | None = None
+        self._layout: TrainState | None = None
         self._pending: dict[tuple[Wrapped, Hashable], Future[Compiled]] = {}
         self.programs: dict[tuple[Wrapped, Hashable], Compiled] = {}
         self.kernels: dict[str, list[str]] = {}
 
     def to_devices(self, state: TrainState) -> TrainState:
-        """It also lays out the step's programs for such a state."""
+        """The first call also lays out the step's programs for such a state."""
+        self._layout = self._layout or self._lay_out(state)
+        return self.sharding.put(state._replace(carry=self.sharding.fill(state.carry)), self._layout)
+
+    def _lay_out(self, state: TrainState) -> TrainState:
         self._carry_rows = count_rows(state.carry) if jax.tree.leaves(state.carry) else None
         params, opt_state = (self.sharding.layout(state.params, x) for x in (state.params, state.optimizer))
         layout = TrainState._make([params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE])
@@ -88,7 +94,7 @@ class Stepper:
         self._several = jit(
             several, (layout, BY_ROW, WHOLE, WHOLE), (layout, WHOLE), donate_argnums=0, static_argnums=(4, 5)
         )
-        return self.sharding.put(state._replace(carry=self.sharding.fill(state.carry)), layout)
+        return layout
 
     def _differentiate(
         self, params: PyTree, step_state: StepState, placed: Placed, earlier: Sums | None
@@ -214,6 +220,17 @@ class Stepper:
             require_memory(cores * sum(parts), "A step")
             self.programs[kind] = program
         return self.programs[kind]
+
+
+@dataclasses.dataclass
+class KeepsItsStep:
+    """A loss function for several calls of `fit` that differ only in their data and their length."""
+
+    function: LossFunction
+    stepper: Stepper | None = None
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        return self.function(*arguments)
 
 
 def _now(function: Callable[[], Compiled]) -> Future[Compiled]:

@@ -10,12 +10,14 @@ import numpy as np
 
 from funcnet.data.labels import Categories, Column, some_of
 from funcnet.data.scaling import Scale
+from funcnet.data.text.ngrams import Ngrams
+from funcnet.data.text.tokenizer import unspaced_fraction
 from funcnet.util.console import log
 
 UNKNOWN, MISSING, FIRST_CATEGORY = 0, 1, 2
 _MOST_CATEGORIES = 5000
 _FEW_CATEGORIES = 100  # up to here, even one that occurs once has a vector of its own
-_SOFT_LIMIT = 5.0  # deviations
+SOFT_LIMIT = 5.0  # deviations
 _FAR = 3  # training ranges from their middle
 _FITTED_ROWS = 200_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|row|unnamed: \d+|column_1))$|[a-z]I[dD]$")
@@ -38,6 +40,10 @@ def part_of(values: np.ndarray, part: Part) -> np.ndarray:
     return np.where(
         np.isnan(values), np.nan, whole[part] if part in whole else (times - days) / np.timedelta64(1, "h")
     )
+
+
+def softly_limited(standard: np.ndarray) -> np.ndarray:
+    return standard / np.hypot(1, standard / SOFT_LIMIT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +70,11 @@ class Number:
         edges = kinds if len(kinds) <= bins + 1 else np.unique(kinds[[0, *marks, -1]])
         return cls(part, scale.mean[0], scale.deviation[0], float(np.median(present)), edges.tolist())
 
+    @property
+    def range(self) -> list[float]:
+        """The least and the greatest training value, standardised."""
+        return [(edge - self.mean) / self.deviation for edge in (self.edges[0], self.edges[-1])]
+
     def encode(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The standardised values, softly bounded and NaN where missing, and their places among the edges."""
         values = part_of(values, self.part)
@@ -71,7 +82,7 @@ class Number:
         places = np.interp(
             np.where(np.isnan(values), self.median, values), self.edges, np.arange(len(self.edges))
         )
-        return standard / np.hypot(1, standard / _SOFT_LIMIT), places
+        return softly_limited(standard), places
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,16 +95,22 @@ class Feature:
     numbers: list[Number] = dataclasses.field(default_factory=list)
     categories: list[str] = dataclasses.field(default_factory=list)  # each with a vector of its own
     complete: bool = True  # no training cell was missing, or of a category too rare to keep
+    ngrams: Ngrams | None = None  # of free text, which is a category too
 
     @classmethod
-    def fit(cls, column: Column, rows: np.ndarray, bins: int) -> "Feature":
+    def fit(cls, column: Column, rows: np.ndarray, bins: int, ngrams: int = 0) -> "Feature":
+        """With `ngrams`, the column is free text, of which up to so many are kept."""
         values = column.values[rows]
         if isinstance(values, Categories):
             counts = values.counts()
             found = sorted((-counts[n], values.names[n]) for n in np.flatnonzero(counts))
-            kept = [name for count, name in found if -count >= 3 or len(found) <= _FEW_CATEGORIES]
+            few = len(found) <= _FEW_CATEGORIES and not ngrams
+            kept = [name for count, name in found if -count >= 3 or few]
             kept = sorted(kept[:_MOST_CATEGORIES])
-            return cls(column.name, "category", categories=kept, complete=len(kept) == len(found))
+            text = Ngrams.fit(texts_of(values), ngrams) if ngrams else None
+            return cls(
+                column.name, "category", categories=kept, complete=len(kept) == len(found), ngrams=text
+            )
         dated = column.kind == "date"
         parts = {part: part_of(values, part) for part in _DATE_PARTS[: None if dated else 1]}
         numbers = [Number.fit(part, v, bins) for part, v in parts.items() if part == "value" or _varies(v)]
@@ -104,6 +121,20 @@ class Feature:
             numbers,
             complete=not np.isnan(values).any(),
         )
+
+
+def is_free_text(column: Column) -> bool:
+    """Whether its cells are several words each, and too many of them differ to serve as categories."""
+    if not isinstance(values := column.values, Categories):
+        return False
+    counts, names = values.counts(), values.names[:: 1 + len(values.names) // 1000]
+    rare = counts[counts < 3].sum()
+    wordy = 2 * sum(" " in name.strip() for name in names) > len(names) or unspaced_fraction(names) > 0.2
+    return bool(wordy and rare >= max(10, 0.05 * counts.sum()))
+
+
+def texts_of(values: Categories) -> list[str]:
+    return [values.names[code] if code >= 0 else "" for code in values.codes.tolist()]
 
 
 def _varies(values: np.ndarray) -> bool:
@@ -156,7 +187,7 @@ class Encoder:
 
     def _ids(self, feature: Feature, values: Categories) -> np.ndarray:
         values, known = values.among(feature.categories), len(feature.categories)
-        if feature.complete and len(values.names) > known:
+        if feature.complete and not feature.ngrams and len(values.names) > known:
             new = dict(zip(values.names[known:], values.counts()[known:].tolist(), strict=True))
             self.unseen.setdefault(feature.name, Counter()).update(new)
         ids = np.where(values.codes < known, values.codes + FIRST_CATEGORY, UNKNOWN)

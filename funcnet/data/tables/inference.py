@@ -32,8 +32,8 @@ def categories_of(text: pa.Array) -> Categories:
 
 
 def read_column(table: Table, name: str, kind: str, style: str | None = None) -> Column:
-    if kind == "category":
-        return Column(name, kind, categories_of(table.texts(name)))
+    if kind in ("category", "text"):
+        return Column(name, "category", categories_of(table.texts(name)))
     values = table.values(name, kind, style)
     return Column(name, kind, values, table.style(name, kind))
 

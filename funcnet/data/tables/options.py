@@ -6,7 +6,7 @@ from typing import Literal
 from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.util.settings import option, require, require_whole
 
-ColumnType = Literal["number", "category", "date"]
+ColumnType = Literal["number", "category", "date", "text"]
 Decimal = Literal[".", ","]
 Markers = tuple[str | int | float, ...]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -30,7 +30,7 @@ class Habit:
 @dataclasses.dataclass(frozen=True)
 class TableOptions:
     columns: tuple[str, ...] | None = option(None, "the names, for a file without a header")
-    types: dict[str, ColumnType] | None = option(None, "number, category or date, by column")
+    types: dict[str, ColumnType] | None = option(None, "number, category, date or text, by column")
     missing: Markers | dict[str, Markers] = option(
         (), "more cells that mean no value: ['?', -999], or by column"
     )

@@ -1,6 +1,7 @@
 """What the arrays of the `arrays` task mean: steps, features and the kind of target."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from funcnet.data.storage import pieces
 from funcnet.data.targets import are_classes
 from funcnet.tasks.arrays.options import ArrayData
 from funcnet.tasks.core.examples import Raw, Rows, Targets
-from funcnet.tasks.core.setup import Setup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
@@ -34,9 +34,19 @@ class ArrayExamples(Raw):
     objective: str | None = None
     flat: bool = False  # y has no axis of outputs
     targets: Targets = dataclasses.field(default_factory=lambda: np.zeros(0))
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def contents(self) -> list[object]:
-        return [self.x, self.lengths, self.targets]
+        return [
+            self.x,
+            self.lengths,
+            self.targets,
+            *(a for a in (self.groups, self.weights) if a is not None),
+        ]
+
+    def split_keys(self) -> Rows:
+        return super().split_keys() if self.groups is None else {"groups": self.groups}
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(
@@ -49,17 +59,23 @@ class ArrayExamples(Raw):
         natural = few and duplicates.repeat_by_nature(self.x.reshape(len(self.x), -1).T, alike, self.targets)
         return None if natural else alike
 
-    def split(self, rows: np.ndarray, setup: Setup, alike: np.ndarray | None) -> Rows:
+    def split(
+        self, rows: np.ndarray, fractions: Mapping[str, float], seed: int, alike: np.ndarray | None
+    ) -> Rows:
         """Windows that overlap are held out by whole recordings or, if those are few, by their ends."""
-        if alike is None or (recordings := duplicates.Recordings.find(self.x)) is None:
-            return super().split(rows, setup, alike)
+        if (
+            alike is None
+            or self.groups is not None
+            or (recordings := duplicates.Recordings.find(self.x)) is None
+        ):
+            return super().split(rows, fractions, seed, alike)
         count = len(np.unique(recordings.numbers))
         log.info("x is windows that overlap, from %d recording(s). None reaches into another split.", count)
         if count >= _MANY_RECORDINGS * (
             len(self.targets.names) if isinstance(self.targets, Categories) else 1
         ):
-            return super().split(rows, setup, recordings.numbers)
-        parts = split_rows(len(rows), setup.data.fractions, setup.seed, times=recordings.fractions()[rows])
+            return super().split(rows, fractions, seed, recordings.numbers)
+        parts = split_rows(len(rows), fractions, seed, times=recordings.fractions()[rows])
         cut, later = {}, rows[:0]
         for name, part in reversed(parts.items()):
             cut[name] = recordings.without_overlap(rows[part], later)
@@ -125,7 +141,25 @@ def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExample
             )
         lengths = np.array(lengths, int)
     examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
-    return _with_targets(examples, np.array(arrays["y"]), data) if labelled else examples
+    if not labelled:
+        return examples
+    companions = {
+        key: _checked(key, arrays[key], files.name) for key in ("groups", "weights") if key in arrays
+    }
+    return _with_targets(
+        dataclasses.replace(examples, **companions if data.companions else {}), np.array(arrays["y"]), data
+    )  # type: ignore[arg-type]
+
+
+def _checked(key: str, values: np.ndarray, name: str) -> np.ndarray:
+    if values.ndim != 1:
+        raise FuncnetError(f"In {name}, {key} must be [examples], but is {list(values.shape)}.")
+    if key == "groups":
+        values = Categories.of(np.asarray(values)).codes
+    if (wrong := ~(np.isfinite(values) & (values >= 0))).any():
+        needed = "has no value" if key == "groups" else f"is {values[wrong.argmax()]}, and must be 0 or more"
+        raise FuncnetError(f"{name}: {key}[{wrong.argmax()}] {needed}.")
+    return np.array(values, int if key == "groups" else float)
 
 
 def _with_targets(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> ArrayExamples:

@@ -95,7 +95,16 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
         raw, rows = examples.raw, examples.rows
         self._check(raw, rows, where)
         take = partial(self._take, raw, rows)
-        return Encoded(len(rows), take, examples.targets, shown=lambda place: {"example": int(rows[place])})
+        weights = None if raw.weights is None else raw.weights[rows]
+        if weights is not None and not weights.any():
+            raise FuncnetError(f"All the weights of {where} are 0.")
+        return Encoded(
+            len(rows),
+            take,
+            examples.targets,
+            shown=lambda place: {"example": int(rows[place])},
+            weights=None if weights is None else (weights / weights.mean()).astype(np.float32),
+        )
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
         raw = read_examples(as_files(given), self.data, labelled=False)

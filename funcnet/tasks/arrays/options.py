@@ -17,6 +17,7 @@ class ArrayData(Ordering, LabelData):
     objective: Literal["classification", "multilabel", "regression"] | None = option(None, "null goes by y")
     per_step: bool | None = option(None, "whether y has a target for each step; null goes by its shape")
     standardize: bool = option(True, "scale each feature by the training part's mean and deviation")
+    companions: bool = option(True, "use the arrays groups and weights, where the data has them")
 
 
 @dataclasses.dataclass(frozen=True)

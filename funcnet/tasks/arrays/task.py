@@ -61,15 +61,11 @@ def _default_body(raw: ArrayExamples) -> list[Layer]:
 
 def plan(setup: ArraySetup, train: Encoded) -> LabelTraining:
     count, x = train.count, train.take(BatchIndex(np.zeros(1, int))).x
-    batch_size = (
-        32
-        if count < 5000
-        else 64
-        if len(x.shape) > 2 or isinstance(x, Masked) or setup.data.per_step
-        else 128
-    )
-    return setup.training.for_rows(
-        count, batch_size=batch_size, seen=max(min(30 * count, 300_000), 2 * count, 16_000)
+    costly = len(x.shape) > 2 or isinstance(x, Masked) or setup.data.per_step
+    batch_size = 32 if count < 5000 else 64 if costly else 128
+    seen = max(min(30 * count, 300_000), 2 * count, 16_000)
+    return setup.training.for_rows(count, batch_size=batch_size, seen=seen).with_most_folds(
+        2 if costly else 5
     )
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from funcnet.data.buckets import BatchIndex, batches_to_answer
-from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.batch import Batch, Encoded, unknown_where
 from funcnet.tasks.core.options import BucketedTraining
 from funcnet.tasks.core.predictor import Answering, Function, Pieces, Predictor
 from funcnet.tasks.core.setup import Setup
@@ -42,7 +42,9 @@ class RowBatcher:
         def starting_at(start: int) -> Iterator[Batch]:
             for rows, rng in shuffled_batches(train.count, size, setup.seed, start):
                 batch = read_shard(lambda own: train.take(BatchIndex(own)), rows, setup.device)
-                yield batch._replace(x=augment(batch.x, rng), y=batch.y if train.y is None else train.y[rows])
+                y = batch.y if train.y is None else train.y[rows]
+                weights = None if train.weights is None else train.weights[rows]
+                yield batch._replace(x=augment(batch.x, rng), y=y, weights=weights)
 
         return Batches(starting_at, train.count // size)
 
@@ -73,8 +75,7 @@ class BucketBatcher:
         def arrays(index: BatchIndex, rng: np.random.Generator) -> Batch:
             batch = train.take(index)
             if train.y is not None:
-                batch = batch._replace(y=train.y[index.rows])
-                batch.y[index.rows < 0] = np.nan if batch.y.dtype.kind == "f" else -1
+                batch = batch._replace(y=unknown_where(index.rows < 0, train.y[index.rows]))
             return batch._replace(x=augment(batch.x, rng))
 
         shapes = list(itertools.starmap(arrays, buckets.one_of_each()))

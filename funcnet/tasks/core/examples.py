@@ -2,29 +2,36 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Generic, Protocol, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Annotated, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from funcnet.data import duplicates
 from funcnet.data.labels import Categories
-from funcnet.data.sources import Files
+from funcnet.data.sources import AUTO, Files, Given, Source
 from funcnet.data.splits import Splits, digest, split_rows
 from funcnet.tasks.core.options import LabelOptions
 from funcnet.tasks.core.setup import Setup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import PATHS, option
 from funcnet.util.types import Plain
 
 Targets = Categories | np.ndarray
 """Classes, or floats with a last axis of outputs and NaN where there is none."""
 Rows = dict[str, np.ndarray]
+USUAL_FRACTION = 0.15
+_LITTLE = range(20, 20_001)  # examples; of fewer, folds tell nothing
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelData(LabelOptions, Splits):
     """The `data` section of a task whose examples each have a target. Subclass it for keys of your own."""
+
+    valid: Annotated[float | Source | Given | None, PATHS] = option(
+        AUTO, "files, a fraction of train, or null; auto is cross-validation for little data, and else 0.15"
+    )
 
 
 class Split(Protocol):
@@ -63,11 +70,11 @@ class Raw:
             return {"classes": self.targets.codes}
         return {}
 
-    def split(self, rows: np.ndarray, setup: Setup, alike: np.ndarray | None) -> Rows:
+    def split(
+        self, rows: np.ndarray, fractions: Mapping[str, float], seed: int, alike: np.ndarray | None
+    ) -> Rows:
         keys = self.split_keys() | ({} if alike is None else {"alike": alike})
-        parts = split_rows(
-            len(rows), setup.data.fractions, setup.seed, **{k: v[rows] for k, v in keys.items()}
-        )
+        parts = split_rows(len(rows), fractions, seed, **{k: v[rows] for k, v in keys.items()})
         return {name: rows[part] for name, part in parts.items()}
 
     @functools.cached_property
@@ -121,11 +128,16 @@ class Examples(Generic[R]):
 
 
 def split_by_rows(read: Callable[[Files], Examples[R]], setup: Setup) -> dict[str, Examples[R]]:
-    """The training files, divided by the fractions in `data`."""
+    """The training files, divided by the fractions in `data`. With `auto`, little data gets no `valid`."""
     data = setup.data
     whole = read(data.files("train")).with_targets()
+    if data.valid == AUTO:
+        data = dataclasses.replace(
+            data,
+            valid=None if len(whole) in _LITTLE or getattr(setup.training, "folds", 0) else USUAL_FRACTION,
+        )
     alike = whole.raw.alike() if data.duplicates == "together" and any(data.fractions.values()) else None
-    rows = whole.raw.split(whole.rows, setup, alike)
+    rows = whole.raw.split(whole.rows, data.fractions, setup.seed, alike)
     if alike is not None:  # groups or times may have parted them
         held_out = [alike[own] for name, own in rows.items() if name != "train"]
         rows["train"] = rows["train"][duplicates.not_held_out(alike[rows["train"]], held_out, whole.name)]

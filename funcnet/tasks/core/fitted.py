@@ -2,20 +2,24 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Generic, Self, cast
 
 import jax
 from pydantic_core import PydanticSerializationError
 
-from funcnet.data.sources import Files
+from funcnet.data.sources import AUTO, Files
 from funcnet.data.splits import check_unchanged
 from funcnet.layers import Params
+from funcnet.runtime import hosts
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
 from funcnet.tasks.core.batchers import Batches
-from funcnet.tasks.core.examples import Examples
+from funcnet.tasks.core.examples import USUAL_FRACTION, Examples, split_by_rows
+from funcnet.tasks.core.folds import Fold, with_folds
 from funcnet.tasks.core.listed import conformed
+from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import PLAIN_VALUES, E, F, S, Task
 from funcnet.util.errors import FuncnetError, SettingError, suggest
@@ -31,6 +35,9 @@ class Dataset:
     valid: Encoded | None
     hashes: dict[str, str]  # by split
     summary: str
+    train: Encoded
+    batches_of: Callable[[Encoded], Batches]  # for the training examples with other targets
+    folds: Sequence[Fold] = ()
 
 
 class FittedTask(Generic[S, E, F]):
@@ -103,25 +110,39 @@ class FittedTask(Generic[S, E, F]):
             given, lambda files: self.task.read(files, self.setup, self.fitted)
         )
 
-    def held_out(self, hashes: Mapping[str, str]) -> tuple[str, Encoded]:
-        """The run's test split or, without one, its validation split."""
-        name, data = self.setup.data.held_out_name(), self.setup.data
-        if name in data.fractions or self.task.reads_own_data:
+    def own_split(self, name: str, hashes: Mapping[str, str]) -> Encoded:
+        """As it was in the training, or else an error."""
+        data = self.setup.data
+        if name in ("train", *data.fractions) or self.task.reads_own_data:
             as_resumed = dataclasses.replace(self.setup, start=Start("", self.fitted, resumed=True))
             examples = read_splits(self.task, as_resumed)[name]
         else:
             examples = self.read(data.files(name))
         check_unchanged(examples.name, name, examples.sha256(), hashes)
-        return name, self.pipeline.encode(examples, f"the {name} split")
+        return self.pipeline.encode(examples, TRAINING if name == "train" else f"the {name} split")
 
 
 def read_splits(task: Task[S, E, F], setup: S) -> dict[str, E]:
     return task.split(lambda files: conformed(task.read(files, setup, None), setup), setup)
 
 
+def _may_cross_validate(task: Task[S, E, F], setup: S) -> bool:
+    """Not if the config has its own idea of the training's length."""
+    training = setup.training
+    if not isinstance(training, LabelTraining) or task.split is not split_by_rows or training.patience:
+        return False
+    open_ended = (training.steps, training.epochs, training.average_checkpoints) == (None, None, 1)
+    return open_ended and not hosts.are_several() if training.folds is None else training.folds > 0
+
+
 def fit_splits(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], dict[str, E]]:
     """Read and split the data, and fit the preprocessing on its training split."""
-    splits, data = read_splits(task, setup), setup.data
+    if setup.data.valid == AUTO and not _may_cross_validate(task, setup):
+        setup = cast(S, setup.with_data(valid=USUAL_FRACTION))
+    splits = read_splits(task, setup)
+    if setup.data.valid == AUTO:
+        setup = cast(S, setup.with_data(valid=USUAL_FRACTION if "valid" in splits else None))
+    data = setup.data
     unread, whole = [name for name in data.separate if name not in splits], len(splits["train"])
     fitted = FittedTask.fit(task, setup, splits["train"]) if unread and task.reads_by_fitted else None
     read = fitted.read if fitted else lambda files: conformed(task.read(files, setup, None), setup)
@@ -142,22 +163,30 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     encoded = fitted.pipeline.encode(train := splits["train"], TRAINING)
     valid = fitted.pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
     training, monitors = task.plan(fitted.setup, encoded), fitted.pipeline.objective.monitors
+    if encoded.weights is not None and (valid is None or valid.weights is not None):
+        monitors = ["weighted_loss", *monitors]
     if training.monitor not in (None, *monitors, *training.own_metrics):
         raise SettingError(
             "training.monitor",
             f"this data gives no {training.monitor}. {suggest(training.monitor, monitors)}",
         )
     training = dataclasses.replace(training, monitor=training.monitor or monitors[0])
+    folds: list[Fold] = []
+    if isinstance(training, LabelTraining):
+        training, folds = with_folds(fitted.setup, training, train)
     fitted = FittedTask(task, dataclasses.replace(fitted.setup, training=training), fitted.fitted)
 
     pipeline = fitted.pipeline
-    batches = pipeline.batcher.training(fitted.setup, encoded, pipeline.inputs.augmentation(encoded))
+    batches_of = partial(
+        pipeline.batcher.training, fitted.setup, augment=pipeline.inputs.augmentation(encoded)
+    )
+    batches = batches_of(encoded)
     sizes = ", ".join(f"{len(examples):,} {name}" for name, examples in splits.items())
     facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe()]
     facts += [split.note for split in (encoded, valid) if split]
     facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else "", pipeline.inputs.describe()]
     hashes = {name: examples.sha256() for name, examples in splits.items()}
-    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)))
+    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)), encoded, batches_of, folds)
 
 
 def check_model(task: Task[S, E, F], setup: S) -> Params | None:

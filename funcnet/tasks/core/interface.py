@@ -94,7 +94,7 @@ class Interface:
     outputs: Mapping[str, str]
 
     def apply(self, params: Params, state: State, given: Mapping[str, Array]) -> dict[str, Array]:
-        constants = {part: state[part] for part in ("stats", "calibration") if part in state}
+        constants: State = {part: state[part] for part in ("stats", "calibration") if part in state}
         return self.function(params, constants, self.ports.to_batch(given))
 
     def freest(self, params: Params, state: State) -> tuple[Specs, dict[str, int]]:

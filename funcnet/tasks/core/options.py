@@ -119,12 +119,25 @@ class LabelTraining(RowTraining):
 
     class_weights: Literal["balanced"] | dict[str, float] | None = option(None, "balanced, or by class")
     label_smoothing: float = option(0.0, "the fraction of a class's target spread over all classes")
+    folds: Inferred[int] = inferred("of cross-validation, or 0; null is 5 if there is no validation data")
+    trained_folds: Inferred[int] = inferred("how many of them; null is all if folds is set, and else enough")
+    choose_steps: Inferred[bool] = inferred("stop where the folds did best; null is true unless steps is set")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            self.folds == 0 or self.folds is None or 2 <= self.folds <= 100,
+            "folds",
+            "is 0, or from 2 to 100.",
+        )
+        require_counts(self, "trained_folds")
         require_fraction(self, "label_smoothing")
         if isinstance(self.class_weights, dict):
             require(min(self.class_weights.values(), default=1) > 0, "class_weights", "must be above 0.")
+
+    def with_most_folds(self, count: int) -> Self:
+        """For a task whose trainings are costly."""
+        return dataclasses.replace(self, trained_folds=self.trained_folds or count)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,11 +183,17 @@ class LabelOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Threshold:
-    """The `decoding` section of a task that may classify."""
+    """The `decoding` section of a task that gives classes, labels or numbers."""
 
     threshold: float = option(
         0.5, "the probability from which a label, or the positive of two classes, is given"
     )
+    coverage: float = option(0.8, "how often a number should lie between lower and upper")
 
     def __post_init__(self) -> None:
+        require(
+            0 < self.coverage <= 0.995,
+            "coverage",
+            f"must be above 0 and at most 0.995, but is {self.coverage}.",
+        )
         require(0 <= self.threshold <= 1, "threshold", f"must be from 0 to 1, but is {self.threshold}.")

@@ -12,6 +12,7 @@ from funcnet.reports.figures import Figure
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.interface import Ports
+from funcnet.tasks.core.linear_path import LinearPath
 from funcnet.tasks.core.predictor import Calibration, Predictor, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes
@@ -28,6 +29,7 @@ class Inputs(abc.ABC, Generic[E, S]):
 
     ports: Ports
     noun = "examples"  # what the splits are counted in
+    linear: LinearPath | None = None
 
     @abc.abstractmethod
     def encode(self, examples: E, where: str) -> Encoded[S]:

@@ -16,6 +16,7 @@ from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Batcher, RowBatcher
 from funcnet.tasks.core.interface import Interface
 from funcnet.tasks.core.layers import Ensemble, mean_of_members
+from funcnet.tasks.core.linear_path import WithNgrams
 from funcnet.tasks.core.parts import Inputs, Objective
 from funcnet.tasks.core.predictor import Predictor, Programs, Weights
 from funcnet.tasks.core.scores import Scores
@@ -66,15 +67,24 @@ class Pipeline(Generic[E, S, P]):
         outputs, state = self.model.apply(params, state, batch.x, context=context, inputs=inputs)
         if isinstance(self.model, Ensemble):
             each = jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)
-            return mean_of_members(each), state
-        return self.objective.losses(params, outputs, batch.y), state
+            losses = mean_of_members(each)
+        else:
+            losses = self.objective.losses(params, outputs, batch.y)
+        if batch.weights is not None:
+            weights = batch.weights.reshape(-1, *(1,) * (losses.ndim - 1))
+            losses = Masked(losses.values * weights, losses.mask)
+        return losses, state
 
     def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
         calibration = (state := dict(state)).pop("calibration", None)
         outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
         if isinstance(self.model, Ensemble):
             outputs = self.objective.combine(unmask(outputs)[0])
-        return self.objective.calibrated(calibration, outputs, batch) if calibration else outputs, state
+        if calibration:
+            outputs = self.objective.calibrated(calibration, outputs, batch)
+            if self.inputs.linear is not None:
+                outputs += self.inputs.linear.apply(calibration["linear"], batch)
+        return outputs, state
 
     def _answer(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
         outputs, state = self._outputs(params, state, batch, fast=True)
@@ -96,7 +106,8 @@ class Pipeline(Generic[E, S, P]):
 
     def predictor(self, weights: Weights, batch_size: int | None = None) -> Predictor:
         rows = self.setup.training.batch_size
-        return Predictor(self._answer, self.batcher, rows, weights, batch_size, self._programs)
+        batcher = WithNgrams(self.batcher) if "linear" in weights.calibration else self.batcher
+        return Predictor(self._answer, batcher, rows, weights, batch_size, self._programs)
 
     def encode(self, examples: E, where: str) -> Encoded[S]:
         return self.objective.with_targets(self.inputs.encode(examples, where), where)

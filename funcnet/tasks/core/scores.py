@@ -75,3 +75,14 @@ def mistakes_table(rows: Sequence[Sequence[tuple[str, object]]]) -> Figure:
         return Passage("Worst mistakes", "There are none on the validation data.")
     cells = [[cell if isinstance(cell, Picture) else shortened(cell) for _, cell in row] for row in rows]
     return Table("Worst mistakes", [name for name, _ in rows[0]], cells)
+
+
+def numbers_in(scores: Scores) -> Scores:
+    """Without the tables."""
+    return {name: value for name, value in scores.items() if isinstance(value, int | float)}
+
+
+def reliability(chances: np.ndarray, happened: np.ndarray) -> np.ndarray:
+    """For up to ten equal bins: the mean chance, how often it came true, and their fraction of all."""
+    bins = np.array_split(np.argsort(chances, kind="stable"), np.clip(len(chances) // 20, 1, 10))
+    return np.array([(chances[own].mean(), happened[own].mean(), len(own) / len(chances)) for own in bins]).T

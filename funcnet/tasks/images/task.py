@@ -159,7 +159,9 @@ def fit(setup: ImageSetup, train: Examples[LabelledImages]) -> tuple[ImageSetup,
 
 def plan(setup: ImageSetup, train: Encoded) -> LabelTraining:
     seen = max(min(40 * train.count, 300_000), 2 * train.count, 6400)
-    return setup.training.for_rows(train.count, batch_size=32 if train.count < 5000 else 64, seen=seen)
+    return setup.training.for_rows(
+        train.count, batch_size=32 if train.count < 5000 else 64, seen=seen
+    ).with_most_folds(2)
 
 
 def build(setup: ImageSetup, fitted: FittedImages) -> Pipeline:

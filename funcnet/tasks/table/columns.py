@@ -31,6 +31,7 @@ class Columns(Layer):
     categories: tuple[int, ...]  # of each category column
     size: int
     dropout: float
+    bounds: tuple[tuple[float, float], ...] = ()  # of each number, if it is to stay as it is beyond them
 
     def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         def normal(name: str, rows: int) -> Array:
@@ -49,7 +50,11 @@ class Columns(Layer):
         return params, {}
 
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
-        vectors = self._numbers(params, x["values"][..., None], x["places"][..., None]) if self.bins else []
+        values = x["values"]
+        if self.bounds:  # the cosines would go on waving
+            low, high = np.array([self.bounds], values.dtype).transpose(2, 0, 1)
+            values = jnp.where(values < low, low, jnp.where(values > high, high, values))
+        vectors = self._numbers(params, values[..., None], x["places"][..., None]) if self.bins else []
         if self.categories:
             sizes = FIRST_CATEGORY + np.array(self.categories)
             vectors.append(ops.embed(params["table"], x["ids"] + (np.cumsum(sizes) - sizes)[None]))

@@ -1,18 +1,23 @@
 """A table's columns as a model's input."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from funcnet.data.buckets import BatchIndex
+from funcnet.data.labels import Categories, Column
+from funcnet.data.ragged import SparseRows
 from funcnet.data.sources import as_files
-from funcnet.data.tables.features import FIRST_CATEGORY, Encoder
+from funcnet.data.tables.features import FIRST_CATEGORY, Encoder, softly_limited, texts_of
 from funcnet.tasks.core.batch import TRAINING, Batch, Encoded
 from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
+from funcnet.tasks.core.linear_path import with_ngram_ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.table.columns import Columns
+from funcnet.tasks.table.linear import ColumnPath
 from funcnet.tasks.table.options import FittedTable, TableData
 from funcnet.tasks.table.rows import TableRows, stream
 
@@ -26,7 +31,11 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         self.data, self.fitted, self.features = data, fitted, fitted.features
         bins = tuple(len(number.edges) - 1 for feature in self.features for number in feature.numbers)
         sizes = tuple(len(feature.categories) for feature in self.features if feature.kind == "category")
-        self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout)
+        ranges = (softly_limited(np.array(n.range)).tolist() for f in self.features for n in f.numbers)
+        bounds = tuple(map(tuple, ranges)) if data.linear else ()
+        self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout, bounds)
+        self.texts = {feature.name: feature.ngrams for feature in self.features if feature.ngrams}
+        self.linear = ColumnPath(self.features) if data.linear else None
         numbers, categories = (BATCH, len(bins)), (BATCH, len(sizes))
         inputs = {
             "values": Port(
@@ -50,6 +59,22 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
             ),
         }
         self.ports = Ports(inputs, lambda **x: Batch(x))
+        if self.texts:
+            about = (
+                "Of each feature that has ngrams, in order; a later one's ids follow all of an earlier one's."
+            )
+            self.ports = with_ngram_ports(self.ports, about)
+
+    def _ngrams(
+        self, columns: Sequence[Column], rows: np.ndarray
+    ) -> Callable[[np.ndarray], SparseRows] | None:
+        cells = [(self.texts[c.name], c.values) for c in columns if c.name in self.texts]
+
+        def of(places: np.ndarray) -> SparseRows:
+            parts = [ngrams.encode(texts_of(cast(Categories, own[rows[places]]))) for ngrams, own in cells]
+            return SparseRows.side_by_side(parts)
+
+        return of if cells else None
 
     def encode(self, examples: Examples[TableRows], where: str) -> Encoded[Targets]:
         columns = [examples.raw.columns[feature.name] for feature in self.features]
@@ -61,23 +86,28 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         def shown(place: int) -> dict[str, object]:
             return {column.name: column.cell(examples.rows[place]) for column in columns[:30]}
 
-        return Encoded(len(examples), take, examples.targets, shown=shown)
+        ngrams = self._ngrams(columns, examples.rows)
+        return Encoded(len(examples), take, examples.targets, shown=shown, ngrams=ngrams)
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
         files, encode = as_files(given), Encoder(self.features)
         for block, columns in stream(files, self.data, self.fitted):
-            yield Encoded(
-                len(block), _taking(encode(columns, np.arange(len(block)))), np.zeros(0), echo=block
+            take, ngrams = (
+                _taking(encode(columns, rows := np.arange(len(block)))),
+                self._ngrams(columns, rows),
             )
+            yield Encoded(len(block), take, np.zeros(0), echo=block, ngrams=ngrams)
         encode.announce(files.name)
 
     def describe(self) -> str:
         lines = ["the inputs are"]
-        for kind in ("number", "date", "category"):
-            if names := [feature.name for feature in self.features if feature.kind == kind]:
+        for kind in ("number", "date", "category", "text"):
+            if names := [f.name for f in self.features if ("text" if f.ngrams else f.kind) == kind]:
                 more = f" and {len(names) - 50} more" if len(names) > 50 else ""
                 lines.append(f"{kind}: {', '.join(names[:50])}{more}")
-        return "\n  ".join([*lines, "data.types.COLUMN=number, date or category changes a column's type."])
+        return "\n  ".join(
+            [*lines, "data.types.COLUMN=number, date, category or text changes a column's type."]
+        )
 
     def named_axes(self) -> Axes:
         numbers = [

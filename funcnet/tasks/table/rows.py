@@ -10,7 +10,7 @@ from funcnet.data import duplicates
 from funcnet.data.labels import Categories, Column, category_key, some_of
 from funcnet.data.sources import Files
 from funcnet.data.tables.block import Block, find_name
-from funcnet.data.tables.features import reason_to_leave_out
+from funcnet.data.tables.features import is_free_text, reason_to_leave_out
 from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.habits import habit_of
 from funcnet.data.tables.header import Expected
@@ -22,7 +22,7 @@ from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
 from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import as_tuple
+from funcnet.util.settings import as_tuple, require
 
 _ROWS_AT_ONCE = 1 << 15
 
@@ -37,6 +37,7 @@ class TableRows(Raw):
     declared: frozenset[str] = frozenset()
     keys: Rows = dataclasses.field(default_factory=dict)
     habits: dict[str, Habit] = dataclasses.field(default_factory=dict)
+    texts: frozenset[str] = frozenset()  # the columns of free text
 
     def contents(self) -> list[object]:
         return [self.targets, *(self.columns[name].values for name in sorted(self.columns))]
@@ -110,7 +111,23 @@ def _infer(files: Files, data: TableData) -> TableRows:
             for c in measured
             if not np.isnan(c.numbers).all()
         },
+        _free_texts(table, columns, data),
     )
+
+
+def _free_texts(table: Table, columns: dict[str, Column], data: TableData) -> frozenset[str]:
+    declared = {name: table.declared(name) for name in columns}
+    require(
+        data.linear or "text" not in declared.values(),
+        "data.linear",
+        "must be true to read a column as text.",
+    )
+    found = (
+        name
+        for name, kind in declared.items()
+        if kind == "text" or (not kind and is_free_text(columns[name]))
+    )
+    return frozenset(found if data.linear else ())
 
 
 def stream(files: Files, data: TableData, fitted: FittedTable) -> Iterator[tuple[Block, list[Column]]]:
@@ -168,6 +185,7 @@ def _numbered(values: Categories | np.ndarray) -> np.ndarray:
 def useful_columns(raw: TableRows, rows: np.ndarray) -> tuple[list[Column], dict[str, str]]:
     """The columns that can teach something, and why each other one cannot."""
     reasons = {name: reason_to_leave_out(column, rows) for name, column in raw.columns.items()}
+    reasons |= {name: None for name in raw.texts if reasons[name] == "id-like"}
     alone = all(reasons.values())  # then a column that counts the rows is all that there is to learn from
     left_out = {
         name: reason

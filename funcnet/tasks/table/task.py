@@ -11,6 +11,7 @@ from funcnet.layers import Dense, Sequential
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import RowBatcher
 from funcnet.tasks.core.examples import Examples
+from funcnet.tasks.core.linear_path import most_ngrams
 from funcnet.tasks.core.objectives import fit_target, inherit_scales
 from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
@@ -30,7 +31,8 @@ def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, Fitt
     if left_out:
         shown = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
         log.info("Left out of the inputs: %s. A type in data.types keeps a column.", shown)
-    features = each_column(lambda column: Feature.fit(column, train.rows, bins), useful)
+    ngrams = dict.fromkeys(raw.texts, most_ngrams(len(objective.names or "1")) // max(len(raw.texts), 1))
+    features = each_column(lambda c: Feature.fit(c, train.rows, bins, ngrams.get(c.name, 0)), useful)
     inputs = sum(len(feature.numbers) or 1 for feature in features)
     dropout = round(float(np.clip(450 / count, 0.1, 0.3)), 2)
     setup = setup.with_data(
@@ -50,7 +52,10 @@ def inherit(fitted: FittedTable, earlier: FittedTable, start: Start) -> FittedTa
     own = {(feature.name, feature.kind): feature for feature in fitted.features}
     kept = [
         dataclasses.replace(
-            old, style=new.style, categories=list(dict.fromkeys(old.categories + new.categories))
+            old,
+            style=new.style,
+            ngrams=new.ngrams,
+            categories=list(dict.fromkeys(old.categories + new.categories)),
         )
         for old in earlier.features
         if (new := own.pop((old.name, old.kind), None))
@@ -68,7 +73,7 @@ def plan(setup: TableSetup, train: Encoded) -> LabelTraining:
 def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
     inputs, objective = TableInputs(setup.data, fitted), fitted.objective.bind(setup, fitted.target)
     model = Sequential([inputs.stem, *setup.body, Dense(objective.outputs, name="head")])
-    return Pipeline(setup, inputs, model, objective, RowBatcher(2048))
+    return Pipeline(setup, inputs, model, objective, RowBatcher(256 if inputs.texts else 2048))
 
 
 TASK = Task(

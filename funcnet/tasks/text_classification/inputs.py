@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
+from jax import Array
 
+from funcnet.data.ragged import SparseRows
 from funcnet.data.sources import Files, Given, find_files
 from funcnet.data.text.tokenizer import warn_of_unknown
 from funcnet.layers import Layer, Masked
@@ -15,6 +17,7 @@ from funcnet.tasks.core.batch import Batch, Encoded, padded
 from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
+from funcnet.tasks.core.linear_path import LinearPath, Recipe, with_ngram_ports
 from funcnet.tasks.core.objectives import Classes, Numbers, Target
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.setup import Axes
@@ -46,6 +49,23 @@ class _Doubts:
             )
 
 
+@dataclasses.dataclass(frozen=True)
+class NgramPath(LinearPath):
+    size: int
+    share = 0.7
+
+    def features(self, batch: Batch) -> tuple[Array, Array]:
+        return batch.ngrams
+
+    def rows(self, split: Encoded, places: np.ndarray) -> SparseRows:
+        assert split.ngrams is not None
+        return split.ngrams(places)
+
+    def recipes(self, outputs: int) -> list[Recipe]:
+        both = [Recipe(np.full(self.size, 1.6), naive_bayes_from=0), Recipe(np.full(self.size, 2.4))]
+        return both[: 1 if outputs > 16 else 2]
+
+
 class TextInputs(Inputs[Examples[Texts], Targets]):
     noun = "texts"
 
@@ -59,13 +79,16 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
             usual={"time": min(32, self.room)},
             most={"time": self.room},
         )
+        if fitted.ngrams:
+            self.linear = NgramPath(len(fitted.ngrams))
+            self.ports = with_ngram_ports(self.ports, "Of the text, by ngrams.")
 
     def _encoded(self, texts: list[str], targets: Targets, doubts: _Doubts) -> Encoded[Targets]:
         whole = self.words.encode(texts, doubts.unknown, end=True)
         doubts.tokens += len(whole.values) - len(whole)
         doubts.empty += int((whole.lengths == 1).sum())
         doubts.long += int((whole.lengths > self.room).sum())
-        ids = whole.cut(self.room)
+        ids, ngrams = whole.cut(self.room), self.fitted.ngrams
         return Encoded(
             len(ids),
             lambda index: Batch(padded(ids, index)),
@@ -73,6 +96,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
             ids.lengths[:, None],
             shown=lambda n: {"text": texts[n]},
             echo=whole,
+            ngrams=(lambda rows: ngrams.encode([texts[row] for row in rows])) if ngrams else None,
         )
 
     def encode(self, examples: Examples[Texts], where: str) -> Encoded[Targets]:
@@ -118,7 +142,10 @@ class TextWriter(TableWriter):
 
     def _cells(self, columns: Columns) -> Iterator[list[str]]:
         if isinstance(self.target, Numbers):
-            return (list(map(str, row)) for row in zip(*columns.values(), strict=True))
+            return (
+                list(map(str, row))
+                for row in zip(*(v for k, v in columns.items() if k.startswith("prediction")), strict=True)
+            )
         chosen = columns["prediction"].tolist()
         if isinstance(self.target, Classes):
             names = dict(zip(self.target.labels, self.target.names, strict=True))

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from funcnet.data.splits import Splits
 from funcnet.data.tables.options import TableOptions
 from funcnet.data.text.lines import Rewriting
+from funcnet.data.text.ngrams import Ngrams
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.data.text.tokens import Tokens
 from funcnet.tasks.core.examples import LabelData
@@ -38,6 +39,7 @@ class _Roles(LabelData):
     min_count: int = option(1, "rarer characters and words are unknown")
     max_vocabulary: int | None = option(None, "null is 30,000 words, or subwords to suit the data")
     max_length: int = option(512, "of a text with more tokens only these are read, and it is counted")
+    linear: bool = option(True, "add a linear model of word and character n-grams to the network")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +67,7 @@ class FittedTexts:
     target_styles: dict[str, str | None] = dataclasses.field(
         default_factory=dict
     )  # each column's decimal mark
+    ngrams: Ngrams | None = None
 
 
 TextSetup = Setup[TextLabelData, TextLabelTraining, Threshold, Layers]

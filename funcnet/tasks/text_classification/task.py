@@ -7,12 +7,14 @@ import numpy as np
 from funcnet import layers
 from funcnet.data.sources import Files
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
+from funcnet.data.text.ngrams import Ngrams
 from funcnet.data.text.tokenizer import Tokenizer, unspaced_fraction
 from funcnet.layers import Layer, Sequential
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import BucketBatcher
 from funcnet.tasks.core.examples import Examples
 from funcnet.tasks.core.layers import PoolingHead
+from funcnet.tasks.core.linear_path import most_ngrams
 from funcnet.tasks.core.objectives import Classes, fit_target, inherit_scales
 from funcnet.tasks.core.options import Threshold
 from funcnet.tasks.core.pipeline import Pipeline
@@ -39,7 +41,10 @@ def fit(setup: TextSetup, train: Examples[Texts]) -> tuple[TextSetup, FittedText
     blank = Tokenizer(data.tokens or ("word" if spaced else "char"), data.lowercase)
     words = fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
     setup = setup.with_data(tokens=words.unit, objective=objective.kind)
-    fitted = FittedTexts(objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.styles)
+    ngrams = Ngrams.fit(texts, most_ngrams(len(objective.names or "1"))) if data.linear else None
+    fitted = FittedTexts(
+        objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.styles, ngrams
+    )
     return setup.with_body(lambda: _default_body(embedding_size(setup, 128))), fitted
 
 

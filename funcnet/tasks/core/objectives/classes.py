@@ -13,11 +13,20 @@ from jax import Array
 from funcnet.data.labels import Categories, category_key, loosely, some_of
 from funcnet.layers import Masked, Params
 from funcnet.ops.masks import unmask
-from funcnet.reports.figures import Figure, confusion
+from funcnet.reports.figures import Chart, Figure, Line, confusion
 from funcnet.tasks.core.examples import Targets
 from funcnet.tasks.core.losses import for_labels, id_losses
 from funcnet.tasks.core.objectives.rows import LabelSetup, RowObjective
-from funcnet.tasks.core.scores import Scores, areas, by_name, in_float64, precision_recall_f1, ratio
+from funcnet.tasks.core.predictor import Calibration
+from funcnet.tasks.core.scores import (
+    Scores,
+    areas,
+    by_name,
+    in_float64,
+    precision_recall_f1,
+    ratio,
+    reliability,
+)
 from funcnet.tasks.core.writers import Columns
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, SettingError, suggest
@@ -88,6 +97,7 @@ class Classification(RowObjective[Categories]):
             self.monitors += ["auc", "pr_auc"]
         super().__init__(setup, target, len(names), names, about)
         self.refuse("decoding.threshold", self.positive is None and self.threshold != 0.5)
+        self.constant = np.log(ratio(classes.counts, sum(classes.counts)))
         self.loss, self.weights = for_labels(training.loss, training.label_smoothing), None
         self._scored = in_float64(partial(id_losses, self.loss))  # without smoothing or weights
         if given := training.class_weights:
@@ -102,6 +112,23 @@ class Classification(RowObjective[Categories]):
     def losses(self, params: Params, outputs: Array | Masked, y: Array) -> Masked:
         weights = None if self.weights is None else self.weights.astype(np.float32)
         return id_losses(self.loss, outputs, y, y >= 0, self.training.label_smoothing, weights)
+
+    def held_out_losses(self, outputs: Array, y: Array) -> Masked:
+        weights = None if self.weights is None else self.weights.astype(np.float32)
+        return id_losses(self.loss, outputs, y, (y >= 0) & (y < self.outputs), 0.0, weights)
+
+    def linear_targets(self, y: np.ndarray) -> np.ndarray:
+        return np.where(y[:, None] == np.arange(self.outputs), np.float32(1), np.float32(-1))
+
+    def example_weights(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y)) if self.weights is None else self.weights[y]
+
+    def _chances(self, answers: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """The `reliability` of the positive class's probability or, of more classes, the likeliest's."""
+        values = self.values(answers)
+        if self.positive is None:
+            return reliability(values.max(-1), values.argmax(-1) == true)
+        return reliability(values[:, self.positive], true == self.positive)
 
     def side_targets(self, y: Array) -> Masked:
         return Masked(y, y >= 0)
@@ -135,14 +162,14 @@ class Classification(RowObjective[Categories]):
             self.values(answers)[..., self.positive] >= self.threshold, self.positive, 1 - self.positive
         )
 
-    def predictions(self, answers: np.ndarray) -> Columns:
+    def predictions(self, answers: np.ndarray, calibration: Calibration) -> Columns:
         values = self.values(answers)
         chances = {f"probability_{name}": values[..., n] for n, name in enumerate(self.classes.names)}
         return {"prediction": self.classes.labels[self.choose(answers)], **chances}
 
     def scores(self, answers: np.ndarray, targets: Categories) -> Scores:
         answers, true = answers[targets.codes >= 0], targets.codes[targets.codes >= 0]
-        size, prior = len(targets.names), np.log(ratio(self.classes.counts, sum(self.classes.counts)))
+        size, prior = len(targets.names), self.constant
         known = true < self.outputs
 
         def scored(answers: np.ndarray, chosen: np.ndarray) -> tuple[Scores, Columns]:
@@ -162,6 +189,7 @@ class Classification(RowObjective[Categories]):
 
         scores, each = scored(answers, chosen := self.choose(answers))
         majority = scored(np.broadcast_to(prior, answers.shape), np.full(len(true), prior.argmax()))[0]
+        said, found, shares = self._chances(answers, true)
         matrix = None
         if size <= _MOST_CONFUSED:
             matrix = (
@@ -170,6 +198,7 @@ class Classification(RowObjective[Categories]):
         return {
             "count": len(true),
             **scores,
+            "calibration_error": float(np.abs(said - found) @ shares),
             **({} if self.positive is None else {"positive": self.classes.names[self.positive]}),
             "unknown_labels": int((~known).sum()),
             "baselines": {"majority": majority},
@@ -182,7 +211,11 @@ class Classification(RowObjective[Categories]):
         sure = np.take_along_axis(self.values(answers), chosen[..., None], -1)[..., 0]
         cells = {"true": names[true], "predicted": names[chosen], "probability": sure.round(3)}
         matrix = confusion(targets.names, true[true >= 0], chosen[true >= 0])
-        return np.where((true >= 0) & (true != chosen), sure, 0), cells, [matrix]
+        said, found, _ = self._chances(answers[true >= 0], true[true >= 0]).tolist()
+        lines = [Line("how often it was so", said, found), Line("if calibrated", [0.0, 1.0], [0.0, 1.0])]
+        of = "the predicted class" if self.positive is None else self.classes.names[self.positive]
+        chart = Chart("Reliability", f"probability of {of}", lines)
+        return np.where((true >= 0) & (true != chosen), sure, 0), cells, [matrix, chart]
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

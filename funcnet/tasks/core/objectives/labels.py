@@ -17,6 +17,7 @@ from funcnet.reports.figures import Figure
 from funcnet.tasks.core.examples import Targets
 from funcnet.tasks.core.losses import for_labels
 from funcnet.tasks.core.objectives.rows import LabelSetup, RowObjective
+from funcnet.tasks.core.predictor import Calibration
 from funcnet.tasks.core.scores import Scores, areas, by_name, in_float64, precision_recall_f1, ratio
 from funcnet.tasks.core.writers import Columns
 from funcnet.util.errors import FuncnetError
@@ -57,11 +58,15 @@ class Multilabel(RowObjective[np.ndarray]):
         )
         self.refuse_class_options(setup)
         self.prior = np.clip(labels.shares, 1e-6, 1 - 1e-6)
+        self.constant = np.log(self.prior / (1 - self.prior))
         self.loss = for_labels(setup.training.loss) or partial(ops.binary_cross_entropy, reduction="none")
         self._scored = in_float64(self.loss)
 
     def losses(self, params: Params, outputs: Array | Masked, y: Array) -> Masked:
         return self.loss(outputs, y)
+
+    def linear_targets(self, y: np.ndarray) -> np.ndarray:
+        return 2 * y - 1
 
     def combine(self, members: Array) -> Array:
         yes, no = (jax.nn.logsumexp(jax.nn.log_sigmoid(sign * members), 0) for sign in (1, -1))
@@ -80,7 +85,7 @@ class Multilabel(RowObjective[np.ndarray]):
     def values(self, answers: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -answers))
 
-    def predictions(self, answers: np.ndarray) -> Columns:
+    def predictions(self, answers: np.ndarray, calibration: Calibration) -> Columns:
         chances = self.values(answers)
         if self.names is None:
             return {"prediction": (chances >= self.threshold).astype(int), "probability": chances}
@@ -107,7 +112,7 @@ class Multilabel(RowObjective[np.ndarray]):
             }, precision_recall_f1(*counts)
 
         scores, each = scored(answers[rows], self.threshold)
-        majority = scored(np.broadcast_to(np.log(self.prior / (1 - self.prior)), true.shape), 0.5)[0]
+        majority = scored(np.broadcast_to(self.constant, true.shape), 0.5)[0]
         per_label = by_name(self.names or range(self.outputs), each)
         return {"count": len(true), **scores, "baselines": {"majority": majority}, "per_label": per_label}
 

@@ -13,8 +13,9 @@ from funcnet.reports.figures import Figure
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.examples import Targets
 from funcnet.tasks.core.losses import SQUARED
+from funcnet.tasks.core.objectives.intervals import fit_errors, interval
 from funcnet.tasks.core.objectives.rows import LabelSetup, RowObjective
-from funcnet.tasks.core.predictor import Predictor
+from funcnet.tasks.core.predictor import Calibration, Predictor
 from funcnet.tasks.core.scores import Scores, errors, in_float64
 from funcnet.tasks.core.writers import Columns
 from funcnet.util.errors import FuncnetError
@@ -28,13 +29,15 @@ class Numbers:
     flat: bool  # each target is one number, and no vector of one
     kind: Literal["regression"] = "regression"
     names: list[str] | None = None
+    never_negative: list[bool] | None = None
 
     @classmethod
     def fit(cls, targets: np.ndarray, flat: bool = True, names: list[str] | None = None) -> "Numbers":
         """From `[examples, outputs]`, with NaN where there is no value."""
         if not isinstance(targets, np.ndarray):
             raise FuncnetError("These targets are classes. Give numbers to predict as floats.")
-        return cls(Scale.fit([targets]), flat and targets.shape[-1] == 1, names=names)
+        never = [not (own < 0).any() for own in np.moveaxis(targets, -1, 0)]
+        return cls(Scale.fit([targets]), flat and targets.shape[-1] == 1, names=names, never_negative=never)
 
     @property
     def outputs(self) -> int:
@@ -49,6 +52,7 @@ class Regression(RowObjective[np.ndarray]):
     """The answers are standardised."""
 
     kind = "regression"
+    gives_logits = False
     monitors = ("loss", "rmse", "mse", "mae")
     exports = {"predictions": "In the target's own units."}  # noqa: RUF012
 
@@ -58,7 +62,9 @@ class Regression(RowObjective[np.ndarray]):
         self.refuse_class_options(setup)
         self.refuse("decoding.threshold", self.threshold != 0.5)
         self.scale, self.flat, self.loss = numbers.scale, numbers.flat, setup.training.loss or SQUARED
-        self._scored = in_float64(self.loss)
+        self._scored, self.constant = in_float64(self.loss), np.zeros(self.outputs)
+        self.coverage = setup.decoding.coverage
+        self.floor = np.where(numbers.never_negative or False, 0, -np.inf)
 
     def losses(self, params: Params, outputs: Array | Masked, y: Array) -> Masked:
         return self.loss(outputs, y)
@@ -81,11 +87,33 @@ class Regression(RowObjective[np.ndarray]):
         predictions, targets = super().compare(predictor, split)
         return (predictions[:, 0], targets[:, 0]) if self.flat else (predictions, targets)
 
-    def predictions(self, answers: np.ndarray) -> Columns:
-        values = self.values(answers)
+    def error_model(self, answers: np.ndarray, y: np.ndarray) -> Calibration:
+        return fit_errors(answers, y)
+
+    def _interval(self, calibration: Calibration, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = self.values(interval(calibration, answers, self.coverage))
+        return np.minimum(np.maximum(lower, self.floor), self.values(answers)), upper
+
+    def _named(self, title: str, values: np.ndarray) -> Columns:
         if self.names:
-            return {f"prediction_{name}": values[..., n] for n, name in enumerate(self.names)}
-        return {"prediction": values[..., 0] if self.flat else values}
+            return {f"{title}_{name}": values[..., n] for n, name in enumerate(self.names)}
+        return {title: values[..., 0] if self.flat else values}
+
+    def predictions(self, answers: np.ndarray, calibration: Calibration) -> Columns:
+        columns = self._named("prediction", self.values(answers))
+        if "quantiles" in calibration:
+            lower, upper = self._interval(calibration, answers)
+            columns |= self._named("lower", lower) | self._named("upper", upper)
+        return columns
+
+    def score(self, predictor: Predictor, split: Encoded[Targets]) -> Scores:
+        answers, targets = self._answers(predictor, split)
+        scores = super().score(predictor, dataclasses.replace(split, answers=answers))
+        if "quantiles" in (calibration := predictor.weights.calibration):
+            lower, upper = self._interval(calibration, answers)
+            inside = ((lower <= targets) & (targets <= upper))[~np.isnan(targets)]
+            scores |= {"coverage": float(inside.mean()), "nominal_coverage": self.coverage}
+        return scores
 
     def scores(self, answers: np.ndarray, targets: np.ndarray) -> Scores:
         known, standard = ~np.isnan(targets), (targets - self.scale.mean) / self.scale.deviation

@@ -4,17 +4,21 @@ import abc
 import dataclasses
 from typing import ClassVar, Generic, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from funcnet.data.labels import Categories, category_key
-from funcnet.layers import Params
+from funcnet.layers import Masked, Params
 from funcnet.ops.masks import unmask
 from funcnet.reports.figures import Figure, worst
-from funcnet.tasks.core.batch import Encoded
+from funcnet.runtime.devices import on_the_host
+from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.examples import LabelData, Targets
 from funcnet.tasks.core.options import LabelTraining, Threshold
 from funcnet.tasks.core.parts import Objective
-from funcnet.tasks.core.predictor import Predictor, require_finite
+from funcnet.tasks.core.predictor import Calibration, Predictor, require_finite
 from funcnet.tasks.core.scores import Scores, mistakes_table
 from funcnet.tasks.core.setup import Axes, Setup
 from funcnet.tasks.core.starting import head_axes
@@ -31,6 +35,8 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
     """`names` are those of the outputs, and `target` that of the column."""
 
     kind: ClassVar[str]
+    gives_logits: ClassVar[bool] = True
+    constant: np.ndarray  # the best answer for one who sees no input
 
     def __init__(
         self, setup: LabelSetup, target: str, outputs: int, names: list[str] | None, about: str
@@ -38,6 +44,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         self.training, self.threshold = setup.training, setup.decoding.threshold
         self.has_key = hasattr(setup.data, "objective")
         self.target, self.outputs, self.names, self.about = target, outputs, names, about
+        self._held_out_losses = jax.jit(self.held_out_losses)
 
     def refuse(self, key: str, is_set: object) -> None:
         require(not is_set, key, f"does not apply, as the target is {self.about}.")
@@ -59,7 +66,26 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         """Probabilities, or numbers in the target's units."""
 
     @abc.abstractmethod
-    def predictions(self, answers: np.ndarray) -> Columns: ...
+    def predictions(self, answers: np.ndarray, calibration: Calibration) -> Columns: ...
+
+    def held_out_losses(self, outputs: Array, y: Array) -> Masked:
+        """Those that calibration minimises."""
+        return self.losses({}, outputs, y)
+
+    def linear_targets(self, y: np.ndarray) -> np.ndarray:
+        """`[examples, outputs]`, with 1 and -1 for yes and no."""
+        return y
+
+    def example_weights(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y))
+
+    def error_model(self, answers: np.ndarray, y: np.ndarray) -> Calibration:
+        """What else is learnt from calibrated, held-out answers."""
+        return {}
+
+    def calibrated(self, calibration: Calibration, outputs: PyTree, batch: Batch) -> Array:
+        values = unmask(outputs)[0]
+        return calibration["network"] * values + jnp.broadcast_to(calibration["bias"], values.shape)
 
     @abc.abstractmethod
     def mistakes(self, answers: np.ndarray, targets: T) -> tuple[np.ndarray, Columns, list[Figure]]:
@@ -73,11 +99,21 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         return dataclasses.replace(split, source=targets, y=y)
 
     def _answers(self, predictor: Predictor, split: Encoded[Targets]) -> tuple[np.ndarray, T]:
-        answers = np.concatenate(list(predictor(split)) or [np.zeros((0, self.outputs), np.float32)])
+        if (answers := split.answers) is None:
+            answers = np.concatenate(list(predictor(split)) or [np.zeros((0, self.outputs), np.float32)])
         return answers, split.source  # type: ignore[return-value]
 
     def score(self, predictor: Predictor, split: Encoded[Targets]) -> Scores:
-        return self.scores(*self._answers(predictor, split))
+        answers, targets = self._answers(predictor, split)
+        scores = self.scores(answers, targets)
+        if split.weights is not None:
+            with jax.enable_x64(True), on_the_host():
+                losses = jax.device_get(self._held_out_losses(answers.astype(float), split.y))
+            counts = losses.mask * split.weights.reshape(-1, *(1,) * (losses.ndim - 1))
+            scores["weighted_loss"] = float(
+                (np.where(losses.mask, losses.values, 0) * counts).sum() / counts.sum()
+            )
+        return scores
 
     def compare(self, predictor: Predictor, split: Encoded[Targets]) -> tuple[np.ndarray, np.ndarray]:
         answers, targets = self._answers(predictor, split)
@@ -88,7 +124,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
     def predict(self, predictor: Predictor, piece: Encoded[Targets]) -> Columns:
         answers = self._answers(predictor, piece)[0]
         require_finite(np.isfinite(answers).all())
-        return self.predictions(answers)
+        return self.predictions(answers, predictor.weights.calibration)
 
     def figures(self, predictor: Predictor, valid: Encoded[Targets] | None) -> list[Figure]:
         """Of an example with several targets, the worst is shown."""
