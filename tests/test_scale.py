@@ -14,7 +14,7 @@ import funcnet
 from funcnet import FuncnetError, layers, ops, optim, training
 from funcnet.cli import main
 from funcnet.layers import Context, Masked
-from funcnet.run.sweep import parse_grid
+from funcnet.run.sweep.values import parse_grid
 from funcnet.runtime import machine as host
 from funcnet.runtime.precision import products_in
 from tests.support import TINY, assert_close, normal, records_in
