@@ -184,3 +184,10 @@ def test_a_search_outlives_bad_trials_and_may_leave_all_unpruned(search, monkeyp
     assert main(["train", *DATA, TRAINING, *sweeps, "--trials", "8", "--no-prune", "--out", "s"]) == 1
     ended = [row["ended"] for row in saved("s")["ranking"]]
     assert ended[:3] == ["finished"] * 3 and sorted(ended[3:]) == [*["failed"] * 4, "not_finite"]
+
+
+@pytest.mark.slow
+def test_trials_on_little_data_hold_out_the_same_rows(search):
+    short = ["training.epochs=1", "training.members=1", "training.report=false"]
+    assert main(["train", *DATA, *short, *START[-2:], "--trials", "2", "--out", "s"]) == 0
+    assert [funcnet.load(Path("s", name)).config.data.valid for name in saved("s")["runs"]] == [0.15, 0.15]
