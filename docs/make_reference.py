@@ -31,7 +31,7 @@ METHODS = {
     "Setup": ["with_data", "with_body"],
     "Context": ["child", "shared", "first_row", "batch_sum"],
     "Masked": ["from_lengths", "sum", "mean"],
-    "Run": ["evaluate", "predict", "write_predictions", "generate", "inspect", "export"],
+    "Run": ["evaluate", "predict", "write_predictions", "explain", "generate", "inspect", "export"],
     "Inspection": ["dot", "draw"],
 }
 # funcnet makes these, and users only read them.

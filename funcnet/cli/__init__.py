@@ -20,6 +20,7 @@ COMMANDS = (
     "train",
     "evaluate",
     "predict",
+    "explain",
     "generate",
     "init",
     "inspect",

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import io
+import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -70,7 +71,39 @@ class Chart:
     kind: Literal["chart"] = "chart"
 
 
-Figure = Annotated[Passage | Table | Matrix | Chart, pydantic.Field(discriminator="kind")]
+@dataclasses.dataclass(frozen=True)
+class Bar:
+    label: str
+    value: pydantic.FiniteFloat
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Bars:
+    title: str
+    notes: list[str]
+    bars: list[Bar]
+    signed: bool
+    kind: Literal["bars"] = "bars"
+
+    @property
+    def _largest(self) -> float:
+        return max((abs(bar.value) for bar in self.bars), default=0) or 1
+
+    @property
+    def shares(self) -> list[float]:
+        """Each bar's length, as a fraction of the longest."""
+        return [abs(bar.value) / self._largest for bar in self.bars]
+
+    @property
+    def numbers(self) -> list[str]:
+        """The values, with the decimals that give the largest three digits."""
+        decimals = max(2 - math.floor(math.log10(self._largest)), 0)
+        style = f",.{decimals}f" if 1e-6 < self._largest < 1e12 else ".2e"
+        return [format(bar.value, f"+z{style}" if self.signed else style) for bar in self.bars]
+
+
+Figure = Annotated[Passage | Table | Matrix | Chart | Bars, pydantic.Field(discriminator="kind")]
 
 
 def shortened(value: object) -> str:

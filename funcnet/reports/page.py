@@ -9,7 +9,7 @@ from typing import Annotated
 import pydantic
 
 from funcnet.reports.charts import draw_chart
-from funcnet.reports.figures import Chart, Figure, Line, Matrix, Passage, Picture, Table, shortened
+from funcnet.reports.figures import Bars, Chart, Figure, Line, Matrix, Passage, Picture, Table, shortened
 from funcnet.reports.markup import Html, tag
 from funcnet.util.types import Plain
 
@@ -28,6 +28,8 @@ class Findings:
     model: Table | None = None
     figures: Annotated[list[Figure], _EITHER_KEY] = dataclasses.field(default_factory=list)
     step: int = 0
+    importance: list[Figure] = dataclasses.field(default_factory=list)
+    explanations: list[Figure] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,8 @@ def page_of(run: RunRecords, live: bool = False) -> str:
         tag("header", tag("h1", run.name), *lines, tag("dl", *scores)),
         _section("Training", _curves([run])),
         _section(f"The model of step {found.step:,} at work", found.figures),
+        _section("What matters", found.importance),
+        _section("What drove some answers", found.explanations),
         _section("Model", [found.model] if found.model else []),
         _section("Config", [Passage("", run.config)]),
     ]
@@ -140,6 +144,8 @@ def _section(title: str, figures: Iterable[Figure]) -> Html:
 def _card(figure: Figure) -> Html:
     if isinstance(figure, Chart):
         return draw_chart(figure)
+    if isinstance(figure, Bars):
+        return _bars(figure)
     if isinstance(figure, Passage):
         content = tag("pre", figure.text)
     else:
@@ -147,6 +153,19 @@ def _card(figure: Figure) -> Html:
     narrow = isinstance(figure, Matrix) and len(figure.columns) <= 12 and not figure.counts
     title = tag("h3", figure.title) if figure.title else ""
     return tag("figure", title, tag("div", content, class_="scrolls"), class_="" if narrow else "wide")
+
+
+def _bars(figure: Bars) -> Html:
+    """Signed bars start in the middle."""
+    zero, rows = 50 if figure.signed else 0, []
+    for bar, number, share in zip(figure.bars, figure.numbers, figure.shares, strict=True):
+        width = (100 - zero) * share
+        place = f"margin-left:{zero - width if bar.value < 0 else zero:.1f}%;width:{width:.1f}%"
+        label = tag("td", tag("bdi", bar.label), " ", tag("small", bar.note))
+        drawn = tag("td", tag("i", class_="c1" if bar.value < 0 else "c0", style=place))
+        rows.append(tag("tr", label, drawn, tag("td", number)))
+    notes = (tag("p", note, class_="note") for note in figure.notes)
+    return tag("figure", tag("h3", figure.title), *notes, tag("table", *rows, class_="bars"))
 
 
 def _table(table: Table) -> Html:

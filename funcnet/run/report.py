@@ -11,12 +11,14 @@ from pathlib import Path
 import pydantic
 
 from funcnet.config.document import Document
+from funcnet.reports.explanations import example_bars, importance_bars
+from funcnet.reports.figures import Figure, Passage
 from funcnet.reports.inspection import as_table
 from funcnet.reports.page import Findings, RunRecords, comparison_of, page_of
 from funcnet.run.manifest import read_manifest
 from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, REPORT_FILE, SWEEP_FILE
-from funcnet.tasks import Pipeline
-from funcnet.tasks.core.fitted import Dataset
+from funcnet.tasks.core.batchers import RowBatcher
+from funcnet.tasks.core.fitted import Dataset, FittedTask
 from funcnet.tasks.core.predictor import Weights
 from funcnet.training.progress import Record
 from funcnet.training.records import read_records
@@ -28,6 +30,7 @@ from funcnet.util.types import Plain
 FINDINGS_FILE = "report.json"
 _REDRAW_SECONDS, _STUDY_SECONDS = 5, 60
 _IDLE_FOR_EACH_SECOND = 100  # so that reporting takes about a hundredth of a training's time
+_MOST_EXPLAINED, _MOST_BARS = 12, 16  # figures in a section, and bars in each
 
 
 def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
@@ -98,8 +101,8 @@ def _by_dotted_key(value: Plain, key: str) -> Iterator[tuple[str, Plain]]:
 class LiveReport:
     """Keeps the report of a run that is training up to date. Nothing that goes wrong here stops the run."""
 
-    def __init__(self, folder: Path, pipeline: Pipeline, dataset: Dataset) -> None:
-        self._folder, self._pipeline, self._dataset = folder, pipeline, dataset
+    def __init__(self, folder: Path, task: FittedTask, dataset: Dataset) -> None:
+        self._folder, self._task, self._pipeline, self._dataset = folder, task, task.pipeline, dataset
         self._findings, self._step, self._failed = Findings(dataset.summary), 0, False
         self._due = {"redraw": 0.0, "study": time.monotonic() + _STUDY_SECONDS}
 
@@ -118,6 +121,7 @@ class LiveReport:
         with self._job("study", math.inf):
             if weights is not None:
                 self._study(weights, step)
+                self._explain(weights)
         with self._job("redraw", math.inf):
             self._redraw(live=False)
 
@@ -125,10 +129,34 @@ class LiveReport:
         if self._findings.model is None:
             self._findings = dataclasses.replace(self._findings, model=as_table(self._pipeline.inspect()))
         figures = self._pipeline.objective.figures(self._pipeline.predictor(weights), self._dataset.valid)
-        self._findings = dataclasses.replace(self._findings, figures=figures, step=step)
-        write_atomically(
-            self._folder / FINDINGS_FILE, pydantic.TypeAdapter(Findings).dump_json(self._findings)
-        )
+        self._save(dataclasses.replace(self._findings, figures=figures, step=step))
+
+    def _explain(self, weights: Weights) -> None:
+        splits, valid, rows = self._dataset.examples, self._dataset.valid, None
+        if self._task.task.explain is None or not splits:
+            return
+        if isinstance(self._pipeline.batcher, RowBatcher):  # validation's own size needs no compiling
+            rows = min(max(1 << (valid.count - 1).bit_length(), 64), 512) if valid else 512
+        explainer = self._task.task.explain(self._pipeline, self._task.fitted, weights, rows)
+        if explainer.refusal():
+            return
+        split = "valid" if "valid" in splits else "train"
+        found, records = explainer.briefly(splits[split], splits["train"])
+        importance: list[Figure] = [*importance_bars({"split": split, **found}, _MOST_BARS)] if found else []
+        if not found or len(importance) > _MOST_EXPLAINED:
+            importance[_MOST_EXPLAINED:] = [
+                Passage("", "Too much to show here. funcnet explain RUN gives all.")
+            ]
+        examples: list[Figure] = [
+            figure
+            for number, record in enumerate(records, 1)
+            for figure in example_bars(record, f"Example {number}", 10)[: _MOST_EXPLAINED // len(records)]
+        ]
+        self._save(dataclasses.replace(self._findings, importance=importance, explanations=examples))
+
+    def _save(self, findings: Findings) -> None:
+        self._findings = findings
+        write_atomically(self._folder / FINDINGS_FILE, pydantic.TypeAdapter(Findings).dump_json(findings))
 
     def _redraw(self, live: bool) -> None:
         run = _read(self._folder, self._folder.resolve().name)

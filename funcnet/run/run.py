@@ -14,6 +14,7 @@ from funcnet.data.splits import SPLITS
 from funcnet.layers.base import Layer, Params, State, new_state
 from funcnet.reports import Inspection
 from funcnet.run.config import Config
+from funcnet.run.explain import Explaining
 from funcnet.run.export import export
 from funcnet.run.manifest import check_fitted_files, read_manifest
 from funcnet.run.migrations import read_run_config
@@ -123,6 +124,19 @@ class Run:
 
     def _predicted(self, inputs: object, batch_size: int | None) -> Predicted:
         return self._task.pipeline.predict(self._weights, self._for_files.stream(inputs), batch_size)
+
+    def explain(
+        self, inputs: object = None, *, data: object = None, start: int = 0, stop: int | None = None
+    ) -> Plain:
+        """Which columns or words matter or, as a list, what drove the answers for `inputs[start:stop]`.
+
+        `data` takes the place of the run's own. It and `inputs` may be whatever `predict` takes.
+        """
+        explaining = Explaining(
+            self._task, self._for_files, self._weights, self._hashes, lambda: announce_sources(self.config)
+        )
+        with self.config.computing():
+            return explaining(inputs, data, start, stop)
 
     def generate(
         self,

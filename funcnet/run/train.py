@@ -173,7 +173,7 @@ def _lead(
         if progress:
             for note in notes:
                 log.info("%s", note)
-        report = LiveReport(folder, job.task.pipeline, dataset) if config.training.report else None
+        report = LiveReport(folder, job.task, dataset) if config.training.report else None
         result = job.fit(folder, earlier is not None, callbacks, report, progress, profile)
         if dataset.valid is not None and result.best is None and result.reason == "finished":
             log.warning("No validation gave a finite %s, so the last model is kept.", config.training.monitor)

@@ -11,6 +11,7 @@ from funcnet.data.sources import Files
 from funcnet.data.storage import pieces
 from funcnet.layers import Dense, Embedding, Layer, Masked, Sequential
 from funcnet.tasks.arrays.examples import ArrayExamples, read_examples
+from funcnet.tasks.arrays.explaining import VectorExplainer
 from funcnet.tasks.arrays.inputs import ArrayInputs, ArrayWriter
 from funcnet.tasks.arrays.options import ArrayData, ArraySetup, FittedArrays
 from funcnet.tasks.core import bodies
@@ -85,6 +86,7 @@ TASK = Task(
     read=read,
     fit=fit,
     build=build,
+    explain=VectorExplainer,
     fitted=FittedArrays,
     plan=plan,
     inherit=inherit_scales,

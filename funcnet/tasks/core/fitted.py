@@ -31,6 +31,7 @@ class Dataset:
     valid: Encoded | None
     hashes: dict[str, str]  # by split
     summary: str
+    examples: Mapping[str, Examples] = dataclasses.field(default_factory=dict)  # by split, to explain
 
 
 class FittedTask(Generic[S, E, F]):
@@ -157,7 +158,8 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     facts += [split.note for split in (encoded, valid) if split]
     facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else "", pipeline.inputs.describe()]
     hashes = {name: examples.sha256() for name, examples in splits.items()}
-    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)))
+    raw = {name: own for name, own in splits.items() if task.explain and isinstance(own, Examples)}
+    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)), raw)
 
 
 def check_model(task: Task[S, E, F], setup: S) -> Params | None:

@@ -12,6 +12,7 @@ from funcnet.layers import Layer
 from funcnet.serialization.formats import PREPROCESSING_FILE
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.examples import LabelData, Split, drop_copies, split_by_rows
+from funcnet.tasks.core.explainer import Explainer
 from funcnet.tasks.core.options import LabelTraining, RowTraining, Threshold, TrainingOptions
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Setup, Start
@@ -83,6 +84,7 @@ class Task(Generic[S, E, F]):
         exported: Keys of `data` that the user of an exported model needs too.
         reads_by_fitted: Whether `read` needs `fitted` for held-out files, which are then read after `fit`.
         reads_own_data: Whether scoring other files reads the run's own too.
+        explain: For `funcnet explain` and the report. Only built-in tasks have one.
     """
 
     name: str
@@ -111,6 +113,7 @@ class Task(Generic[S, E, F]):
     exported: tuple[str, ...] = ()
     reads_by_fitted: bool = True
     reads_own_data: bool = False
+    explain: type[Explainer[F]] | None = None
 
     @property
     def file(self) -> FittedFile[F]:

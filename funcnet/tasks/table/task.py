@@ -16,6 +16,7 @@ from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import Task, adamw
+from funcnet.tasks.table.explaining import TableExplainer
 from funcnet.tasks.table.inputs import TableInputs
 from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.tasks.table.rows import TableRows, read_rows, useful_columns
@@ -76,6 +77,7 @@ TASK = Task(
     read=read_rows,
     fit=fit,
     build=build,
+    explain=TableExplainer,
     fitted=FittedTable,
     plan=plan,
     inherit=inherit,

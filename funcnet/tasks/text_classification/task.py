@@ -20,6 +20,7 @@ from funcnet.tasks.core.setup import Setup
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.text_classification.examples import Texts, read_texts
+from funcnet.tasks.text_classification.explaining import TextExplainer
 from funcnet.tasks.text_classification.inputs import TextInputs, TextWriter
 from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData, TextLabelTraining, TextSetup
 
@@ -86,6 +87,7 @@ TASK = Task(
     read=read,
     fit=fit,
     build=build,
+    explain=TextExplainer,
     fitted=FittedTexts,
     plan=plan,
     inherit=inherit_scales,
