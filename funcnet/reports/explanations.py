@@ -17,7 +17,8 @@ def importance_bars(found: Mapping[str, Plain], most: int) -> list[Bars]:
         if "words" in output:
             toward = output["toward"] + (f" {measure}" if found["objective"] == "regression" else "")
             title = f"Words that push toward {toward}"
-            note = f"Mean contribution to {measure} where the word occurs, in {sample}texts."
+            note = f"Mean contribution to {measure} where a word occurs, in {sample}texts"
+            note += ", shrunk for rare words."
             bars = [Bar(_label(w), w["importance"], f"in {w['count']:,}") for w in output["words"][:most]]
         else:
             title, note = "Importance of the columns", f"Mean absolute contribution to {measure}"
@@ -42,7 +43,7 @@ def example_bars(record: Mapping[str, Plain], name: str, most: int) -> list[Bars
         value, baseline = (format(output[key], digits) for key in ("value", "baseline"))
         notes = [f"“{shortened(record['text'])}”"] if "text" in record else []
         notes.append(f"From a baseline of {baseline}, {_measure(record, output)} comes to {value}.")
-        figures.append(Bars(f"{name}: {answer or 'no label'}", notes, bars, signed=True))
+        figures.append(Bars(f"{name}, predicted: {answer or 'no label'}", notes, bars, signed=True))
     return figures
 
 

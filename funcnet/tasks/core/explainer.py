@@ -23,7 +23,7 @@ from funcnet.util.console import silenced
 
 F = TypeVar("F")
 P = TypeVar("P")
-FOR_IMPORTANCE, FOR_AN_EXAMPLE, FOR_A_REPORT = 8_000_000, 500_000, 600_000  # budgets
+FOR_IMPORTANCE, FOR_AN_EXAMPLE, FOR_A_REPORT = 5_000_000, 500_000, 600_000  # budgets
 _FOR_A_CALL, _MOST_VALUES = 500_000, 1 << 22  # these bound the memory
 SHOWN = 3  # examples in a report
 

@@ -31,7 +31,7 @@ from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData
 from funcnet.training import Record
 
 _WORD, _WORD_OR_MARK = re.compile(WORD), re.compile(rf"{WORD}|\S")
-_MOST_PLAYERS, _EXCERPT = 64, 30  # with its end, an excerpt fits a batch of width 32
+_EXCERPT = 30  # words; with its end, it fits a batch of width 32
 _MOST_SAMPLED, _MOST_WORDS = 2000, 20
 _DOUBT = 2  # texts without effect that are added to a word's own, so that one text cannot put it first
 
@@ -130,7 +130,9 @@ class TextExplainer(Explainer[FittedTexts]):
         return self._importance(*self._sampled(examples, FOR_IMPORTANCE)[1:])
 
     def each(self, examples: Examples[Texts], background: Examples[Texts] | None) -> list[Record]:
-        texts = (self._words(examples.raw.texts[row]).in_passages(_MOST_PLAYERS) for row in examples.rows)
+        whole = (self._words(examples.raw.texts[row]) for row in examples.rows)
+        # The cost is the number of players times the text's length.
+        texts = (text.in_passages(int(np.clip(64_000 / max(text.size, 1), 16, 64))) for text in whole)
         return [record for text in texts for record in self._records([text], FOR_AN_EXAMPLE, least=4)]
 
     def briefly(self, examples: Examples[Texts], background: Examples[Texts]) -> tuple[Record, list[Record]]:
