@@ -154,8 +154,9 @@ def test_a_planted_word_comes_first_even_in_a_long_text(tmp_path):
     planted = {"a": "apple", "b": "<b>", "c": "cherry"}
     labels = rng.choice(list(planted), 150).tolist()
     texts = [" ".join(rng.permutation([planted[own], *rng.choice(filler, 4)])) for own in labels]
-    model = [{"embedding": {"size": 8}}, "global_max_pool"]
+    model = [{"embedding": {"size": 8}}, "global_average_pool"]
     run = trained(tmp_path, "text_classification", {"train": (texts, labels)}, model, {"report": True})
+    assert run.outcome["best"]["accuracy"] > 0.9
     first = {own["toward"]: own["words"][0]["word"] for own in run.explain()["outputs"]}
     assert first["a"] == "apple" and first["c"] == "cherry" and first["b"] in planted["b"]
     page = (tmp_path / "report.html").read_text()

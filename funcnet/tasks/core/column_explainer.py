@@ -65,8 +65,10 @@ class _Rows:
         return [_taken(column, rows[n]) for column, n in zip(self.columns, player, strict=True)]
 
     def parts(self, row: int) -> list[Record]:
-        own = [{"column": self.columns[n].name, "cell": _cell(self.columns[n], row)} for n in self.apart]
-        rest = {"column": f"{len(self.columns) - len(own):,} other columns", "together": True}
+        own: list[Record] = [
+            {"column": self.columns[n].name, "cell": _cell(self.columns[n], row)} for n in self.apart
+        ]
+        rest: Record = {"column": f"{len(self.columns) - len(own):,} other columns", "together": True}
         return [*own, rest][: self.players]
 
 
@@ -130,7 +132,7 @@ class ColumnExplainer(Explainer[F]):
         """Of the first rows, each with draws of its own. Too few draws would inflate absolute values."""
         affordable = rows.pairs(budget)
         count = min(max(affordable // int(np.clip(affordable**0.5 / 2, 4, 32)), least), rows.count)
-        game = partial(rows.game, pairs=int(np.clip(affordable // count, 4, 64)))
+        game = partial(rows.game, pairs=int(np.clip(affordable // count, 4, 32)))
         offsets = np.random.default_rng(0).random(count)
         return self._attribute(rows, [game(row, offset=offset) for row, offset in enumerate(offsets)])
 
