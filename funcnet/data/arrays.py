@@ -56,7 +56,7 @@ def _by_name(value: object, needs_targets: bool) -> dict[str, object]:
 def _padded(x: object) -> dict[str, object]:
     """`x` and its `lengths`, if it lists sequences that differ only in their length."""
     listed = isinstance(x, list | tuple) or (
-        np.ndim(x) == 1 and getattr(x, "dtype", None) == np.dtype(object)
+        getattr(x, "ndim", 0) == 1 and getattr(x, "dtype", None) == np.dtype(object)
     )
     rows = list(x) if listed and isinstance(x, Iterable) else []
     if not all(isinstance(row, Sized) and not isinstance(row, str) for row in rows):

@@ -177,11 +177,6 @@ class Job:
         pipeline = self.task.pipeline
         return Stack(cast(RowObjective, pipeline.objective), pipeline.inputs.linear, self.dataset.train)
 
-    def held_out(self) -> Encoded | None:
-        """What the finished model is judged by."""
-        valid = self.dataset.valid
-        return self.folds.held_out(self.dataset.train) if self.folds and valid is None else valid
-
     def _calibration(self, weights: Weights) -> Calibration:
         pipeline, valid = self.task.pipeline, self.dataset.valid
         wanted, predictor = getattr(self.config.training, "calibrate", False), pipeline.predictor(weights)

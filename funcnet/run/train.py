@@ -177,7 +177,7 @@ def _lead(
         if progress:
             for note in notes:
                 log.info("%s", note)
-        report = LiveReport(folder, job.task.pipeline, dataset) if config.training.report else None
+        report = LiveReport(folder, job.task, dataset) if config.training.report else None
         result = job.fit(folder, earlier is not None, callbacks, report, progress, profile)
         if dataset.valid is not None and result.best is None and result.reason == "finished":
             log.warning("No validation gave a finite %s, so the last model is kept.", config.training.monitor)
@@ -192,7 +192,7 @@ def _lead(
         write_manifest(folder, config, device, dataset.hashes, outcome, kernels)
         if report is not None:
             weights = None if result.reason in ("cancelled", "not_finite") else job.weights(result)
-            report.finish(weights, result.best["step"] if result.best else result.step)
+            report.finish(weights, result.best["step"] if result.best else result.step, job.folds)
     return result
 
 

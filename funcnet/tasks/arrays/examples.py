@@ -143,15 +143,15 @@ def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExample
     examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
     if not labelled:
         return examples
-    companions = {
-        key: _checked(key, arrays[key], files.name) for key in ("groups", "weights") if key in arrays
-    }
-    return _with_targets(
-        dataclasses.replace(examples, **companions if data.companions else {}), np.array(arrays["y"]), data
-    )  # type: ignore[arg-type]
+    if data.companions:
+        groups, weights = (_checked(key, arrays.get(key), files.name) for key in ("groups", "weights"))
+        examples = dataclasses.replace(examples, groups=groups, weights=weights)
+    return _with_targets(examples, np.array(arrays["y"]), data)
 
 
-def _checked(key: str, values: np.ndarray, name: str) -> np.ndarray:
+def _checked(key: str, values: np.ndarray | None, name: str) -> np.ndarray | None:
+    if values is None:
+        return None
     if values.ndim != 1:
         raise FuncnetError(f"In {name}, {key} must be [examples], but is {list(values.shape)}.")
     if key == "groups":

@@ -19,6 +19,7 @@ from funcnet.tasks.core.batchers import Batches
 from funcnet.tasks.core.examples import USUAL_FRACTION, Examples, split_by_rows
 from funcnet.tasks.core.folds import Fold, with_folds
 from funcnet.tasks.core.listed import conformed
+from funcnet.tasks.core.objectives.rows import LabelSetup
 from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import PLAIN_VALUES, E, F, S, Task
@@ -38,6 +39,7 @@ class Dataset:
     train: Encoded
     batches_of: Callable[[Encoded], Batches]  # for the training examples with other targets
     folds: Sequence[Fold] = ()
+    examples: Mapping[str, Examples] = dataclasses.field(default_factory=dict)  # by split, to explain
 
 
 class FittedTask(Generic[S, E, F]):
@@ -173,7 +175,7 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     training = dataclasses.replace(training, monitor=training.monitor or monitors[0])
     folds: list[Fold] = []
     if isinstance(training, LabelTraining):
-        training, folds = with_folds(fitted.setup, training, train)
+        training, folds = with_folds(cast(LabelSetup, fitted.setup), training, train)
     fitted = FittedTask(task, dataclasses.replace(fitted.setup, training=training), fitted.fitted)
 
     pipeline = fitted.pipeline
@@ -186,7 +188,8 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     facts += [split.note for split in (encoded, valid) if split]
     facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else "", pipeline.inputs.describe()]
     hashes = {name: examples.sha256() for name, examples in splits.items()}
-    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)), encoded, batches_of, folds)
+    raw = {name: own for name, own in splits.items() if task.explain and isinstance(own, Examples)}
+    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)), encoded, batches_of, folds, raw)
 
 
 def check_model(task: Task[S, E, F], setup: S) -> Params | None:
