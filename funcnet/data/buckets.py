@@ -105,13 +105,20 @@ def _best_widths(lengths: np.ndarray, least_saving: int) -> list[int]:
     return chosen[-1]
 
 
-def batches_to_answer(lengths: np.ndarray, most_rows: int | None, most_tokens: int) -> Iterator[BatchIndex]:
-    """Each example once. Shapes come from a short ladder, so that other inputs meet the same ones."""
-    widths = np.maximum(2 ** np.ceil(np.log2(np.maximum(lengths.max(1, initial=0), 1))), _NARROWEST)
-    order = np.argsort(lengths[:, 0], kind="stable")
+def widths_to_answer(lengths: np.ndarray) -> np.ndarray:
+    """Powers of two, so that other inputs meet the same ones."""
+    return 2 ** np.ceil(np.log2(lengths.max(1, initial=_NARROWEST))).astype(int)
+
+
+def batches_to_answer(
+    lengths: np.ndarray, most_rows: int | None, most_tokens: int, fitted: bool = True
+) -> Iterator[BatchIndex]:
+    """Each example once. If `fitted`, a width with few examples has a smaller batch, from a short ladder."""
+    widths, order = widths_to_answer(lengths), np.argsort(lengths[:, 0], kind="stable")
     for width in map(int, np.unique(widths)):
         members = order[widths[order] == width]
-        rows = min(most_rows or max(most_tokens // width, 1), 4 ** math.ceil(math.log(len(members), 4)))
+        rows = most_rows or max(most_tokens // width, 1)
+        rows = min(rows, 4 ** math.ceil(math.log(len(members), 4))) if fitted else rows
         for start in range(0, len(members), rows):
             yield BatchIndex(_filled(members[start : start + rows], rows), (width,) * lengths.shape[1])
 

@@ -1,6 +1,7 @@
 """Columns in memory, and categories among them."""
 
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -47,7 +48,7 @@ class Categories:
 
     def folded(self, known: Sequence[str] = ()) -> "Categories":
         """With `Yes` and `YES.` spelt as is `known` or else commonest, unless case has a meaning."""
-        if len(self.names) > _MOST_FOLDED:
+        if len(self.names) > _MOST_FOLDED or (exact := set(known)).issuperset(self.names):
             return self
         spellings: dict[str, dict[str, None]] = {}
         for name in (*known, *(self.names[n] for n in np.argsort(-self.counts(), kind="stable"))):
@@ -55,16 +56,15 @@ class Categories:
         twins = {key: list(names) for key, names in spellings.items() if len(names) > 1}
         if not twins or _case_has_a_meaning(twins, set(spellings)):
             return self
-        exact = set(known)
         return self.merged(
             {name: names[0] for names in twins.values() for name in names if name not in exact}
         )
 
     def among(self, known: Sequence[str]) -> "Categories":
         """With the `known` names first, in their order, and then those others that occur."""
-        places = {category_key(name): index for index, name in enumerate(known)}
+        places = _places_of(tuple(known)).copy()
         names, codes = list(known), np.full(len(self.names) + 1, -1, np.int32)
-        for index in np.flatnonzero(self.counts()).tolist():
+        for index in self.counts().nonzero()[0].tolist():
             codes[index] = places.setdefault(category_key(self.names[index]), len(names))
             if codes[index] == len(names):
                 names.append(self.names[index])
@@ -102,6 +102,11 @@ def category_key(name: str) -> str:
     if name.endswith((".0", ",0")) and re.fullmatch(r"-?\d+", name[:-2]):
         return name[:-2]
     return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
+
+
+@functools.lru_cache(256)  # a program asks for one row after another
+def _places_of(names: tuple[str, ...]) -> dict[str, int]:
+    return {category_key(name): index for index, name in enumerate(names)}
 
 
 def loosely(name: str) -> str:

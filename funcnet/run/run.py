@@ -103,6 +103,13 @@ class Run:
         with self.config.computing():
             return list(self._task.pipeline.writer.records(self._predicted(inputs, batch_size)))
 
+    def warm_up(self, inputs: object) -> None:
+        """Compile all that `predict` needs for any number of inputs that are shaped like one of these."""
+        with self.config.computing():
+            pieces = list(self._for_files.stream(_checked(inputs, None)))
+            for sizing in ("small", "full"):
+                list(self._task.pipeline.predict(self._weights, pieces, sizing=sizing))
+
     def write_predictions(
         self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None
     ) -> None:

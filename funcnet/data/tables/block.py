@@ -40,8 +40,9 @@ def find_name(name: str, names: Sequence[str]) -> int | None:
 
 
 def by_column(settings: Mapping[str, T] | None, name: str) -> T | None:
-    index = find_name(name, list(settings or {}))
-    return None if settings is None or index is None else list(settings.values())[index]
+    if not settings or (index := find_name(name, list(settings))) is None:
+        return None
+    return list(settings.values())[index]
 
 
 @dataclasses.dataclass
@@ -109,10 +110,10 @@ class Block:
             return f"Its only column is {self.names[0]!r}. If it has more, set data.separator."
         return f"{advice} If it has no header, name its columns with data.columns."
 
-    def texts(self, name: str) -> pa.Array:
+    def texts(self, name: str, absent: Sequence[str] = ()) -> pa.Array:
         """The cells without the spaces around them, and null where there is no value."""
-        text = pc.utf8_trim_whitespace(arrow.as_text(self.column(name)))
-        return arrow.blanked(text, ["", *self.markers(name)])
+        text = arrow.trimmed(arrow.as_text(self.column(name)))
+        return arrow.blanked(text, ["", *self.markers(name), *absent])
 
     def markers(self, name: str) -> list[str]:
         missing = self.origin.options.missing
@@ -122,12 +123,9 @@ class Block:
         """That of a column of numbers."""
         if by_column(self.origin.options.units, name) == "percent":
             return "%"
-        shown = by_column(self.origin.units, name) or ""
-        return (
-            unit_of(values_as_text(sample_of(self.column(name))))
-            if arrow.is_text(self.column(name))
-            else shown
-        )
+        if arrow.is_text(cells := self.column(name)):
+            return unit_of(values_as_text(sample_of(cells)))
+        return by_column(self.origin.units, name) or ""
 
     def values(self, name: str, kind: str, earlier: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The cells as numbers or dates, with NaN for none, and where they hold something else.
@@ -141,9 +139,11 @@ class Block:
             values = arrow.as_floats(cells)
             strays = np.isinf(values)
         else:
-            text = arrow.blanked(self.texts(name), NO_VALUE)
+            text = self.texts(name, NO_VALUE)
             values = self._choose(name, kind, text, earlier)
-            strays = np.isnan(values) & arrow.as_bools(text.is_valid())
+            strays = np.isnan(values)
+            if text.null_count:
+                strays &= arrow.as_bools(text.is_valid())
             if kind == "date" and strays.any():
                 numbers = READINGS["number"](pc.if_else(strays, text, None))
                 values = np.fmin(values, of_serials(numbers[_best(numbers)[0]], self.origin.serial_shift))
@@ -165,8 +165,8 @@ class Block:
         if best == [","] and origin.separator != ";" and _hangs_on_few_cells(readings):
             best = ["."]  # so that those cells are reported
         first = readings[best[0]]
-        differs = np.any([(readings[style] != first) & ~np.isnan(first) for style in best], 0)
-        if not differs.any():
+        others = [readings[style] != first for style in best if readings[style] is not first]
+        if not others or not (differs := np.any(others, 0) & ~np.isnan(first)).any():
             if len(best) < len(readings) or len(readings) == 1:
                 origin.styles[kind, name] = best[0]
             return first
@@ -232,7 +232,7 @@ def sample_of(cells: pa.Array, size: int = 2000) -> pa.Array:
 
 def values_as_text(cells: pa.Array) -> pa.Array:
     """Without spaces around them, and null where a column of numbers or dates would have no value."""
-    return arrow.blanked(pc.utf8_trim_whitespace(arrow.as_text(cells)), ["", *NO_VALUE])
+    return arrow.blanked(arrow.trimmed(arrow.as_text(cells)), ["", *NO_VALUE])
 
 
 def _fitting_styles(cells: pa.Array, kind: str) -> set[str]:
@@ -249,5 +249,5 @@ def _hangs_on_few_cells(readings: Readings) -> bool:
 
 def _best(readings: Readings) -> list[str]:
     """The styles that read the most cells."""
-    unread = {style: np.isnan(values).sum() for style, values in readings.items()}
+    unread = {style: np.count_nonzero(np.isnan(values)) for style, values in readings.items()}
     return [style for style in readings if unread[style] == min(unread.values())]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from funcnet.data.series.clock import DAY, SECOND, month_starts, months_of
-from funcnet.data.tables.cells import as_bools, as_floats, distinct
+from funcnet.data.tables.cells import as_floats, distinct, matching
 from funcnet.data.tables.options import DateOrder
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -25,6 +25,8 @@ _DATE_NAME = re.compile(
     r"(?i)(^|(?<!to)[\W_])(date|datum|dob|birthdate|datetime)$|^(date|fecha)([\W_]|$)|^born$"
 )
 _SERIAL_OF_1970 = 25_569
+_ORDERS = get_args(DateOrder)
+_MICROSECONDS = pa.timestamp("us")
 
 
 def is_named_as_dates(name: str) -> bool:
@@ -38,7 +40,8 @@ def of_serials(numbers: np.ndarray, shift: int = 0) -> np.ndarray:
 
 
 def have_short_years(text: pa.Array) -> np.ndarray:
-    return as_bools(pc.invert(pc.match_substring_regex(text, r"^[^:]*\d{4}")))
+    """Also true where there is no value."""
+    return ~matching(text, r"^[^:]*\d{4}")
 
 
 def years_of(times: np.ndarray) -> np.ndarray:
@@ -69,9 +72,9 @@ def first_year_shown(years: np.ndarray) -> int | None:
 
 def date_readings(text: pa.Array, only: str | None = None) -> dict[str, np.ndarray]:
     """The cells' times by each order of day, month and year, with NaN where a cell is no date."""
-    orders = [only] if only else get_args(DateOrder)
+    orders = [only] if only else _ORDERS
     try:
-        return dict.fromkeys(orders, clock_times(text.cast(pa.timestamp("us"))))
+        return dict.fromkeys(orders, clock_times(text.cast(_MICROSECONDS)))
     except pa.ArrowInvalid:
         pass
     days, times = _split(text)
@@ -86,7 +89,9 @@ def date_readings(text: pa.Array, only: str | None = None) -> dict[str, np.ndarr
 def clock_times(cells: pa.Array) -> np.ndarray:
     if getattr(cells.type, "tz", None):
         cells = pc.local_timestamp(cells)
-    return as_floats(cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()))
+    if cells.type != _MICROSECONDS:
+        cells = cells.cast(_MICROSECONDS, safe=False)
+    return as_floats(cells.cast(pa.int64()))
 
 
 def utc_offsets(cells: pa.Array) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -188,7 +188,7 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[objec
 
 
 def _is_column(value: object) -> bool:
-    return isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
 def _column(values: Any) -> pa.Array | pa.ChunkedArray:

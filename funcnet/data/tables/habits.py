@@ -56,8 +56,11 @@ def checked_numbers(table: Cells, name: str, values: np.ndarray) -> np.ndarray:
 
 def _require_one_unit(table: Cells, name: str, values: np.ndarray, trained: Habit | None) -> None:
     """A bare number is in any unit, except that 40 may mean 40% or 4,000%."""
+    units = [block.unit(name) for block in table.blocks]
+    if trained is not None and set(units) == {trained.unit}:
+        return
     parts = np.split(values, np.cumsum([len(block) for block in table.blocks])[:-1])
-    found = [(b, b.unit(name), v) for b, v in zip(table.blocks, parts, strict=True) if not np.isnan(v).all()]
+    found = [(b, u, v) for b, u, v in zip(table.blocks, units, parts, strict=True) if not np.isnan(v).all()]
     if trained is None and len({unit for _, unit, _ in found}) < 2:
         return
     where = "training had"
@@ -95,10 +98,14 @@ def _are_fractions(values: np.ndarray) -> bool:
 
 def _refuse_sentinels(table: Cells, name: str, values: np.ndarray, trained: Habit | None) -> None:
     """A value such as -999 stands for none if it lies far from all the others. A cap lies at their edge."""
+    if trained is not None and not np.count_nonzero((values < trained.low) | (values > trained.high)):
+        return
     kinds, counts = np.unique(values[values == values], return_counts=True)
     ends = dict(zip([*kinds[:3], *kinds[-3:]], [*counts[:3], *counts[-3:]], strict=True))
     suspects = [value for value in ends if _CODE.fullmatch(_spelt(value))]
     suspects += [v for v in kinds[:1] if v <= -100 and ends[v] > 2 and v not in suspects]
+    if not suspects:
+        return
     others = np.append(kinds[~np.isin(kinds, suspects)], [trained.low, trained.high] if trained else [])
     if not len(others):
         return

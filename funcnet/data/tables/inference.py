@@ -21,12 +21,15 @@ U = TypeVar("U")
 
 _MEASURE = r"^[<>~≤≥] ?-?\d|^-?\d[\d.,]* \D{1,6}$|^-?\d+[.,]\d+\D{0,6}$|^-?\d+$"
 _MOST_STRAYS = 0.1  # with more, it may be a column of categories, some of which look like numbers
+_THREADED_FROM = 2000  # rows
 _FEW = 20  # different numbers, which do as well as categories
 
 
 def categories_of(text: pa.Array) -> Categories:
     spellings, places = arrow.distinct(text)
     found = Categories(spellings.to_pylist(), np.where(places < len(spellings), places, -1).astype(np.int32))
+    if len(spellings) < 2:
+        return found
     respelt = pc.match_substring_regex(spellings, r"[^\x00-\x7f]|[.,]0$|^(?i:true|false)$")
     return found.merged() if pc.any(respelt).as_py() else found
 
@@ -106,7 +109,9 @@ def _are_measures(text: pa.Array, strays: pa.Array | None = None) -> bool:
     return measured and _is_quantity(text) and count_units(text) <= 3
 
 
-def each_column(function: Callable[[T], U], columns: Sequence[T]) -> list[U]:
-    """In threads, as Arrow and NumPy let go of the interpreter."""
+def each_column(function: Callable[[T], U], columns: Sequence[T], rows: int | None = None) -> list[U]:
+    """In threads, as Arrow and NumPy let go of the interpreter, unless the columns have few `rows`."""
+    if rows is not None and rows < _THREADED_FROM:
+        return list(map(function, columns))
     with concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(function, columns))

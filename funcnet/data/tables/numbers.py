@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.data.tables.cells import EITHER, as_bools, as_floats, distinct
+from funcnet.data.tables.cells import EITHER, as_bools, as_floats, distinct, matching
 
 _WHOLE = {
     ".": r"\d+|[1-9]\d{0,2}(?:[,'’ ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}",  # the last is India's
@@ -20,6 +20,7 @@ _DRESSED = (
     rf"^(?P<sign>[-+(]?)(?:(?P<before>{_MONEY}) ?)?(?P<number>[-+(]?[\d.,'’ ]*\d[.,]?(?:[eE][-+]?\d+)?)"
     rf"(?: ?(?P<after>{_UNIT})| (?P<word>(?:sq\.? |cu\.? )?\pL[\pL/²³.]{{0,9}}))?(?P<end>[-)]?)$"
 )
+_DRESSED_IN_ASCII = _DRESSED.replace(r"\pL[\pL", "[a-zA-Z][a-zA-Z").replace(r"\p{Sc}", "[$]")
 _SYNONYMS = {
     "US$": "$",
     "USD": "$",
@@ -38,12 +39,9 @@ def number_readings(text: pa.Array, only: str | None = None, any_unit: bool = Fa
     marks = only or ".,"
     for mark in marks:
         if (values := _bare(text, mark)) is not None:
-            marked = text.filter(pc.match_substring(text, mark))
-            if only or not len(marked):
+            if only or not len(marked := text.filter(pc.match_substring(text, mark))):
                 return dict.fromkeys(marks, values)
-            if not all(
-                as_bools(pc.match_substring_regex(part, EITHER)).all() for part in (marked[:99], marked)
-            ):
+            if not all(matching(part, EITHER).all() for part in _head_and_whole(marked)):
                 return {mark: values}
     kinds, places = distinct(text)
     bare, units = _parted(kinds)
@@ -57,7 +55,7 @@ def number_readings(text: pa.Array, only: str | None = None, any_unit: bool = Fa
 
 def unit_of(text: pa.Array) -> str:
     """The one that a column's numbers are written with, such as $, % or kg, or else the empty text."""
-    dressed = pc.any(pc.match_substring_regex(text, r"[^\d.,+-]")).as_py()
+    dressed = matching(text, r"[^\d.,+-]").any()
     return _commonest(_parted(text.unique().drop_null())[1]) if dressed else ""
 
 
@@ -72,7 +70,7 @@ def is_money(unit: str) -> bool:
 def _bare(text: pa.Array, mark: str) -> np.ndarray | None:
     """The quick way, if every cell is digits and at most this mark."""
     try:
-        for part in (text[:99], text):
+        for part in _head_and_whole(text):
             if mark == "," and pc.any(pc.match_substring(part, ".")).as_py():
                 return None
             values = as_floats(part if mark == "." else pc.replace_substring(part, mark, "."))
@@ -81,10 +79,17 @@ def _bare(text: pa.Array, mark: str) -> np.ndarray | None:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def _head_and_whole(text: pa.Array) -> tuple[pa.Array, ...]:
+    """What fails usually does so in the first cells."""
+    return (text[:99], text) if len(text) > 99 else (text,)
+
+
 def _parted(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Each cell's number with a plain sign, and its unit."""
     text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), "[\xa0\u202f\u2009]", " ")
-    found = pc.extract_regex(pc.replace_substring_regex(text, r"^(\p{Sc}) *-$", r"\10"), _DRESSED)  # $ - is 0
+    # Arrow compiles a pattern on every call, and the letters of all scripts take it ten milliseconds.
+    pattern = _DRESSED if pc.all(pc.string_is_ascii(text)).as_py() is False else _DRESSED_IN_ASCII
+    found = pc.extract_regex(pc.replace_substring_regex(text, r"^(\p{Sc}) *-$", r"\10"), pattern)  # $ - is 0
 
     def joined(*names: str) -> pa.Array:
         return pc.binary_join_element_wise(

@@ -62,9 +62,12 @@ class Table:
         raise IndexError(row)
 
     def texts(self, name: str) -> pa.Array:
-        return pa.concat_arrays([block.texts(name) for block in self.blocks])
+        parts = [block.texts(name) for block in self.blocks]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
     def try_values(self, name: str, kind: str, earlier: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        if len(self.blocks) == 1:
+            return self.blocks[0].values(name, kind, earlier)
         values, strays = zip(*(block.values(name, kind, earlier) for block in self.blocks), strict=True)
         return np.concatenate(values), np.concatenate(strays)
 
@@ -78,7 +81,7 @@ class Table:
         return (habits.checked_dates if kind == "date" else habits.checked_numbers)(self, name, values)
 
     def _report_strays(self, name: str, kind: str, strays: np.ndarray) -> None:
-        if not strays.any():
+        if not np.count_nonzero(strays):
             return
         cell, more = self.texts(name)[int(strays.argmax())].as_py(), strays.sum() - 1
         problem = f"{self.place(int(strays.argmax()))}: {cell!r} in the column {name} is not a {kind}"

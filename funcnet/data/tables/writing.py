@@ -29,15 +29,19 @@ _SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """Some rows of a predictions table. `origin` is the input, in whose manner a text file is written."""
+    """Some rows of a predictions table. `block` is the input, in whose manner a text file is written."""
 
     header: Sequence[str]
     cells: Sequence[pa.Array]
-    origin: Origin | None = None
+    block: Block | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        return None if self.block is None else self.block.origin
 
     @classmethod
-    def of(cls, columns: Mapping[str, Iterable[object]], origin: Origin | None = None) -> "Answers":
-        return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()], origin)
+    def of(cls, columns: Mapping[str, Iterable[object]]) -> "Answers":
+        return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()])
 
     @classmethod
     def beside(cls, block: Block, columns: Mapping[str, Iterable[object]], announce: bool) -> "Answers":
@@ -46,9 +50,8 @@ class Answers:
         ending = next(e for e in endings if all(find_name(name + e, block.names) is None for name in columns))
         if ending and announce:
             log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
-        block.note_decimal_mark()
         added = cls.of({name + ending: values for name, values in columns.items()})
-        return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
+        return cls([*block.header, *added.header], [*block.cells, *added.cells], block)
 
     def rows(self) -> Iterator[tuple[object, ...]]:
         try:
@@ -86,13 +89,15 @@ def _alike(pieces: Iterable[Answers]) -> Iterator[Answers]:
         if list(piece.header) != header:
             if sorted(piece.header) != sorted(header) or len(set(header)) < len(header):
                 raise FuncnetError("The input files have different columns. Predict on one at a time.")
-            piece = Answers(header, [piece.cells[piece.header.index(name)] for name in header], piece.origin)
+            piece = Answers(header, [piece.cells[piece.header.index(name)] for name in header], piece.block)
         yield piece
 
 
 def _write_delimited(pieces: Iterator[Answers], out: BinaryIO, suffix: str) -> None:
     first = next(pieces)
     origin = first.origin
+    if first.block is not None:
+        first.block.note_decimal_mark()
     separator = "\t" if suffix == ".tsv" else (origin and origin.separator) or ","
     separator = "," if separator == " " or (separator == "\t" and suffix == ".csv") else separator
     marks = {".", ","} & set(origin.styles.values() if origin else ())

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 
-from funcnet.data.buckets import BatchIndex, batches_to_answer
+from funcnet.data.buckets import BatchIndex, batches_to_answer, widths_to_answer
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.options import BucketedTraining
 from funcnet.tasks.core.predictor import Answering, Function, Pieces, Predictor
@@ -18,6 +18,8 @@ from funcnet.util.types import PyTree
 
 T = TypeVar("T")
 Augment = Callable[[PyTree, np.random.Generator], PyTree]
+
+_SMALL_BATCHES = 768  # these take less time than compiling for a larger size
 
 
 class Batches(NamedTuple):
@@ -35,6 +37,7 @@ class RowBatcher:
     """Batches of `training.batch_size` shuffled examples, and of at least `rows` outside training."""
 
     rows: int = 256
+    few: int = 8  # in a small batch, which should cost little more than one example does
 
     def training(self, setup: Setup, train: Encoded, augment: Augment) -> Batches:
         size = setup.training.batch_size
@@ -47,17 +50,17 @@ class RowBatcher:
         return Batches(starting_at, train.count // size)
 
     def answers(self, predictor: Predictor, function: Function, split: Encoded) -> Pieces:
-        count = split.count
-        rows = min(
-            predictor.batch_size or max(self.rows, predictor.training_rows),
-            1 << max(count - 1, 0).bit_length(),
-        )
+        count, rows = split.count, predictor.batch_size or max(self.rows, predictor.training_rows)
+        if small := predictor.is_small(count <= _SMALL_BATCHES * self.few):
+            rows = self.few
+        elif predictor.sizing == "fitted":
+            rows = min(rows, 1 << max(count - 1, 0).bit_length())
         # The last batch is filled up with its last row, so that one program serves all.
         batches = (
             (start, split.take(BatchIndex(np.minimum(np.arange(start, start + rows), count - 1))))
             for start in range(0, count, rows)
         )
-        return (answers[: count - start] for start, answers in predictor.run(function, batches))
+        return (answers[: count - start] for start, answers in predictor.run(function, batches, small))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,8 +89,21 @@ class BucketBatcher:
 
     def answers(self, predictor: Predictor, function: Function, split: Encoded) -> Pieces:
         answers = [None] * split.count
-        indices = batches_to_answer(split.lengths, predictor.batch_size, self.tokens)
-        for rows, outputs in predictor.run(function, ((index.rows, split.take(index)) for index in indices)):
+        widths = widths_to_answer(split.lengths)
+        if small := predictor.is_small(widths.sum() <= 3 * self.tokens):
+            # One at a time, and all short ones in one width.
+            widths = np.maximum(widths, widths_to_answer(np.array([[self.tokens // 64]])))
+            sides = split.lengths.shape[1]
+            indices: Iterator[BatchIndex] = (
+                BatchIndex(np.array([row]), (width,) * sides) for row, width in enumerate(widths.tolist())
+            )
+        else:
+            indices = batches_to_answer(
+                split.lengths, predictor.batch_size, self.tokens, predictor.sizing == "fitted"
+            )
+        for rows, outputs in predictor.run(
+            function, ((index.rows, split.take(index)) for index in indices), small
+        ):
             leaves, structure = jax.tree.flatten(outputs)
             for row, own in zip(rows[rows >= 0].tolist(), zip(*leaves, strict=True), strict=False):
                 answers[row] = jax.tree.unflatten(structure, own)

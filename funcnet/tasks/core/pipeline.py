@@ -1,5 +1,6 @@
 """A task's parts put together: initialisation, the loss, evaluation and prediction, each written once."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -17,7 +18,7 @@ from funcnet.tasks.core.batchers import Batcher, RowBatcher
 from funcnet.tasks.core.interface import Interface
 from funcnet.tasks.core.layers import Ensemble, mean_of_members
 from funcnet.tasks.core.parts import Inputs, Objective
-from funcnet.tasks.core.predictor import Predictor, Programs, Weights
+from funcnet.tasks.core.predictor import Predictor, Programs, Sizing, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes, Setup
 from funcnet.tasks.core.writers import TableWriter, Writer
@@ -113,8 +114,14 @@ class Pipeline(Generic[E, S, P]):
         return scores
 
     def predict(
-        self, weights: Weights, pieces: Iterable[Encoded[S]], batch_size: int | None = None
+        self,
+        weights: Weights,
+        pieces: Iterable[Encoded[S]],
+        batch_size: int | None = None,
+        sizing: Sizing = "either",
     ) -> Iterator[tuple[Encoded[S], P]]:
         """Each piece with its predictions, for the writer."""
-        predictor = self.predictor(weights, batch_size)
+        predictor = dataclasses.replace(
+            self.predictor(weights, batch_size), sizing="fitted" if batch_size else sizing
+        )
         return ((piece, self.objective.predict(predictor, piece)) for piece in pieces)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from functools import lru_cache, partial
+from typing import Literal, Protocol, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 
 from funcnet.layers import Params, State
 from funcnet.runtime.precision import stored_in
@@ -24,6 +26,8 @@ Pieces = Iterator[Sequence[PyTree] | np.ndarray]
 Programs = dict[tuple[Function, Mesh], Callable[..., PyTree]]
 Calibration = dict[str, PyTree]
 """Arrays that are fitted after the training, on held-out answers. A model also works without them."""
+Sizing = Literal["fitted", "either", "small", "full"]
+"""Batches fitted to the data at hand, or in one of two fixed sizes, so that any input meets the same ones."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,9 @@ class Weights:
     state: State
     devices: Sequence[jax.Device]
     calibration: Calibration = dataclasses.field(default_factory=dict)
+    _placed: dict[bool, tuple[Mesh, list[PyTree], tuple[Params, State]]] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def constants(self) -> State:
@@ -41,6 +48,26 @@ class Weights:
         return {"stats": self.state["stats"]} | (
             {"calibration": self.calibration} if self.calibration else {}
         )
+
+    def on(self, sharding: BatchSharding) -> tuple[Params, State]:
+        """The parameters and constants on each device. They stay there: for one device, and for several."""
+        leaves, several = jax.tree.leaves(model := (self.params, self.constants)), len(sharding.devices) > 1
+        mesh, originals, placed = self._placed.get(several, (None, [], model))
+        # A program may have put other arrays into `run.params`.
+        if (
+            mesh != sharding.mesh
+            or len(leaves) != len(originals)
+            or any(map(operator.is_not, leaves, originals))
+        ):
+            placed = jax.tree.map(partial(_on_each, sharding), model)
+            self._placed[several] = sharding.mesh, leaves, placed
+        return placed
+
+
+def _on_each(sharding: BatchSharding, array: PyTree) -> jax.Array:
+    if isinstance(array, jax.Array) and len(sharding.devices) == 1 and array.devices() == {*sharding.devices}:
+        return jax.device_put(array, NamedSharding(sharding.mesh, WHOLE))  # the same memory
+    return sharding.copy_to_each(array)
 
 
 class Answering(Protocol):
@@ -57,6 +84,7 @@ class Predictor:
     weights: Weights
     batch_size: int | None  # as the caller asks
     programs: Programs
+    sizing: Sizing = "fitted"
 
     def __call__(
         self, split: Encoded, function: Function | None = None, batcher: Answering | None = None
@@ -69,6 +97,10 @@ class Predictor:
     ) -> list[PyTree]:
         return list(itertools.chain.from_iterable(self(split, function, batcher)))
 
+    def is_small(self, little: bool) -> bool:
+        """Whether an input goes in small batches, on one device. For a `little` one, that beats compiling."""
+        return self.sizing == "small" or (self.sizing == "either" and little)
+
     def program(self, function: Function, sharding: BatchSharding) -> Callable[[Batch, PyTree], PyTree]:
         """From a batch on the host and a carry to the answers and the next carry, on the devices."""
 
@@ -80,25 +112,29 @@ class Predictor:
             self.programs[key] = jax.jit(
                 sharding.on_each(on_one_device, (WHOLE, WHOLE, BY_ROW, BY_ROW), BY_ROW)
             )
-        model = sharding.copy_to_each((self.weights.params, self.weights.constants))
+        program, model = self.programs[key], self.weights.on(sharding)
         wide = any(array.dtype == np.float64 for array in jax.tree.leaves(model[0])[:1])
-        return lambda batch, carry: self.programs[key](
-            *model, sharding.shard(stored_in("float64" if wide else "float32", batch)), carry
+        # For one device, the call itself moves the batch, and far sooner.
+        place = sharding.shard if len(sharding.devices) > 1 else partial(jax.tree.map, np.asarray)
+        return lambda batch, carry: program(
+            *model, place(stored_in("float64" if wide else "float32", batch)), carry
         )
 
-    def run(self, function: Function, batches: Iterable[tuple[T, Batch]]) -> Iterator[tuple[T, PyTree]]:
+    def run(
+        self, function: Function, batches: Iterable[tuple[T, Batch]], small: bool = False
+    ) -> Iterator[tuple[T, PyTree]]:
         """Each batch's answers on the host, with the label that it came with."""
-        programs, waiting = {}, []
+        programs, waiting, devices = {}, [], tuple(self.weights.devices[: 1 if small else None])
         for label, batch in batches:
-            sharding = BatchSharding(self.weights.devices, rows := count_rows(batch))
-            if sharding.mesh not in programs:
-                programs[sharding.mesh] = self.program(function, sharding)
-            waiting.append((label, rows, programs[sharding.mesh](batch, {})[0]))
-            if (
-                len(waiting) > 1
-            ):  # each is read after the next has been launched, so that the devices never idle
+            if (rows := count_rows(batch)) not in programs:
+                programs[rows] = self.program(function, _sharding(devices, rows))
+            waiting.append((label, rows, programs[rows](batch, {})[0]))
+            if len(waiting) > 1:  # each is read after the next is launched, so that the devices never idle
                 yield _fetched(*waiting.pop(0))
         yield from itertools.starmap(_fetched, waiting)
+
+
+_sharding = lru_cache(64)(BatchSharding)
 
 
 def _fetched(label: T, rows: int, answers: PyTree) -> tuple[T, PyTree]:

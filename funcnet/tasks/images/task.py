@@ -165,7 +165,7 @@ def plan(setup: ImageSetup, train: Encoded) -> LabelTraining:
 def build(setup: ImageSetup, fitted: FittedImages) -> Pipeline:
     objective = fitted.objective.bind(setup)
     model = Sequential([*setup.body, PoolingHead(objective.outputs, name="head")])
-    return Pipeline(setup, ImageInputs(setup.data, fitted.scale), model, objective, RowBatcher(128))
+    return Pipeline(setup, ImageInputs(setup.data, fitted.scale), model, objective, RowBatcher(128, few=1))
 
 
 TASK = Task(

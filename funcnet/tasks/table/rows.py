@@ -126,7 +126,9 @@ def _expected(fitted: FittedTable) -> Expected:
 
 def _features(table: Table, data: TableData, fitted: FittedTable) -> list[Column]:
     return each_column(
-        lambda f: _folded(read_column(table, f.name, f.kind, f.style), data, f.categories), fitted.features
+        lambda f: _folded(read_column(table, f.name, f.kind, f.style), data, f.categories),
+        fitted.features,
+        len(table),
     )
 
 
