@@ -73,9 +73,8 @@ def main() -> None:
                 run.warm_up(inputs[:100])
             for count in COUNTS:
                 first, *later = (milliseconds(run, inputs[:count]) for _ in range(4 + 300 // count))
-                print(
-                    f"| {name} | {count:,} | {first:.2f} | {statistics.median(later):.2f} | {min(later):.2f} |"
-                )
+                times = first, statistics.median(later), min(later)
+                print(f"| {name} | {count:,} |", *(f"{each:.2f} |" for each in times))
 
 
 if __name__ == "__main__":

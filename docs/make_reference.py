@@ -19,6 +19,7 @@ MODULES = [
     "reports",
     "register",
     "tasks",
+    "sklearn",
 ]
 METHODS = {
     "Layer": ["init", "apply", "with_carry", "build", "build_carry", "forward"],
@@ -31,7 +32,7 @@ METHODS = {
     "Setup": ["with_data", "with_body"],
     "Context": ["child", "shared", "first_row", "batch_sum"],
     "Masked": ["from_lengths", "sum", "mean"],
-    "Run": ["evaluate", "predict", "write_predictions", "generate", "inspect", "export"],
+    "Run": ["evaluate", "predict", "warm_up", "write_predictions", "generate", "inspect", "export"],
     "Inspection": ["dot", "draw"],
 }
 # funcnet makes these, and users only read them.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         tasks,
         training,
     )
+    from funcnet import sklearn as sklearn
     from funcnet.run.report import report
     from funcnet.run.run import Run, load
     from funcnet.run.train import train
@@ -60,7 +61,7 @@ def __getattr__(name: str) -> object:
     # Imported on use, so that `funcnet --help` starts no JAX and `funcnet.ops` no trainer.
     if name in _HOMES:
         return getattr(importlib.import_module(f"funcnet.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in (*__all__, "sklearn"):  # `import *` must not need an extra
         return importlib.import_module(f"funcnet.{name}")
     raise AttributeError(f"module 'funcnet' has no attribute {name!r}")
 

@@ -17,6 +17,7 @@ from funcnet.run.config import Config
 from funcnet.run.export import export
 from funcnet.run.manifest import check_fitted_files, read_manifest
 from funcnet.run.migrations import read_run_config
+from funcnet.run.pickling import packed, unpacked
 from funcnet.run.pretrained import is_pretrained, open_pretrained
 from funcnet.run.reading import ModelSource, read_config
 from funcnet.runtime import devices
@@ -42,6 +43,8 @@ _ALSO_OURS = (METRICS_FILE, REPORT_FILE, LOCK_FILE)
 class Run:
     """A trained model with its preprocessing, from `funcnet.train` or `funcnet.load`.
 
+    It can be pickled, without its training data, and used from several threads.
+
     Attributes:
         folder: Where it is saved.
         config: Its settings, with every default filled in.
@@ -61,11 +64,31 @@ class Run:
         self.folder = folder
         self.config = config
         self.outcome: dict[str, Plain] | None = manifest.get("outcome")
-        self._hashes, self._manifest = manifest["data_sha256"], manifest
+        self._hashes, self._manifest, self._overridden = manifest["data_sha256"], manifest, list(overridden)
         self._task, self._for_files, self._weights = task, task.for_other_files(overridden), weights
 
     def __repr__(self) -> str:
         return f"<funcnet.Run {self.config.task} in {self.folder}>"
+
+    def __getstate__(self) -> dict[str, Plain]:
+        return {
+            "files": packed(self.config, self._task, self._weights, self._manifest),
+            "folder": str(self.folder),
+            "device": self.config.device,
+            "overridden": self._overridden,
+            "model": self.config.model if self.config.model_in_words else None,
+        }
+
+    def __setstate__(self, state: dict[str, Plain]) -> None:
+        try:
+            devices.select(device := state["device"])
+        except FuncnetError:
+            log.warning("This machine has no %s, so the run takes the device auto.", state["device"])
+            device = "auto"
+        with unpacked(state["files"]) as folder:
+            config = read_run_config(folder, [f"device={device}"], state["model"])
+            run = open_run(folder, read_manifest(folder), config, state["overridden"])
+        vars(self).update(vars(run), folder=Path(state["folder"]))
 
     @property
     def model(self) -> Layer:

@@ -135,7 +135,7 @@ def memory_block(value: Any, origin: Origin, expected: Expected) -> Block:
     origin.unit = "row"
     if is_pair(value):
         y = np.asarray(value[1]).reshape(-1) if np.ndim(value[1]) == 2 else value[1]
-        block, target = memory_block(value[0], origin, expected), _column(y)
+        block, target = memory_block(value[0], origin, expected), to_column(y)
         if len(target) != len(block) or not expected.optional:
             raise FuncnetError(f"In a pair (x, y), y is the target of each of x's {len(block):,} rows.")
         return Block(origin, [*block.header, expected.optional[0]], [*block.cells, target], block.lines)
@@ -154,7 +154,7 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[objec
             if name or at.inferred_type in ("datetime64", "period")
         ]
         columns = [*(pair for pair in labels if pair[0] not in value.columns), *value.items()]
-        return [(name, _column(cells)) for name, cells in columns]
+        return [(name, to_column(cells)) for name, cells in columns]
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
         block = _from_arrow(pa.table(value), origin, 1)
         return list(zip(block.header, block.cells, strict=True))
@@ -163,7 +163,7 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[objec
     if isinstance(value, list | tuple) and not value:
         return [(name, pa.nulls(0)) for name in expected.names if name not in expected.optional]
     if isinstance(value, Mapping):
-        return [(name, _column(cells)) for name, cells in value.items()]
+        return [(name, to_column(cells)) for name, cells in value.items()]
     if isinstance(value, list | tuple) and all(isinstance(row, Mapping) for row in value):
         names = dict.fromkeys(name for row in value for name in row)
         return [(name, to_cells([row.get(name) for row in value])) for name in names]
@@ -172,7 +172,7 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[objec
     except ValueError as error:
         raise FuncnetError(f"The rows of {origin.name} are not all of one shape.") from error
     if array.dtype.names:
-        return [(name, _column(array[name])) for name in array.dtype.names]
+        return [(name, to_column(array[name])) for name in array.dtype.names]
     if array.ndim != 2:
         raise FuncnetError(
             f"A table is a data frame, a mapping of columns, a list of rows or an array of two axes, but "
@@ -184,14 +184,14 @@ def _columns(value: Any, origin: Origin, expected: Expected) -> list[tuple[objec
     )
     if len(given) != array.shape[1]:
         raise FuncnetError(f"The array has {array.shape[1]} columns, but data.columns names {len(given)}.")
-    return [(name, _column(array[:, index])) for index, name in enumerate(given)]
+    return [(name, to_column(array[:, index])) for index, name in enumerate(given)]
 
 
 def _is_column(value: object) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
-def _column(values: Any) -> pa.Array | pa.ChunkedArray:
+def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if not isinstance(values, list) and np.ndim(values) != 1:
