@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -175,6 +176,7 @@ def test_gpt2_gives_the_logits_and_the_greedy_text_of_transformers(gpt2):
     assert_close(jax.jit(run.model.apply)(run.params, run.state, np.array([ids]))[0][0], logits_of(ids), 1e-4)
     for _ in range(50):
         ids.append(int(logits_of(ids)[-1].argmax()))
+    run = pickle.loads(pickle.dumps(run))
     assert run.generate(prompt, 50, temperature=0) == tokenizer.decode(ids, skip_special_tokens=False)
 
 

@@ -29,19 +29,16 @@ _SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """Some rows of a predictions table. `block` is the input, in whose manner a text file is written."""
+    """Some rows of a predictions table. `origin` is the input, in whose manner a text file is written."""
 
     header: Sequence[str]
     cells: Sequence[pa.Array]
-    block: Block | None = None
-
-    @property
-    def origin(self) -> Origin | None:
-        return None if self.block is None else self.block.origin
+    origin: Origin | None = None
+    block: Block | None = None  # whose cells these begin with
 
     @classmethod
-    def of(cls, columns: Mapping[str, Iterable[object]]) -> "Answers":
-        return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()])
+    def of(cls, columns: Mapping[str, Iterable[object]], origin: Origin | None = None) -> "Answers":
+        return cls(list(columns), [arrow.plain(pa.array(values)) for values in columns.values()], origin)
 
     @classmethod
     def beside(cls, block: Block, columns: Mapping[str, Iterable[object]], announce: bool) -> "Answers":
@@ -51,7 +48,7 @@ class Answers:
         if ending and announce:
             log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
         added = cls.of({name + ending: values for name, values in columns.items()})
-        return cls([*block.header, *added.header], [*block.cells, *added.cells], block)
+        return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin, block)
 
     def rows(self) -> Iterator[tuple[object, ...]]:
         try:
@@ -89,7 +86,7 @@ def _alike(pieces: Iterable[Answers]) -> Iterator[Answers]:
         if list(piece.header) != header:
             if sorted(piece.header) != sorted(header) or len(set(header)) < len(header):
                 raise FuncnetError("The input files have different columns. Predict on one at a time.")
-            piece = Answers(header, [piece.cells[piece.header.index(name)] for name in header], piece.block)
+            piece = Answers(header, [piece.cells[piece.header.index(name)] for name in header], piece.origin)
         yield piece
 
 

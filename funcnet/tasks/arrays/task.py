@@ -15,6 +15,7 @@ from funcnet.tasks.arrays.inputs import ArrayInputs, ArrayWriter
 from funcnet.tasks.arrays.options import ArrayData, ArraySetup, FittedArrays
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.batchers import RowBatcher
 from funcnet.tasks.core.examples import Examples
 from funcnet.tasks.core.layers import PoolingHead
 from funcnet.tasks.core.objectives import fit_target, inherit_scales
@@ -77,7 +78,8 @@ def build(setup: ArraySetup, fitted: FittedArrays) -> Pipeline:
     objective, head = fitted.objective.bind(setup), Dense if setup.data.per_step else PoolingHead
     model = Sequential([*setup.data.with_positions(setup.body), head(objective.outputs, name="head")])
     inputs = ArrayInputs(setup.data, fitted, model, objective.outputs)
-    return Pipeline(setup, inputs, model, objective, writer=ArrayWriter())
+    batcher = RowBatcher(few=8 if len(fitted.shape) < 3 else 1)
+    return Pipeline(setup, inputs, model, objective, batcher, ArrayWriter())
 
 
 TASK = Task(

@@ -98,7 +98,7 @@ class Predictor:
         return list(itertools.chain.from_iterable(self(split, function, batcher)))
 
     def is_small(self, little: bool) -> bool:
-        """Whether an input goes in small batches, on one device. For a `little` one, that beats compiling."""
+        """Whether an input goes in small batches. If it is `little`, that takes less time than compiling."""
         return self.sizing == "small" or (self.sizing == "either" and little)
 
     def program(self, function: Function, sharding: BatchSharding) -> Callable[[Batch, PyTree], PyTree]:
@@ -123,7 +123,7 @@ class Predictor:
     def run(
         self, function: Function, batches: Iterable[tuple[T, Batch]], small: bool = False
     ) -> Iterator[tuple[T, PyTree]]:
-        """Each batch's answers on the host, with the label that it came with."""
+        """Each batch's answers on the host, with the label that it came with. `small` ones take one device."""
         programs, waiting, devices = {}, [], tuple(self.weights.devices[: 1 if small else None])
         for label, batch in batches:
             if (rows := count_rows(batch)) not in programs:

@@ -49,8 +49,11 @@ class WindowBatcher:
 
     def _answers(self, predictor: Predictor, function: Function, passages: list[Passage]) -> list[np.ndarray]:
         rows = predictor.batch_size or predictor.training_rows
-        # Evened out so that no round is mostly filling, in fours so that few sizes are compiled.
-        rows = min(rows, 4 * -(-len(passages) // (4 * -(-len(passages) // rows))))
+        if predictor.is_small(len(passages) <= 3 * rows):
+            rows = min(rows, 4)
+        elif predictor.sizing == "fitted":
+            # Evened out so that no round is mostly filling, in fours so that few sizes are compiled.
+            rows = min(rows, 4 * -(-len(passages) // (4 * -(-len(passages) // rows))))
         sharding = BatchSharding(predictor.weights.devices, rows)
         program, answers = predictor.program(function, sharding), [np.zeros(0)] * len(passages)
         fresh = sharding.shard(
