@@ -34,6 +34,7 @@ class Answers:
     header: Sequence[str]
     cells: Sequence[pa.Array]
     origin: Origin | None = None
+    block: Block | None = None  # whose cells these begin with
 
     @classmethod
     def of(cls, columns: Mapping[str, Iterable[object]], origin: Origin | None = None) -> "Answers":
@@ -46,9 +47,8 @@ class Answers:
         ending = next(e for e in endings if all(find_name(name + e, block.names) is None for name in columns))
         if ending and announce:
             log.warning("%s has predictions already. The new columns end in %s.", block.origin.name, ending)
-        block.note_decimal_mark()
         added = cls.of({name + ending: values for name, values in columns.items()})
-        return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin)
+        return cls([*block.header, *added.header], [*block.cells, *added.cells], block.origin, block)
 
     def rows(self) -> Iterator[tuple[object, ...]]:
         try:
@@ -93,6 +93,8 @@ def _alike(pieces: Iterable[Answers]) -> Iterator[Answers]:
 def _write_delimited(pieces: Iterator[Answers], out: BinaryIO, suffix: str) -> None:
     first = next(pieces)
     origin = first.origin
+    if first.block is not None:
+        first.block.note_decimal_mark()
     separator = "\t" if suffix == ".tsv" else (origin and origin.separator) or ","
     separator = "," if separator == " " or (separator == "\t" and suffix == ".csv") else separator
     marks = {".", ","} & set(origin.styles.values() if origin else ())
