@@ -64,6 +64,7 @@ from funcnet.ops.noise import dropout
 from funcnet.ops.normalization import batch_moments, batch_norm, layer_norm, rms_norm
 from funcnet.ops.pooling import average_pool, global_average_pool, global_max_pool, max_pool
 from funcnet.ops.recurrence import recur, scan
+from funcnet.ops.smoothing import exponential_smoothing
 
 __all__ = [
     "Masked",
@@ -93,6 +94,7 @@ __all__ = [
     "elman_step",
     "elu",
     "embed",
+    "exponential_smoothing",
     "from_matrix",
     "from_vector",
     "gaussian",

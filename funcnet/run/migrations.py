@@ -30,7 +30,7 @@ _DATA_IN_VERSION_1 = {
 }
 # Likewise version 2, in the tasks that have them.
 _IN_VERSION_2: dict[str, dict[str, Plain]] = {
-    "data": {},
+    "data": {"smoothing": False, "own_ends": False},
     "training": {"calibrate": False},
 }
 

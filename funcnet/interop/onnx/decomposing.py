@@ -28,6 +28,8 @@ def simpler_form(name: str, step: Step) -> Callable[..., Array] | None:
         return _simpler_gather(step)
     if name == "dynamic_slice":
         return partial(_dynamic_slice, params["slice_sizes"])
+    if name == "dynamic_update_slice":
+        return _dynamic_update_slice
     if name == "stack":
         return lambda *parts: jnp.concatenate(
             [jnp.expand_dims(part, params["axis"]) for part in parts], params["axis"]
@@ -98,6 +100,16 @@ def _dynamic_slice(sizes: Sequence[int], x: Array, *starts: Array) -> Array:
         if size != x.shape[axis]:
             x = jnp.take(x, jnp.clip(start, 0, x.shape[axis] - size) + jnp.arange(size), axis, mode="clip")
     return x
+
+
+def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
+    inside = jnp.ones((1,) * x.ndim, bool)
+    for axis, (start, size) in enumerate(zip(starts, update.shape, strict=True)):
+        if size != x.shape[axis]:
+            places = jnp.arange(x.shape[axis]) - jnp.clip(start, 0, x.shape[axis] - size)
+            inside &= lax.broadcast_in_dim((places >= 0) & (places < size), x.shape, [axis])
+            update = jnp.take(update, places, axis, mode="clip")
+    return jnp.where(inside, update, x)
 
 
 def _tile(repeats: Sequence[int], x: Array) -> Array:

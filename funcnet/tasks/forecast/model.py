@@ -1,6 +1,7 @@
 """The forecasting model around the user's body."""
 
 import dataclasses
+from functools import partial
 from statistics import NormalDist
 
 import jax
@@ -13,6 +14,7 @@ from funcnet.layers.container import Wiring
 from funcnet.util.types import PyTree
 
 _SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
+_LEAST_UNIT = 0.05  # of errors, against the series' deviation
 _NAIVE_GAIN = 3.0  # so that a few weights move as far as an optimizer takes the many
 
 
@@ -80,7 +82,7 @@ class Forecaster(Sequential):
     def _windows(self, history: Array, past: Array, effects: Array | None) -> tuple[Array, Array, Array]:
         if effects is not None:
             history = history - effects[:, : -self.horizon]
-        own = history.swapaxes(1, 2).reshape(-1, history.shape[1], 1)
+        own = _by_row(history)
         centre, spread = jnp.zeros_like(own[:, :1]), jnp.ones_like(own[:, :1])
         if self.normalize:
             centre = own.mean(1, keepdims=True)
@@ -99,7 +101,7 @@ class Forecaster(Sequential):
         outputs = sum(terms[1:], terms[0]).reshape(naive.shape[0], self.horizon, -1)
         point = (outputs[..., :1] + naive[..., None]) * spread + centre
         # Each quantile starts where a normal error of half the window's spread would put it.
-        start = np.array(list(map(NormalDist().inv_cdf, self.quantiles)), np.float32)[None, None] / 2
+        start = normal_quantiles(self.quantiles)[None, None] / 2
         margins = _sorted(outputs[..., 1:] + start) * jax.lax.stop_gradient(spread)
         both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
         forecasts = both.reshape(-1, self.targets, *both.shape[1:]).swapaxes(1, 2)
@@ -109,6 +111,74 @@ class Forecaster(Sequential):
         return forecasts + jnp.where(
             np.arange(both.shape[2])[None, None, None] == 0, ahead, jax.lax.stop_gradient(ahead)
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Corrector(Forecaster):
+    """Adds a correction, which starts at zero, to the smoothing's forecast and to its normal quantiles.
+
+    It reads how the window departs from the smoothing's level and seasons, and `layers` read the window
+    itself too: `[rows, context, 2 + past covariates]`. Beside the `forecasts`, it gives the `zero` that they
+    must not go below, and the `unit` of their errors.
+    """
+
+    trust: float  # the correction's weight, outside training
+
+    def connect(self, wiring: Wiring, x: PyTree) -> PyTree:
+        effects = wiring.run("effects", x["known"]) if self.knows_future else None
+        windows, flat, size, ahead = wiring.call(self._departures, x, effects)
+        terms = [wiring.run("linear", flat)]
+        if self.layers:
+            terms.append(wiring.run("head", Sequential.connect(self, wiring, windows)))
+        correct = partial(self._corrected, 1 if wiring.context.train else self.trust)
+        return wiring.call(correct, x, terms, wiring.run("naive", windows), size, ahead)
+
+    def _departures(self, x: dict[str, Array], effects: Array | None) -> tuple[Array, Array, Array, Array]:
+        history, usual, forecast, spread = (_by_row(x[n]) for n in ("history", "usual", "forecast", "spread"))
+        real, steps = ~jnp.isnan(history), history.shape[1]
+        history = jnp.where(real, history, usual[:, :steps])
+        departures, trend = history - usual[:, :steps], forecast - usual[:, steps:]
+        size = jnp.sqrt((departures**2).mean(1, keepdims=True) + (spread**2).mean(1, keepdims=True))
+        ahead = jnp.zeros_like(forecast)
+        if effects is not None:  # the level holds their mean, and a constant series has shown none
+            effects = _by_row(effects - effects[:, :steps].mean(1, keepdims=True)) * jnp.minimum(
+                100 * size, 1
+            )
+            departures, ahead = departures - jnp.where(real, effects[:, :steps], 0), effects[:, steps:]
+        past = x["past"]
+        if self.normalize:
+            history, past = history - history.mean(1, keepdims=True), past - past.mean(1, keepdims=True)
+            history /= jnp.sqrt((history**2).mean(1, keepdims=True) + size**2)
+        others = jnp.repeat(past, self.targets, 0) / jnp.maximum(size, 0.1)
+        windows = jnp.concatenate([departures / size, history, others], 2)
+        flat = jnp.concatenate([windows.reshape(windows.shape[0], -1), (trend / size)[..., 0]], 1)
+        return windows, flat, size, ahead
+
+    def _corrected(
+        self, weight: float, x: dict[str, Array], terms: list[Array], naive: Array, size: Array, ahead: Array
+    ) -> dict[str, Array]:
+        outputs = weight * sum(terms[1:], terms[0]).reshape(naive.shape[0], self.horizon, -1)
+        point = _by_row(x["forecast"]) + outputs[..., :1] * size + weight * (naive[..., None] * size + ahead)
+        margins = _sorted(outputs[..., 1:] + normal_quantiles(self.quantiles)[None, None]) * _by_row(
+            x["spread"]
+        )
+        both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
+        forecasts = both.reshape(-1, self.targets, *both.shape[1:]).swapaxes(1, 2)
+        return {"forecasts": forecasts, "zero": x["zero"], "unit": error_unit(x["spread"])}
+
+
+def normal_quantiles(quantiles: tuple[float, ...]) -> np.ndarray:
+    return np.array(list(map(NormalDist().inv_cdf, quantiles)), np.float32)
+
+
+def error_unit(spread: Array) -> Array:
+    """The smoothing's usual error, `[batch, 1, targets]`, so that a calm series counts as a wild one does."""
+    return ((spread**2).mean(1, keepdims=True) + _LEAST_UNIT**2) ** 0.5
+
+
+def _by_row(x: Array) -> Array:
+    """`[batch, steps, targets]` as `[rows, steps, 1]`."""
+    return x.swapaxes(1, 2).reshape(-1, x.shape[1], 1)
 
 
 def _sorted(x: Array) -> Array:

@@ -22,6 +22,7 @@ class _Roles(Splits):
         0.15, "later files; the latest fraction, or steps"
     )
     test: Annotated[int | float | Source | Given | None, PATHS] = option(None, "likewise, and later still")
+    own_ends: bool = option(True, "hold out each series' own latest steps; false cuts all at the same times")
     time: Names | None = option(
         None, "the column of dates or steps, or [date, time]; null is the only one of dates"
     )
@@ -36,11 +37,13 @@ class _Roles(Splits):
     horizon: Inferred[int] = inferred("steps to forecast; null is a season, if the data is long enough")
     context: Inferred[int] = inferred("steps of history that the model reads; null is chosen from the data")
     season: Inferred[int] = inferred("steps in the main cycle; null goes by the step, as 24 for hours")
-    quantiles: tuple[float, ...] = option((), "to forecast too, such as [0.1, 0.9]")
+    quantiles: tuple[float, ...] = option((0.1, 0.9), "to forecast too; [] gives no intervals")
+    smoothing: bool = option(True, "the network corrects exponential smoothing; false leaves it alone")
     normalize: Literal["window", "none"] = option("window", "window scales each history by itself, or none")
     gaps: Gaps = option("error", "error, previous or zero, for steps without a row")
     repeats: Repeats = option("error", "error, mean or sum, for steps with several rows")
     end: str | int | float | None = option(None, "leave out the training file's rows after this time")
+    backtest: int | None = option(None, "evaluate scores this many latest origins, a horizon apart")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +51,7 @@ class ForecastData(TableOptions, _Roles):
     def __post_init__(self) -> None:
         Splits.__post_init__(self)
         TableOptions.__post_init__(self)
-        require_counts(self, "horizon", "context", "season")
+        require_counts(self, "horizon", "context", "season", "backtest")
         require(self.time != (), "time", "is an empty list.")
         require(self.target != (), "target", "is an empty list.")
         require(all(0 < q < 1 for q in self.quantiles), "quantiles", "must each be above 0 and below 1.")
@@ -101,6 +104,9 @@ class FittedForecast:
     future_scale: Scale
     naive: tuple[float, float] = (0, 0)  # the best mix of the last value and the last season
     ends: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # by series, of each split
+    periods: tuple[int, ...] = ()  # of the smoothing's seasons
+    reach: int = 0  # steps of history that the smoothing reads, if there is one
+    trust: float = 1  # the network's weight, where no calibration will find it
 
 
 ForecastSetup = Setup[ForecastData, RowTraining, None, Layers]

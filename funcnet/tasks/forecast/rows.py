@@ -44,7 +44,8 @@ def present_origins(windows: Windows) -> np.ndarray:
                 f"{series.name} has no {role.name} for {time}{of(index[0, 0])}. Add the {windows.horizon} "
                 "rows to forecast, with the columns of data.future filled in and the targets empty."
             )
-    if short := int((origins - timeline.starts[:-1] < windows.context).sum()):
+    short = int((origins - timeline.starts[:-1] < windows.context).sum())
+    if short and not windows.fitted.reach:
         message = (
             "%d series in %s have fewer than %d steps of history. Their first value stands in for the rest."
         )
@@ -61,6 +62,11 @@ def forecast_columns(
     layout, series = windows.fitted.layout, np.arange(len(origins))
     deviation = windows.deviation[:, None, :, None]
     values = significant(standard * deviation + windows.mean[:, None, :, None], deviation)
+    if windows.fitted.reach:  # exactly, whatever the rounding
+        values = np.where(standard <= windows.floor(origins)[:, None, :, None], 0, values)
+        values = np.where(
+            np.isfinite(windows.floor(origins))[:, None, :, None], np.maximum(values, 0), values
+        )
     rows = np.repeat(series, windows.horizon)
     times = windows.times(rows, (origins[:, None] + np.arange(windows.horizon)).ravel())
     columns: dict[str, Plain] = windows.series.names_by_column(rows)

@@ -34,11 +34,11 @@ class Steps:
     def sha256(self) -> str:
         return self.series.digest(self.wanted)
 
-    def origins(self, windows: Windows) -> np.ndarray:
-        if not len(origins := windows.origins(self.wanted, self.short)):
+    def origins(self, windows: Windows, partial: bool = False) -> np.ndarray:
+        if not len(origins := windows.origins(self.wanted, self.short, partial)):
             raise FuncnetError(
                 f"{self.called} has no window: a series needs {windows.horizon} steps there "
-                f"(data.horizon), after {windows.context} steps of history (data.context).{self.problem}"
+                f"(data.horizon), after {windows.least} steps of history (data.context).{self.problem}"
             )
         return origins
 
@@ -53,7 +53,7 @@ def with_horizon(series: Series, data: ForecastData) -> ForecastData:
 def splits_of(series: Series, data: ForecastData) -> dict[str, Steps]:
     parts = parts_by_time(series, with_horizon(series, data))
     return {
-        name: Steps(series, parts == n, f"The {name} split")
+        name: Steps(series, parts == n, f"The {name} split", short=data.smoothing)
         for n, name in enumerate(SPLITS)
         if getattr(data, name)
     }
@@ -127,17 +127,11 @@ def read_later(files: Files, setup: ForecastSetup, fitted: FittedForecast | None
         log.info(
             "%d step(s) of %s are the run's own, and serve only as history.", (~wanted).sum(), files.name
         )
-    if (wanted & (np.arange(len(timeline)) - timeline.starts[timeline.series] < data.context)).any():
-        try:
-            history = [read_long(own.files(name), own, layout)[0] for name in ("train", *own.separate)]
-            series = read_series({"test": files}, data, layout, history=history)
-            wanted = new_in(series) & (series.parts > TRAIN)
-        except FuncnetError as error:
-            problem = f" The run's own data cannot serve as history: {error}"
-            log.info(
-                "The first %d steps of %s are history, and are not scored.%s",
-                data.context,
-                files.name,
-                problem,
-            )
+    try:  # MASE reads all of the history
+        history = [read_long(own.files(name), own, layout)[0] for name in ("train", *own.separate)]
+        series = read_series({"test": files}, data, layout, history=history)
+        wanted = new_in(series) & (series.parts > TRAIN)
+    except FuncnetError as error:
+        problem = f" The run's own data cannot serve as history: {error}"
+        log.info("Only steps with enough history in %s itself are scored.%s", files.name, problem)
     return Steps(series, wanted, files.name, short=True, problem=problem)

@@ -1,22 +1,27 @@
 """The parts of the `forecast` task, put together."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.losses import LOSSES
 from funcnet.tasks.core.options import RowTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.forecast.inputs import Origins, WindowInputs
-from funcnet.tasks.forecast.model import Forecaster
+from funcnet.tasks.forecast.model import Corrector, Forecaster
 from funcnet.tasks.forecast.objective import SCORES, Forecasts, ForecastWriter
 from funcnet.tasks.forecast.options import FittedForecast, ForecastData, ForecastSetup
 from funcnet.tasks.forecast.steps import Steps, ends_of, read_later, split_by_time, splits_of, with_horizon
 from funcnet.tasks.forecast.windows import Windows, fit_scales
 from funcnet.util.console import log
+
+_LEAST_REACH = 144  # steps
+_HALF_TRUSTED = 200  # horizons of training data
 
 
 def fit(setup: ForecastSetup, train: Steps) -> tuple[ForecastSetup, FittedForecast]:
@@ -26,18 +31,40 @@ def fit(setup: ForecastSetup, train: Steps) -> tuple[ForecastSetup, FittedForeca
         data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, data.season)
     )
     fitted, splits = fit_scales(series, train.wanted, data), splits_of(series, data)
+    if data.smoothing:
+        setup, fitted = _with_smoothing(setup, fitted, data, series.targets[train.wanted])
     windows = Windows(series, fitted, data, announce=False)
-    origins = {name: steps.origins(windows) for name, steps in splits.items()}
+    origins = {
+        name: steps.origins(windows, data.smoothing and name == "train") for name, steps in splits.items()
+    }
     for name, found in origins.items():
         if short := len(series.timeline.names) - len(np.unique(windows.series_of(found))):
             log.warning(
                 "%d series have no window in the %s split: too few of their steps are in it.", short, name
             )
-    mix = windows.best_naive_mix(origins["train"], _season_within(data), data.normalize == "window")
+    if not data.smoothing:
+        mix = windows.best_naive_mix(origins["train"], _season_within(data), data.normalize == "window")
+        fitted = dataclasses.replace(fitted, naive=mix)
     setup = dataclasses.replace(setup, data=data).with_body(
         lambda: bodies.for_windows(data.context, data.season)
     )
-    return setup, dataclasses.replace(fitted, naive=mix, ends=ends_of(splits.values()))
+    return setup, dataclasses.replace(fitted, ends=ends_of(splits.values()))
+
+
+def _with_smoothing(
+    setup: ForecastSetup, fitted: FittedForecast, data: ForecastData, values: np.ndarray
+) -> tuple[ForecastSetup, FittedForecast]:
+    periods, known = fitted.layout.clock.periods(data.season), values[~np.isnan(values)]
+    longest = max(periods, default=1)
+    reach = -(-max(_LEAST_REACH, 4 * longest, 2 * data.horizon, data.context) // longest) * longest
+    horizons = len(known) / data.horizon
+    # Only the network reads covariates.
+    in_full = (data.valid and setup.training.calibrate) or data.past or data.future
+    trust = 1 if in_full else horizons**2 / (horizons**2 + _HALF_TRUSTED**2)
+    # The absolute error is best met by the median, which is 0 for intermittent counts.
+    loss = setup.training.loss or LOSSES["squared" if (known == 0).mean() > 0.1 else "absolute"]()
+    setup = dataclasses.replace(setup, training=dataclasses.replace(setup.training, loss=loss))
+    return setup, dataclasses.replace(fitted, periods=periods, reach=reach, trust=trust)
 
 
 def _season_within(data: ForecastData) -> int:
@@ -64,7 +91,8 @@ def plan(setup: ForecastSetup, train: Encoded[Origins]) -> RowTraining:
 
 def build(setup: ForecastSetup, fitted: FittedForecast) -> Pipeline:
     data, inputs = setup.data, WindowInputs(setup.data, fitted)
-    model = Forecaster(
+    kind = partial(Corrector, trust=fitted.trust) if fitted.reach else Forecaster
+    model = kind(
         setup.body,
         horizon=data.horizon,
         season=_season_within(data),
@@ -94,8 +122,15 @@ TASK = Task(
     scores=dict.fromkeys(SCORES, False),
     unit="values",
     of_one_file=(*OF_ONE_FILE, "wide"),
-    overridable=(*OF_ANY_FILE, "gaps", "repeats"),
-    inherited=("data.context", "data.horizon", "data.quantiles", "data.normalize", "training.members"),
+    overridable=(*OF_ANY_FILE, "gaps", "repeats", "backtest"),
+    inherited=(
+        "data.context",
+        "data.horizon",
+        "data.quantiles",
+        "data.normalize",
+        "data.smoothing",
+        "training.members",
+    ),
     exported=("quantiles",),
     reads_own_data=True,
 )
