@@ -27,9 +27,10 @@ _HALF_TRUSTED = 200  # horizons of training data
 def fit(setup: ForecastSetup, train: Steps) -> tuple[ForecastSetup, FittedForecast]:
     series, data = train.series, with_horizon(train.series, setup.data)
     lengths = np.bincount(series.timeline.series[train.wanted])
-    data = dataclasses.replace(
-        data, context=data.context or _usual_context(lengths[lengths > 0], data.horizon, data.season)
-    )
+    usual = int(np.median(lengths[lengths > 0]))
+    # With a smoothing, windows need only half their context, and only a step of their horizon.
+    room = 2 * usual if data.smoothing else usual - data.horizon
+    data = dataclasses.replace(data, context=data.context or _usual_context(room, data.horizon, data.season))
     fitted, splits = fit_scales(series, train.wanted, data), splits_of(series, data)
     if data.smoothing:
         setup, fitted = _with_smoothing(setup, fitted, data, series.targets[train.wanted])
@@ -72,9 +73,9 @@ def _season_within(data: ForecastData) -> int:
     return int(data.season if data.season <= data.context else 1)
 
 
-def _usual_context(lengths: np.ndarray, horizon: int, season: int) -> int:
-    """Several horizons and seasons, in whole seasons, leaving most of a usual series for windows."""
-    room = max(int(np.median(lengths)) - horizon, 2)
+def _usual_context(room: int, horizon: int, season: int) -> int:
+    """Several horizons and seasons, in whole seasons, leaving most of the `room` for windows."""
+    room = max(room, 2)
     context = max(
         min(max(4 * horizon, min(7 * season, 512), 2 * season, 24), room // 3), min(season, room // 2), 1
     )
