@@ -1,111 +1,98 @@
-"""The `table` task's defaults beside scikit-learn: `python -m benchmarks.tables [NAME ...]`.
+"""The `table` task's defaults beside boosted trees and TF-IDF: `python -m benchmarks.tables [NAME ...]`.
 
-It needs the dev extra. Public files come as in the shipped configs, from funcnet_DATA or their URLs.
+Each side gives numbers, or the probabilities of the classes in sorted order.
 """
 
-import argparse
-import logging
-import tempfile
-import warnings
-from pathlib import Path
+from collections import defaultdict
 
+import catboost
 import numpy as np
 import pandas as pd
-from sklearn import datasets, ensemble, neural_network
-from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
+from sklearn import ensemble, linear_model, metrics
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import RepeatedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
-import funcnet
-from funcnet.run.reading import read_config
-
-CONFIGS = Path(__file__).parents[1] / "configs"
-NAMES = ("adult", "red_wine", "penguins", "iris", "wine", "breast_cancer", "digits", "diabetes")
-REGRESSIONS = ("red_wine", "diabetes")
+from benchmarks import table_sets, texts
+from benchmarks.defaults import chosen_sets, show, trained
 
 
-def splits_of(name: str, repeats: int):
-    """Pairs of training and test rows, with the target in `y`."""
-    if not (CONFIGS / f"{name}.yaml").exists():
-        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame.rename(columns={"target": "y"})
-    else:
-        data = read_config(CONFIGS / f"{name}.yaml").data
-
-        def read(source):
-            how = (
-                {"sep": ";"}
-                if name == "red_wine"
-                else {"skipinitialspace": True, "na_values": "?", "comment": "|"}
-            )
-            frame = pd.read_csv(source.fetch(), names=data.columns, **how).rename(columns={data.target: "y"})
-            return frame.replace({"y": data.rename_labels or {}})
-
-        if name == "adult":
-            return [(read(data.train), read(data.test))]
-        frame = read(data.train)
-    folds = RepeatedKFold(n_splits=5, n_repeats=repeats, random_state=0).split(frame)
-    return [(frame.iloc[train], frame.iloc[test]) for train, test in folds]
+def answers(model, x, y, new):
+    model.fit(x, y)
+    return model.predict(new) if y.dtype == float else model.predict_proba(new)
 
 
-def with_funcnet(train, test, numbers: bool):
-    with tempfile.TemporaryDirectory() as out:
-        run = funcnet.train(
-            {"task": "table", "data": {"train": train, "target": "y"}}, out=out, progress=False
-        )
-    return np.array([row["prediction"] for row in run.predict(test.drop(columns="y"))])
+def with_trees(x, y, new, text_columns):
+    words = [name for name in x.select_dtypes(exclude="number") if name not in text_columns]
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=250)
+    columns = make_column_transformer((encoder, words), ("drop", text_columns), remainder="passthrough")
+    kind = ensemble.HistGradientBoostingRegressor if y.dtype == float else ensemble.HistGradientBoostingClassifier
+    model = kind(categorical_features=list(range(len(words))) or None, random_state=0)
+    return answers(make_pipeline(columns, model), x, y, new)
 
 
-def with_trees(train, test, numbers: bool):
-    words = {
-        name: pd.CategoricalDtype(train[name].dropna().unique())
-        for name in train.select_dtypes(exclude="number")
-    }
-    x, new = (frame.astype(words).drop(columns="y") for frame in (train, test))
-    model = ensemble.HistGradientBoostingRegressor if numbers else ensemble.HistGradientBoostingClassifier
-    return model(random_state=0).fit(x, train.y).predict(new)
+def with_catboost(x, y, new, text_columns):
+    words = [name for name in x.select_dtypes(exclude="number") if name not in text_columns]
+    kind = catboost.CatBoostRegressor if y.dtype == float else catboost.CatBoostClassifier
+    model = kind(cat_features=words, text_features=text_columns or None, silent=True, allow_writing_files=False)
+    return answers(model, x, y, new)
 
 
-def with_mlp(train, test, numbers: bool, early_stopping: bool = False):
+def with_tfidf(x, y, new, text_columns):
+    """The strength of its regularisation is cross-validated."""
+    words = [name for name in x.select_dtypes(exclude="number") if name not in text_columns]
     columns = make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
-        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        (OneHotEncoder(handle_unknown="ignore"), words),
+        *((texts.both(), name) for name in text_columns),
     )
-    kind = neural_network.MLPRegressor if numbers else neural_network.MLPClassifier
-    model = make_pipeline(columns, kind(random_state=0, early_stopping=early_stopping))
-    if numbers:
-        model = TransformedTargetRegressor(model, transformer=StandardScaler())
-    labels, y = (None, train.y) if numbers else np.unique(train.y, return_inverse=True)
-    answers = model.fit(train.drop(columns="y"), y).predict(test.drop(columns="y"))
-    return answers if numbers else labels[answers]
+    if y.dtype == float:
+        model = linear_model.RidgeCV([0.3, 1, 3, 10], cv=3)
+    else:
+        model = linear_model.LogisticRegressionCV(Cs=[0.3, 1, 3, 10], cv=3, scoring="neg_log_loss")
+    return answers(make_pipeline(columns, model), x, y, new)
 
 
-SIDES = {
-    "funcnet": with_funcnet,
-    "MLP": with_mlp,
-    "MLP, stopped early": lambda *problem: with_mlp(*problem, early_stopping=True),
-    "boosted trees": with_trees,
-}
+def for_peers(frame: pd.DataFrame) -> pd.DataFrame:
+    x = frame.drop(columns="y")
+    return x.assign(**{name: x[name].fillna("").astype(str) for name in x.select_dtypes(exclude="number")})
+
+
+def errors(given: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    if true.dtype == float:
+        return {"RMSE": metrics.root_mean_squared_error(true, given)}
+    loss = metrics.log_loss(true, given, labels=range(given.shape[1]))
+    return {"log loss": loss, "error rate": np.mean(given.argmax(1) != true)}
+
+
+def peers(train, test, text_columns):
+    """The true targets, the classes if there are any, and each peer's answers."""
+    numbers = pd.api.types.is_numeric_dtype(train.y) and train.y.dtype != bool
+    classes = None if numbers else np.unique(train.y)
+    y, true = (f.y.to_numpy(float) if numbers else np.searchsorted(classes, f.y) for f in (train, test))
+    sides = [with_trees, with_catboost, *([with_tfidf] if text_columns else [])]
+    return true, classes, [side(for_peers(train), y, for_peers(test), text_columns) for side in sides]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--repeats", type=int, default=2, help="of five-fold cross-validation")
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.getLogger("funcnet").setLevel("ERROR")
-    print(f"{'':<24}" + "".join(f"{side:>20}" for side in SIDES))
-    for name in arguments.names:
-        numbers, scores = name in REGRESSIONS, []
-        for train, test in splits_of(name, arguments.repeats):
-            answers, true = [side(train, test, numbers) for side in SIDES.values()], test.y.to_numpy()
-            scores.append(
-                [np.mean((a - true) ** 2) ** 0.5 if numbers else np.mean(a == true) for a in answers]
-            )
-        label = f"{name} ({'RMSE' if numbers else 'accuracy'})"
-        print(f"{label:<24}" + "".join(f"{score:>20.4f}" for score in np.mean(scores, 0)), flush=True)
+    sets, ratios = chosen_sets(table_sets, __doc__), defaultdict(list)
+    show("", ["rows", "seconds", "coverage", "funcnet", "HistGB", "CatBoost", "TF-IDF"])
+    for name, train, test in sets:
+        true, classes, theirs = peers(train, test, table_sets.TEXTS.get(name, []))
+        objective = "regression" if classes is None else "classification"
+        run, seconds = trained("table", train=train, target="y", objective=objective)
+        rows = pd.DataFrame(run.predict(test.drop(columns="y"))).rename(columns=str.lower)
+        if classes is None:
+            ours, coverage = rows.prediction, round(np.mean((rows.lower <= true) & (true <= rows.upper)), 3)
+        else:
+            ours, coverage = rows[[f"probability_{label}".lower() for label in classes]], ""
+        found = pd.DataFrame([errors(given, true) for given in (ours.to_numpy(float), *theirs)])
+        for metric, each in found.items():
+            show(f"{name}, {metric}", [len(train), round(seconds), coverage, *each])
+            ratios[metric].append(each[:3] / each[1])
+    for metric, each in ratios.items():
+        show(f"{metric}, over HistGB's", ["", "", "", *np.exp(np.log(each).mean(0)).round(3)])
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ FOR_REPORTING = {
     "japanese_programs": lambda: drawn(programs("ja", PROGRAMS[1:]), 300),
     "convention": lambda: drawn(convention(), 800),
     "speakers": lambda: drawn(speeches(), 1000, 10),
-    "art_titles": lambda: drawn(columns(pd.read_csv(public("tate_text.csv")), "title", "medium"), 1200, 8),
+    "art_titles": lambda: drawn(columns(pd.read_csv(public("tate_text.csv")), "title", "medium"), 800, 8),
     "trec": lambda: (lines("train_5500.label", coarse=True), lines("TREC_10.label", coarse=True)),
     "trec_fine": lambda: (lines("train_5500.label"), lines("TREC_10.label")),
     "sst2": lambda: (lines("stsa.binary.train"), lines("stsa.binary.test")),

@@ -1,108 +1,39 @@
-"""The text tasks' untuned defaults on other data: `python -m benchmarks.texts [CASE ...]`.
+"""Text classification's defaults beside TF-IDF with a linear SVM: `python -m benchmarks.texts [NAME ...]`."""
 
-The texts are the translated messages of the programs on a Debian system. A tenth of each is the test part.
-"""
-
-import gettext
-import random
-import re
-import sys
-import tempfile
-import time
-from collections import Counter, defaultdict
-
-import sacrebleu
+import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.neighbors import NearestNeighbors
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
-import funcnet
-
-PROGRAMS = ("git", "coreutils", "gnupg2", "glib20", "bash", "dpkg", "gtk30-properties")
-
-
-def messages(language: str, *programs: str) -> list[tuple[str, str, str]]:
-    """The program, the English and the translation, for each that is one short line."""
-    found = {}
-    for program in programs:
-        for english, other in gettext.translation(program, "/usr/share/locale", [language])._catalog.items():
-            if isinstance(english, str) and all(
-                re.fullmatch(r"[^\n\t\x04]{3,80}", t.strip()) for t in (english, other)
-            ):
-                found[other.strip()] = (program, english.strip(), other.strip())
-    return sorted({row[1]: row for row in found.values()}.values())
+from benchmarks import text_sets
+from benchmarks.defaults import chosen_sets, show, trained
 
 
-def by_svm(train, test):
-    model = make_pipeline(
-        TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True), LinearSVC()
-    )
-    return model.fit(*zip(*train, strict=True)).score(*zip(*test, strict=True))
+def words():
+    return TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
 
 
-def by_commonest_tag(train, test):
-    seen = defaultdict(Counter)
-    for word, tag in (pair for row in train for pair in zip(*row, strict=True)):
-        seen[word][tag] += 1
-        seen[None][tag] += 1
-    right = [
-        (seen.get(word) or seen[None]).most_common(1)[0][0] == tag
-        for row in test
-        for word, tag in zip(*row, strict=True)
-    ]
-    return sum(right) / len(right)
+def characters():
+    return TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
 
 
-def by_nearest_source(train, test):
-    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4))
-    index = NearestNeighbors(n_neighbors=1).fit(vectors.fit_transform([source for source, _ in train]))
-    nearest = index.kneighbors(vectors.transform([source for source, _ in test]))[1][:, 0]
-    return sacrebleu.corpus_chrf([train[n][1] for n in nearest], [[target for _, target in test]]).score
+def both():
+    return make_union(words(), characters())
 
 
-def programs(language: str):
-    return (
-        "text_classification",
-        [(text, program) for program, _, text in messages(language, *PROGRAMS)],
-        "accuracy",
-        by_svm,
-    )
-
-
-def translations(language: str, *programs: str):
-    return "seq2seq", [row[1:] for row in messages(language, *programs)], "chrf", by_nearest_source
-
-
-def capitals():
-    rows = [re.findall(r"\w+|\S", text) for _, _, text in messages("de", "coreutils", "gnupg2")]
-    tagged = [
-        ([w.lower() for w in row], ["capital" if w.istitle() else "other" for w in row]) for row in rows
-    ]
-    return "tagging", tagged, "accuracy", by_commonest_tag
-
-
-CASES = {
-    "chinese_programs": lambda: programs("zh_CN"),
-    "russian_programs": lambda: programs("ru"),
-    "german_capitals": capitals,
-    "russian_places": lambda: translations("ru", "iso_3166-1", "iso_3166-2"),
-}
-
-
-def main(names: list[str]) -> None:
-    for name in names or CASES:
-        task, rows, metric, baseline = CASES[name]()
-        random.Random(0).shuffle(rows)
-        test, train, began = rows[: len(rows) // 10], rows[len(rows) // 10 :], time.perf_counter()
-        with tempfile.TemporaryDirectory() as folder:
-            run = funcnet.train({"task": task, "data": {"train": train}}, out=folder, progress=False)
-            ours, seconds = run.evaluate(test)[metric], time.perf_counter() - began
-        theirs = f"{baseline.__name__} {baseline(train, test):.3f}"
-        print(
-            f"{name}: {len(train):,} examples, {metric} {ours:.3f} in {seconds:.0f} s; {theirs}", flush=True
-        )
+def main() -> None:
+    sets, leads = chosen_sets(text_sets, __doc__), []
+    show("accuracy, %", ["texts", "funcnet", "words", "characters", "both", "over best", "seconds"])
+    for name, train, test in sets:
+        run, seconds = trained("text_classification", train=train)
+        scores = [run.evaluate(test)["accuracy"]]
+        for features in (words, characters, both):
+            model = make_pipeline(features(), LinearSVC(random_state=0)).fit(*zip(*train, strict=True))
+            scores.append(model.score(*zip(*test, strict=True)))
+        leads.append(100 * np.array([*scores, scores[0] - max(scores[1:])]))
+        show(name, [len(train), *leads[-1].round(1), round(seconds)])
+    show("mean", ["", *np.mean(leads, 0).round(1)])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
