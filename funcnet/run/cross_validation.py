@@ -29,10 +29,8 @@ if TYPE_CHECKING:
 
 SPLIT = "cross-validation"
 _LOOKS = 30  # during a training
-_SURE_FROM, _MARGIN = (
-    400,
-    3,
-)  # with so many examples scored, later folds end at this multiple of the best step
+# Once so many examples are scored, later folds end at this multiple of the best step.
+_SURE_FROM, _MARGIN = 200, 2
 
 TrainFold = Callable[[Encoded, int, int, Callable[[Weights], None]], Result]
 """`(train, steps, every, look)` trains for so many steps, and shows its weights to `look` now and then."""
@@ -120,7 +118,7 @@ def cross_validate(
         linear.append(list(stack.linear_answers(scored, fold.hidden)))
         places = np.concatenate([fold.scored for fold in dataset.folds[:number]])
         held_out, others = train.subset(places), list(map(np.concatenate, zip(*linear, strict=True)))
-        if number < len(dataset.folds) and (held_out.count < _SURE_FROM or number > 1):
+        if number < len(dataset.folds) and not held_out.count - scored.count < _SURE_FROM <= held_out.count:
             continue
         tried = []
         for index in range(len(looks)):

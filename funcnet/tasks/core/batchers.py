@@ -38,15 +38,19 @@ class RowBatcher:
 
     rows: int = 256
     few: int = 8  # in a small batch, which should cost little more than one example does
+    progress: bool = False  # whether the model's inputs tell the fraction of the training that is done
 
     def training(self, setup: Setup, train: Encoded, augment: Augment) -> Batches:
-        size = setup.training.batch_size
+        training, size = setup.training, setup.training.batch_size
+        total = (training.steps or 0) * training.accumulate or (training.epochs or 1) * (train.count // size)
 
         def starting_at(start: int) -> Iterator[Batch]:
-            for rows, rng in shuffled_batches(train.count, size, setup.seed, start):
+            for number, (rows, rng) in enumerate(shuffled_batches(train.count, size, setup.seed, start), start):
                 batch = read_shard(lambda own: train.take(BatchIndex(own)), rows, setup.device)
                 y = batch.y if train.y is None else train.y[rows]
                 weights = None if train.weights is None else train.weights[rows]
+                if self.progress:
+                    batch = batch._replace(inputs={"progress": np.full(size, number / total, np.float32)})
                 yield batch._replace(x=augment(batch.x, rng), y=y, weights=weights)
 
         return Batches(starting_at, train.count // size)

@@ -17,6 +17,7 @@ from funcnet.util.types import PyTree
 _FREQUENCY = 12.0  # radians per deviation, at the start
 _SPREAD = 0.5  # of each feature, at the start
 _BEND = 0.2  # all bins move at once, and would otherwise outrun the other weights
+_GATE_SPEED = 6.0  # against the other weights'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Columns(Layer):
 
     Half of a number's are piecewise linear over its bins. They start straight, and bend only as the data
     asks. The others are cosines, which tell close values apart as a tree's splits do.
+
+    The `gates` and the annealing of dropout are RealMLP's (Holzmüller et al., 2024). Noisy data is at its
+    best early, under full dropout, and clean data trains on without any.
     """
 
     bins: tuple[int, ...]  # of each number
@@ -32,6 +36,7 @@ class Columns(Layer):
     size: int
     dropout: float
     bounds: tuple[tuple[float, float], ...] = ()  # of each number, if it is to stay as it is beyond them
+    gates: bool = False
 
     def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         def normal(name: str, rows: int) -> Array:
@@ -47,6 +52,8 @@ class Columns(Layer):
             # A row that training never reads must add nothing.
             own = np.concatenate([np.arange(FIRST_CATEGORY + n) >= FIRST_CATEGORY for n in self.categories])
             params["table"] = _SPREAD * normal("table", len(own)) * own[:, None]
+        if self.gates:
+            params["gate"] = jnp.full((2 * count + len(self.categories), 1), 1 / _GATE_SPEED)
         return params, {}
 
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
@@ -58,8 +65,12 @@ class Columns(Layer):
         if self.categories:
             sizes = FIRST_CATEGORY + np.array(self.categories)
             vectors.append(ops.embed(params["table"], x["ids"] + (np.cumsum(sizes) - sizes)[None]))
-        joined = jnp.concatenate(vectors, 1)
-        return drop(joined.reshape(joined.shape[0], -1), self.dropout, context), state
+        joined, rate = jnp.concatenate(vectors, 1), self.dropout
+        if self.gates:
+            joined *= _GATE_SPEED * params["gate"][None]
+        if rate and "progress" in context.inputs:  # it falls to 0 over the middle half
+            rate *= jnp.clip(1.5 - 2 * context.inputs["progress"][0], 0, 1)
+        return drop(joined.reshape(joined.shape[0], -1), rate, context), state
 
     def _numbers(self, params: Params, values: Array, places: Array) -> list[Array]:
         missing, pieces = jnp.isnan(values), params["pieces"]

@@ -33,7 +33,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         sizes = tuple(len(feature.categories) for feature in self.features if feature.kind == "category")
         ranges = (softly_limited(np.array(n.range)).tolist() for f in self.features for n in f.numbers)
         bounds = tuple(map(tuple, ranges)) if data.linear else ()
-        self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout, bounds)
+        self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout, bounds, data.gates)
         self.texts = {feature.name: feature.ngrams for feature in self.features if feature.ngrams}
         self.linear = ColumnPath(self.features) if data.linear else None
         numbers, categories = (BATCH, len(bins)), (BATCH, len(sizes))
@@ -120,6 +120,8 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
             for name in (*range(FIRST_CATEGORY), *feature.categories)
         ]
         axes: Axes = {f"columns/{name}": {-2: numbers} for name in ("slope", "wave_scale", "wave_bias")}
+        columns = [feature.name for feature in self.features if feature.kind == "category"]
+        axes["columns/gate"] = {-2: [*numbers, *(f"{name}\0waves" for name in numbers), *columns]}
         return axes | {"columns/pieces": {-3: numbers}, "columns/table": {-2: categories}}
 
 

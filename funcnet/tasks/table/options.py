@@ -25,6 +25,8 @@ class _Roles(LabelData):
     bins: Inferred[int] = inferred("pieces of each number's embedding; null is chosen from the data")
     embedding_size: Inferred[int] = inferred("features of a category, and half those of a number; likewise")
     embedding_dropout: Inferred[float] = inferred("the fraction of them dropped while training; likewise")
+    anneal_dropout: bool = option(True, "let that fraction fall to 0 in the course of the training")
+    gates: bool = option(True, "learn a factor for each column, so that useless ones fade")
     linear: bool = option(True, "add a linear model to the network; it reads free text, and extrapolates")
 
 

@@ -35,7 +35,7 @@ def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, Fitt
     ngrams = dict.fromkeys(raw.texts, most_ngrams(len(objective.names or "1")) // max(len(raw.texts), 1))
     features = each_column(lambda c: Feature.fit(c, train.rows, bins, ngrams.get(c.name, 0)), useful)
     inputs = sum(len(feature.numbers) or 1 for feature in features)
-    dropout = round(float(np.clip(450 / count, 0.1, 0.3)), 2)
+    dropout = round(float(np.clip(1500 / count, 0.1, 0.3)), 2)
     setup = setup.with_data(
         target=raw.target,
         objective=objective.kind,
@@ -74,7 +74,8 @@ def plan(setup: TableSetup, train: Encoded) -> LabelTraining:
 def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
     inputs, objective = TableInputs(setup.data, fitted), fitted.objective.bind(setup, fitted.target)
     model = Sequential([inputs.stem, *setup.body, Dense(objective.outputs, name="head")])
-    return Pipeline(setup, inputs, model, objective, RowBatcher(256 if inputs.texts else 2048))
+    batcher = RowBatcher(256 if inputs.texts else 2048, progress=setup.data.anneal_dropout)
+    return Pipeline(setup, inputs, model, objective, batcher)
 
 
 TASK = Task(
@@ -87,15 +88,10 @@ TASK = Task(
     plan=plan,
     inherit=inherit,
     data=TableData,
-    default_model=[
-        {"dense": {"size": 128, "activation": "relu"}},
-        {"dropout": {"rate": 0.1}},
-        {"dense": {"size": 128, "activation": "relu"}},
-        {"dropout": {"rate": 0.1}},
-    ],
-    default_optimizer=adamw(3e-3, 0.1),
+    default_model=[{"dense": {"size": 128, "activation": "silu"}} for _ in range(2)],
+    default_optimizer=adamw(5e-3, 0.4, b2=0.95),
     unit="rows",
     of_one_file=OF_ONE_FILE,
     overridable=(*OF_ANY_FILE, "rename_labels"),
-    inherited=("data.bins", "data.embedding_size", "training.members"),
+    inherited=("data.bins", "data.embedding_size", "data.gates", "training.members"),
 )
