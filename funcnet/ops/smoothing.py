@@ -12,7 +12,7 @@ from funcnet.ops.checks import check
 from funcnet.ops.masks import choose
 
 _PARAMS = {"alpha": "K", "beta": "K", "phi": "K", "gamma": "S K"}
-Carry = tuple[Array, Array, list[Array]]
+Carry = tuple[Array, Array, list[Array], list[Array]]
 
 
 @partial(jax.jit, static_argnames=("horizon", "multiplicative"))
@@ -44,11 +44,7 @@ def exponential_smoothing(
     alpha, beta, phi, gamma = (params[name].astype(x.dtype)[..., None, :] for name in _PARAMS)
 
     def step(carry: Carry, now: tuple[Array, Array, Array, Array]) -> tuple[Carry, Array]:
-        (level, trend, seasons), (time, value, real, begun) = carry, now
-        places = [time % season.shape[0] for season in seasons]
-        current = [
-            lax.dynamic_index_in_dim(s, at, keepdims=False) for s, at in zip(seasons, places, strict=True)
-        ]
+        (level, trend, seasons, current), (time, value, real, begun) = carry, now
         trend = jnp.where(begun, phi * trend, trend)
         trend = jnp.maximum(trend, -level / 2) if multiplicative else trend
         level = jnp.where(begun, level + trend, level)
@@ -60,13 +56,16 @@ def exponential_smoothing(
             return error / jnp.maximum(reduce(jnp.multiply, others), 1e-6) if others else error
 
         seasons = [
-            lax.dynamic_update_index_in_dim(season, current[n] + gamma[n] * error_of(n + 1), places[n], 0)
-            for n, season in enumerate(seasons)
+            lax.dynamic_update_index_in_dim(s, current[n] + gamma[n] * error_of(n + 1), time % s.shape[0], 0)
+            for n, s in enumerate(seasons)
         ]
-        return (level + alpha * error_of(0), trend + beta * error_of(0), seasons), prediction
+        # Read after the write and carried, or else XLA copies every season at every step.
+        following = [lax.dynamic_index_in_dim(s, (time + 1) % s.shape[0], keepdims=False) for s in seasons]
+        return (level + alpha * error_of(0), trend + beta * error_of(0), seasons, following), prediction
 
     real = jnp.pad(jnp.ones(x.shape, bool) if mask is None else mask, ((0, 0), (0, horizon)))
     rows = choose(real, jnp.pad(x, ((0, 0), (0, horizon)))), real, real.astype(jnp.int32).cumsum(1) > 0
-    start = level.astype(x.dtype), trend.astype(x.dtype), [s.astype(x.dtype).swapaxes(0, 1) for s in seasons]
+    by_step = [season.astype(x.dtype).swapaxes(0, 1) for season in seasons]
+    start = level.astype(x.dtype), trend.astype(x.dtype), by_step, [season[0] for season in by_step]
     steps = jnp.arange(real.shape[1]), *(row.T[..., None] for row in rows)
     return lax.scan(step, start, steps)[1].swapaxes(0, 1)
