@@ -104,7 +104,9 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.getLogger("funcnet").setLevel("ERROR")
-    print(f"{'MASE, sMAPE, coverage':<22}{'series':>7}" + "".join(f"{s:>21}" for s in SIDES) + "  CPU s a run")
+    print(
+        f"{'MASE, sMAPE, coverage':<22}{'series':>7}" + "".join(f"{s:>21}" for s in SIDES) + "  CPU s a run"
+    )
     for name in arguments.names:
         found, seconds = [], 0.0
         for n, problem in enumerate(runs := problems(name, arguments.earlier)):

@@ -17,6 +17,7 @@ from sklearn.neighbors import NearestNeighbors
 import funcnet
 from benchmarks.text_sets import messages
 
+
 def by_commonest_tag(train, test):
     seen = defaultdict(Counter)
     for word, tag in (pair for row in train for pair in zip(*row, strict=True)):

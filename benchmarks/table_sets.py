@@ -20,7 +20,7 @@ def from_r(package: str, name: str, target: str, *without: str, most: int = 20_0
 
 
 def adult():
-    names = "age workclass fnlwgt education years marital occupation relationship race sex gain loss hours country y"
+    names = "age work weight education years marital occupation relationship race sex gain loss hours land y"
     how = {"names": names.split(), "skipinitialspace": True, "na_values": "?", "comment": "|"}
     frames = (pd.read_csv(public(name), **how) for name in ("adult.data", "adult.test"))
     return [frame.assign(y=frame.y.str.rstrip(".")) for frame in frames]
@@ -50,7 +50,9 @@ FOR_CHOOSING = {
 }
 FOR_REPORTING = {
     "penguins": from_r("modeldata", "penguins", "sex"),
-    "breast_cancer": lambda: drawn(datasets.load_breast_cancer(as_frame=True).frame.astype({"target": bool}), "target"),
+    "breast_cancer": lambda: drawn(
+        datasets.load_breast_cancer(as_frame=True).frame.astype({"target": bool}), "target"
+    ),
     "car_prices": from_r("modeldata", "car_prices", "Price"),
     "attrition": from_r("modeldata", "attrition", "Attrition"),
     "cells": from_r("modeldata", "cells", "class", "case"),

@@ -27,7 +27,11 @@ def with_trees(x, y, new, text_columns):
     words = [name for name in x.select_dtypes(exclude="number") if name not in text_columns]
     encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=250)
     columns = make_column_transformer((encoder, words), ("drop", text_columns), remainder="passthrough")
-    kind = ensemble.HistGradientBoostingRegressor if y.dtype == float else ensemble.HistGradientBoostingClassifier
+    kind = (
+        ensemble.HistGradientBoostingRegressor
+        if y.dtype == float
+        else ensemble.HistGradientBoostingClassifier
+    )
     model = kind(categorical_features=list(range(len(words))) or None, random_state=0)
     return answers(make_pipeline(columns, model), x, y, new)
 
@@ -35,7 +39,9 @@ def with_trees(x, y, new, text_columns):
 def with_catboost(x, y, new, text_columns):
     words = [name for name in x.select_dtypes(exclude="number") if name not in text_columns]
     kind = catboost.CatBoostRegressor if y.dtype == float else catboost.CatBoostClassifier
-    model = kind(cat_features=words, text_features=text_columns or None, silent=True, allow_writing_files=False)
+    model = kind(
+        cat_features=words, text_features=text_columns or None, silent=True, allow_writing_files=False
+    )
     return answers(model, x, y, new)
 
 

@@ -32,7 +32,16 @@ METHODS = {
     "Setup": ["with_data", "with_body"],
     "Context": ["child", "shared", "first_row", "batch_sum"],
     "Masked": ["from_lengths", "sum", "mean"],
-    "Run": ["evaluate", "predict", "warm_up", "write_predictions", "explain", "generate", "inspect", "export"],
+    "Run": [
+        "evaluate",
+        "predict",
+        "warm_up",
+        "write_predictions",
+        "explain",
+        "generate",
+        "inspect",
+        "export",
+    ],
     "Inspection": ["dot", "draw"],
 }
 # funcnet makes these, and users only read them.

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
         tasks,
         training,
     )
-    from funcnet import sklearn as sklearn
     from funcnet.run.report import report
     from funcnet.run.run import Run, load
     from funcnet.run.train import train

@@ -75,7 +75,8 @@ class _Estimator(BaseEstimator):
         return hasattr(self, "run_")
 
     def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Columns, np.ndarray]:
-        vars(self).pop("run_", None)  # a fit that fails must not leave the last model with other columns
+        if hasattr(self, "run_"):  # a fit that fails must not leave the last model with other columns
+            del self.run_
         cells = self._cells(X, least=2)
         validate_data(self, X, y, skip_check_array=True)
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")

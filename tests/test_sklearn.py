@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import tempfile
@@ -53,7 +52,7 @@ def test_a_frame_of_every_kind_of_column_and_labels_that_a_file_would_merge(tmp_
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.warns(UserWarning, match="Left out 'same' of X"):
         model = FuncnetClassifier(**TINY | {"learning_rate": 0.5}).fit(frame, labels[codes])
-    assert not os.listdir() and capfd.readouterr() == ("", "")
+    assert not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
     assert model.classes_.tolist() == labels.tolist() and model.run_.config.data.train == "python:given"
     assert model.predict(frame).tolist() == labels[codes].tolist()
     chances = model.predict_proba(frame)

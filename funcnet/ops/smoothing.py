@@ -43,7 +43,7 @@ def exponential_smoothing(
     chex.assert_shape(list(seasons), (level.shape[0], None, level.shape[1]))
     alpha, beta, phi, gamma = (params[name].astype(x.dtype)[..., None, :] for name in _PARAMS)
 
-    def step(carry: Carry, now: tuple[Array, Array, Array, Array]) -> tuple[Carry, Array]:
+    def step(carry: Carry, now: tuple[Array, ...]) -> tuple[Carry, Array]:
         (level, trend, seasons, current), (time, value, real, begun) = carry, now
         trend = jnp.where(begun, phi * trend, trend)
         trend = jnp.maximum(trend, -level / 2) if multiplicative else trend

@@ -18,6 +18,7 @@ from funcnet.util.types import Plain, PyTree
 from funcnet.util.version import __version__
 
 ENDINGS = (".onnx", ".stablehlo")
+_TRIAL_ROWS = 3
 _TOLERANCE = 1e-4  # of an output's largest value, or of 1
 
 Function = Callable[[PyTree, Mapping[str, jax.Array]], dict[str, jax.Array]]
@@ -42,10 +43,8 @@ def export(config: Config, task: FittedTask, weights: Weights, path: Path) -> Pa
 
     about = _description(config, task, interface, specs, jax.eval_shape(function, arrays, specs), least)
     if ending == ".onnx":
-        content = _as_onnx(
-            function, arrays, specs, json.dumps({k: v for k, v in about.items() if k != "preprocessing"})
-        )
-        _check_onnx(content, function, arrays, _trial_inputs(interface, specs, least))
+        trial = _trial_inputs(interface, specs, least)
+        content, about = _as_onnx(function, arrays, specs, about, trial, task)
     else:
         content = _as_stablehlo(function, arrays, specs)
     described = path.with_name(f"{path.name}.json")
@@ -96,17 +95,38 @@ def _as_stablehlo(function: Function, arrays: PyTree, specs: Specs) -> bytes:
     return bytes(jax.export.export(closed, platforms=("cpu", "cuda"))(**specs).serialize())
 
 
-def _as_onnx(function: Function, arrays: PyTree, specs: Specs, about: str) -> bytes:
+def _as_onnx(
+    function: Function,
+    arrays: PyTree,
+    specs: Specs,
+    about: dict[str, Plain],
+    trial: dict[str, np.ndarray],
+    task: FittedTask,
+) -> tuple[bytes, dict[str, Plain]]:
+    """The file and its description, in which a table's raw columns take the place of the encoded ones."""
     import_extra("onnx", "onnx")
+    from funcnet.interop.onnx.columns import RawColumns
     from funcnet.interop.onnx.converting import to_onnx
 
-    return to_onnx(function, arrays, specs, about)
+    front, given = None, trial
+    if features := task.pipeline.inputs.ports.columns:
+        data, taken = task.setup.data, [*about["outputs"], "ngram_ids", "ngram_values"]
+        columns = RawColumns.of(features, data, not data.case_sensitive, taken)
+        front, (raw, encoded) = columns.add_to, columns.trial(_TRIAL_ROWS)
+        others = [name for name in specs if name not in encoded]
+        about = about | {"inputs": columns.description() | {name: about["inputs"][name] for name in others}}
+        given = raw | {name: trial[name] for name in others}
+        trial = {name: encoded.get(name, array) for name, array in trial.items()}
+    brief = json.dumps({key: value for key, value in about.items() if key != "preprocessing"})
+    content = to_onnx(function, arrays, specs, brief, front)
+    with jax.default_device(jax.devices("cpu")[0]):
+        _check_onnx(content, given, jax.device_get(jax.jit(function)(arrays, trial)))
+    return content, about
 
 
 def _trial_inputs(interface: Interface, specs: Specs, least: dict[str, int]) -> dict[str, np.ndarray]:
-    sizes = {name: min(size + 4, interface.ports.most.get(name) or 2**31) for name, size in least.items()} | {
-        BATCH: 3
-    }
+    sizes = {name: min(size + 4, interface.ports.most.get(name) or 2**31) for name, size in least.items()}
+    sizes[BATCH] = _TRIAL_ROWS
     rng, inputs = np.random.default_rng(0), {}
     for name, spec in specs.items():
         shape = [sizes.get(str(size), size) for size in spec.shape]
@@ -120,14 +140,12 @@ def _trial_inputs(interface: Interface, specs: Specs, least: dict[str, int]) -> 
     return inputs
 
 
-def _check_onnx(content: bytes, function: Function, arrays: PyTree, inputs: dict[str, np.ndarray]) -> None:
+def _check_onnx(content: bytes, inputs: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> None:
     """A user's own layer may meet a case that the conversion gets wrong, and that must not go unseen."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.log_severity_level = 4
-    with jax.default_device(jax.devices("cpu")[0]):
-        expected = jax.device_get(jax.jit(function)(arrays, inputs))
     try:
         found = runtime.InferenceSession(content, options, ["CPUExecutionProvider"]).run(
             list(expected), inputs

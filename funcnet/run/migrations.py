@@ -30,7 +30,9 @@ _DATA_IN_VERSION_1 = {
 }
 # Likewise version 2, in the tasks that have them.
 _IN_VERSION_2: dict[str, dict[str, Plain]] = {
-    "data": dict.fromkeys(("linear", "gates", "anneal_dropout", "companions", "smoothing", "own_ends"), False),
+    "data": dict.fromkeys(
+        ("linear", "gates", "anneal_dropout", "companions", "smoothing", "own_ends"), False
+    ),
     "training": {"calibrate": False, "folds": 0, "choose_steps": False},
 }
 

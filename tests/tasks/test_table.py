@@ -13,8 +13,8 @@ import pytest
 
 import funcnet
 from funcnet import FuncnetError, cli
+from funcnet.data.features import MISSING, UNKNOWN
 from funcnet.data.sources import as_files
-from funcnet.data.tables.features import MISSING, UNKNOWN
 from tests.support import assert_close, assert_identical, records_in
 from tests.tasks.support import prepared, trained, whole
 

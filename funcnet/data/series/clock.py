@@ -149,7 +149,7 @@ class Clock:
         return {"month": 12 // self.step if 12 % self.step == 0 else 1, "working_day": 5}.get(self.tick, 1)
 
     def periods(self, season: int) -> tuple[int, ...]:
-        """The steps in each cycle worth smoothing: the season and, if that is a day of few steps, the week."""
+        """The steps in each cycle to smooth: the season and, if that is a day of few steps, the week."""
         if self.tick == "microsecond" and season * self.step == DAY and 1 < season <= 96:
             return season, 7 * season
         return (season,) if season > 1 else ()

@@ -45,6 +45,11 @@ def by_column(settings: Mapping[str, T] | None, name: str) -> T | None:
     return list(settings.values())[index]
 
 
+def markers_of(options: TableOptions, name: str) -> list[str]:
+    missing = options.missing
+    return list(map(str, (by_column(missing, name) or ()) if isinstance(missing, dict) else missing))
+
+
 @dataclasses.dataclass
 class Origin:
     """What a file's blocks share."""
@@ -116,8 +121,7 @@ class Block:
         return arrow.blanked(text, ["", *self.markers(name), *absent])
 
     def markers(self, name: str) -> list[str]:
-        missing = self.origin.options.missing
-        return list(map(str, (by_column(missing, name) or ()) if isinstance(missing, dict) else missing))
+        return markers_of(self.origin.options, name)
 
     def unit(self, name: str) -> str:
         """That of a column of numbers."""

@@ -18,7 +18,7 @@ from funcnet.util.errors import FuncnetError
 from funcnet.util.types import PyTree
 from funcnet.util.version import __version__
 
-OPSET, _IR_VERSION = 18, 8
+_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 
 
@@ -27,27 +27,34 @@ def to_onnx(
     weights: PyTree,
     inputs: Mapping[str, jax.ShapeDtypeStruct],
     about: str,
+    front: Callable[[Graph], Mapping[str, str]] | None = None,
 ) -> bytes:
-    """`function(weights, inputs)`, whose inputs and outputs are arrays by name."""
+    """`function(weights, inputs)`, whose inputs and outputs are arrays by name.
+
+    `front` adds inputs of its own to the graph, and gives the values that stand for some of `inputs`.
+    """
     if (size := sum(array.nbytes for array in jax.tree.leaves(weights))) > _MOST_BYTES:
         raise FuncnetError(
             f"An ONNX file holds 2 GB, and these weights are {size / 2**30:.1f} GB. Use .stablehlo."
         )
     program, outputs = jax.make_jaxpr(function, return_shape=True)(weights, dict(inputs))
     graph = Graph()
-    graph.name_symbols(inputs)
+    made = front(graph) if front else {}
+    graph.inputs += [described(name, s.dtype, s.shape) for name, s in inputs.items() if name not in made]
+    given = {made.get(name, name): inputs[name] for name in sorted(inputs)}
+    graph.name_symbols(given)
     stored = [graph.constant(array, name=path) for path, array in by_path(weights).items()]
-    for name, value in zip(outputs, _convert(graph, program, [*stored, *sorted(inputs)], ()), strict=True):
+    for name, value in zip(outputs, _convert(graph, program, [*stored, *given], ()), strict=True):
         graph.nodes.append(helper.make_node("Identity", [value], [name]))
     nodes, read = _needed(graph.nodes, set(outputs))
-    first, last = (
-        [described(name, spec.dtype, spec.shape) for name, spec in end.items()] for end in (inputs, outputs)
-    )
+    last = [described(name, spec.dtype, spec.shape) for name, spec in outputs.items()]
     constants = [tensor for tensor in graph.constants if tensor.name in read]
-    whole = helper.make_graph(nodes, "funcnet", first, last, constants)
+    whole = helper.make_graph(nodes, "funcnet", graph.inputs, last, constants)
     model = helper.make_model(
         whole,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[
+            helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted({node.domain for node in nodes})
+        ],
         ir_version=_IR_VERSION,
         producer_name="funcnet",
         producer_version=__version__,

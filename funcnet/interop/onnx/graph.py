@@ -30,6 +30,7 @@ class Graph:
     def __init__(self, outer: "Graph | None" = None) -> None:
         self.nodes: list[NodeProto] = []
         self.root: Graph = self if outer is None else outer.root
+        self.inputs: list[ValueInfoProto] = []
         self.constants: list[TensorProto] = []
         self.symbols: dict[str, str] = {}
         self._numbers: Iterator[int] = itertools.count()

@@ -45,7 +45,9 @@ class RowBatcher:
         total = (training.steps or 0) * training.accumulate or (training.epochs or 1) * (train.count // size)
 
         def starting_at(start: int) -> Iterator[Batch]:
-            for number, (rows, rng) in enumerate(shuffled_batches(train.count, size, setup.seed, start), start):
+            for number, (rows, rng) in enumerate(
+                shuffled_batches(train.count, size, setup.seed, start), start
+            ):
                 batch = read_shard(lambda own: train.take(BatchIndex(own)), rows, setup.device)
                 y = batch.y if train.y is None else train.y[rows]
                 weights = None if train.weights is None else train.weights[rows]

@@ -134,7 +134,9 @@ def split_by_rows(read: Callable[[Files], Examples[R]], setup: Setup) -> dict[st
     if data.valid == AUTO:
         data = dataclasses.replace(
             data,
-            valid=None if len(whole) in _LITTLE or getattr(setup.training, "folds", False) else USUAL_FRACTION,
+            valid=None
+            if len(whole) in _LITTLE or getattr(setup.training, "folds", False)
+            else USUAL_FRACTION,
         )
     alike = whole.raw.alike() if data.duplicates == "together" and any(data.fractions.values()) else None
     rows = whole.raw.split(whole.rows, data.fractions, setup.seed, alike)

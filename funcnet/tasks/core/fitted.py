@@ -189,7 +189,9 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     facts += [f"{len(batches.shapes)} length bucket(s)" if batches.shapes else "", pipeline.inputs.describe()]
     hashes = {name: examples.sha256() for name, examples in splits.items()}
     raw = {name: own for name, own in splits.items() if task.explain and isinstance(own, Examples)}
-    return fitted, Dataset(batches, valid, hashes, "; ".join(filter(None, facts)), encoded, batches_of, folds, raw)
+    return fitted, Dataset(
+        batches, valid, hashes, "; ".join(filter(None, facts)), encoded, batches_of, folds, raw
+    )
 
 
 def check_model(task: Task[S, E, F], setup: S) -> Params | None:

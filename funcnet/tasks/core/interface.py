@@ -1,7 +1,7 @@
 """A pipeline's model as one function of named arrays, which is what is built, inspected and exported."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.errors import InconclusiveDimensionOperation
 
+from funcnet.data.features import Feature
 from funcnet.layers import Layer, LayerError, Params, State
 from funcnet.ops.masks import unmask
 from funcnet.reports.inspection import Inspection, inspect
@@ -39,14 +40,12 @@ class Ports:
 
     arrays: dict[str, Port]
     batch: Callable[..., Batch]
-    sizes: Mapping[str, int | None] = dataclasses.field(
-        default_factory=dict
-    )  # that layers take from the data
+    sizes: Mapping[str, int | None] = dataclasses.field(default_factory=dict)  # for layers, from the data
     usual: Mapping[str, int] = dataclasses.field(default_factory=dict)  # each free size
     most: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
-    kept_axes: int | None = (
-        None  # of x, that the outputs are checked to have: 1 for the batch, or 2 with steps
-    )
+    # Of x, that the outputs are checked to have: 1 for the batch, or 2 with steps.
+    kept_axes: int | None = None
+    columns: Sequence[Feature] = ()  # that a table's values, places and ids are made of
 
     def init(self, model: Layer, key: Array, outputs: int) -> tuple[Params, State]:
         batch = jax.eval_shape(self.to_batch, self.specs({}, {BATCH: 2, **self.usual}))

@@ -123,7 +123,7 @@ class Predictor:
     def run(
         self, function: Function, batches: Iterable[tuple[T, Batch]], small: bool = False
     ) -> Iterator[tuple[T, PyTree]]:
-        """Each batch's answers on the host, with the label that it came with. `small` ones take one device."""
+        """Each batch's answers on the host, with its label. `small` ones take one device."""
         programs, waiting, devices = {}, [], tuple(self.weights.devices[: 1 if small else None])
         for label, batch in batches:
             if (rows := count_rows(batch)) not in programs:

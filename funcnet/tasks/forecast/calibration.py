@@ -1,6 +1,6 @@
 """What held-out origins say: how much of the network's correction to keep, and where the quantiles lie."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ _SHIFTS = np.array(
 # Independent errors at which a shift counts half: against none, and a step's own against that of all steps.
 _HALF_BELIEVED, _HALF_OWN = 20, 200
 
-Inputs = dict[str, Array]
+Inputs = Mapping[str, Array | np.ndarray]
 
 
 def apply_calibration(

@@ -125,7 +125,7 @@ def _backtest(windows: Windows, wanted: np.ndarray, count: int, where: str) -> O
     origins = origins[(within[origins] == 0) & (back[origins] <= count)]
     if not len(origins):
         raise FuncnetError(
-            f"data.backtest: no series of {where} has {windows.horizon} steps after {windows.least} of history."
+            f"data.backtest: {where} has no {windows.horizon} steps after its first {windows.least}."
         )
     if (found := back[origins].max()) < count:
         log.warning("data.backtest: the series have room for only %d origin(s).", found)

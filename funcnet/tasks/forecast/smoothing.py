@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from funcnet import ops
+from funcnet.util.types import PyTree
 
 _ALPHAS = (0.02, 0.1, 0.3, 0.6, 1.0)
 # beta / alpha, phi, and the part of the history's slope to start with: none, Theta's, a drift, a damped one.
@@ -27,9 +28,9 @@ _TINY = 1e-12
 class Smoothed(NamedTuple):
     """Each is `[batch, steps, targets]`."""
 
-    forecast: Array
-    spread: Array  # the deviation of its error
-    usual: Array  # the present level with its seasons, over the context and the horizon
+    forecast: PyTree
+    spread: PyTree  # the deviation of its error
+    usual: PyTree  # the present level with its seasons, over the context and the horizon
 
 
 class _Bank(NamedTuple):

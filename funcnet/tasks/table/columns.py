@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from funcnet import ops
-from funcnet.data.tables.features import FIRST_CATEGORY
+from funcnet.data.features import FIRST_CATEGORY
 from funcnet.layers import Context, Layer, Params, State
 from funcnet.layers.basic import drop
 from funcnet.layers.context import key_for
@@ -65,10 +65,11 @@ class Columns(Layer):
         if self.categories:
             sizes = FIRST_CATEGORY + np.array(self.categories)
             vectors.append(ops.embed(params["table"], x["ids"] + (np.cumsum(sizes) - sizes)[None]))
-        joined, rate = jnp.concatenate(vectors, 1), self.dropout
+        joined = jnp.concatenate(vectors, 1)
+        rate: float | Array = self.dropout
         if self.gates:
             joined *= _GATE_SPEED * params["gate"][None]
-        if rate and "progress" in context.inputs:  # it falls to 0 over the middle half
+        if self.dropout and "progress" in context.inputs:  # it falls to 0 over the middle half
             rate *= jnp.clip(1.5 - 2 * context.inputs["progress"][0], 0, 1)
         return drop(joined.reshape(joined.shape[0], -1), rate, context), state
 

@@ -6,10 +6,10 @@ from typing import cast
 import numpy as np
 
 from funcnet.data.buckets import BatchIndex
+from funcnet.data.features import FIRST_CATEGORY, Encoder, softly_limited, texts_of
 from funcnet.data.labels import Categories, Column
 from funcnet.data.ragged import SparseRows
 from funcnet.data.sources import as_files
-from funcnet.data.tables.features import FIRST_CATEGORY, Encoder, softly_limited, texts_of
 from funcnet.tasks.core.batch import TRAINING, Batch, Encoded
 from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
@@ -58,7 +58,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
                 "categories, 0 for any other text and 1 if it is missing.",
             ),
         }
-        self.ports = Ports(inputs, lambda **x: Batch(x))
+        self.ports = Ports(inputs, lambda **x: Batch(x), columns=self.features)
         if self.texts:
             about = (
                 "Of each feature that has ngrams, in order; a later one's ids follow all of an earlier one's."

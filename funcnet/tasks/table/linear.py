@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from funcnet.data.buckets import BatchIndex
+from funcnet.data.features import FIRST_CATEGORY, SOFT_LIMIT, Feature
 from funcnet.data.ragged import SparseRows
-from funcnet.data.tables.features import FIRST_CATEGORY, SOFT_LIMIT, Feature
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.linear_path import LinearPath, Recipe
 from funcnet.util.types import PyTree

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
+from funcnet.data.features import Feature
 from funcnet.data.splits import Splits
-from funcnet.data.tables.features import Feature
 from funcnet.data.tables.options import Habit, TableOptions
 from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.objectives import Target

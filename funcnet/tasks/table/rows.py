@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from funcnet.data import duplicates
+from funcnet.data.features import is_free_text, reason_to_leave_out
 from funcnet.data.labels import Categories, Column, category_key, some_of
 from funcnet.data.sources import Files
 from funcnet.data.tables.block import Block, find_name
-from funcnet.data.tables.features import is_free_text, reason_to_leave_out
 from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.habits import habit_of
 from funcnet.data.tables.header import Expected

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from funcnet.data.tables.features import Feature
+from funcnet.data.features import Feature
 from funcnet.data.tables.inference import each_column
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.layers import Dense, Sequential
