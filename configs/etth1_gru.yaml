@@ -12,6 +12,8 @@ data:
   time: date
   horizon: 96
   context: 336
+  smoothing: false
+  quantiles: []
 model:
   - conv1d: {channels: 128, kernel_size: 24, stride: 24, activation: relu}
   - gru: {size: 128}

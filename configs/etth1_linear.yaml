@@ -12,6 +12,8 @@ data:
   time: date
   horizon: 96
   context: 336
+  smoothing: false
+  quantiles: []
 model: []
 optimizer:
   weight_decay: 10

@@ -19,6 +19,7 @@ from funcnet.data.tables import cells as arrow
 from funcnet.data.tables.block import find_name, tidy
 from funcnet.data.tables.formats import to_column
 from funcnet.run.reading import ModelSource
+from funcnet.run.run import Run
 from funcnet.run.train import train
 from funcnet.util.errors import FuncnetError, import_extra
 from funcnet.util.settings import as_tuple
@@ -39,6 +40,8 @@ _CONTAINERS = {dict, list, set, tuple, np.ndarray}
 
 
 class _Estimator(BaseEstimator):
+    run_: Run
+
     def __init__(
         self,
         model: ModelSource = None,

@@ -169,3 +169,25 @@ def crf(params, emissions, tags, mask):
         )
     likelihoods, bests, paths = zip(*found, strict=True)
     return np.array(likelihoods), np.array(bests), paths
+
+
+def smoothing(params, x, level, trend, seasons, mask, horizon, multiplicative=False):
+    """The component form in Hyndman and Athanasopoulos, one series and one model at a time."""
+    found = np.zeros((len(x), x.shape[1] + horizon, level.shape[1]))
+    for b, k in np.ndindex(level.shape):
+        alpha, beta, phi, gamma = (params[name][..., k] for name in ("alpha", "beta", "phi", "gamma"))
+        now, slope, cycles = level[b, k], trend[b, k], [list(season[b, :, k]) for season in seasons]
+        for t in range(found.shape[1]):
+            if mask[b, : t + 1].any():
+                now, slope = now + phi * slope, phi * slope
+            own = [cycle[t % len(cycle)] for cycle in cycles]
+            found[b, t, k] = now * np.prod(own) if multiplicative else now + sum(own)
+            if t >= x.shape[1] or not mask[b, t]:
+                continue
+            for s, cycle in enumerate(cycles):
+                others = own[:s] + own[s + 1 :]
+                seen = x[b, t] / now / np.prod(others) if multiplicative else x[b, t] - now - sum(others)
+                cycle[t % len(cycle)] = gamma[s] * seen + (1 - gamma[s]) * own[s]
+            seen = x[b, t] / np.prod(own) if multiplicative else x[b, t] - sum(own)
+            now, slope = alpha * seen + (1 - alpha) * now, slope + beta * (seen - now)
+    return found

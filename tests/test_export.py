@@ -5,6 +5,9 @@ import dataclasses
 import json
 import re
 import shutil
+import zlib
+from collections import Counter
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +25,7 @@ from funcnet.tasks.core.task import TASKS
 from tests.layers import test_every_layer as every
 from tests.saved_runs.make import HERE
 from tests.support import assert_close, normal
+from tests.tasks.support import trained
 
 SAVED = HERE / "v1"
 
@@ -62,7 +66,7 @@ SENTENCES = [["Ann"], ["a", "hen", "sees", "Ann", "a", "fox", "sees", "a", "fox"
 LENGTHS = np.array([1, 9, 2], "i")
 
 
-def test_a_table_encoded_as_described_gives_the_runs_answers(tmp_path):
+def test_a_table_raw_or_encoded_as_described_gives_the_runs_answers(tmp_path):
     run, model, fitted = exported("table", tmp_path)
     rows = list(csv.DictReader((SAVED / "data/table.csv").read_text().splitlines()))
     size, word, day = fitted["features"]
@@ -82,8 +86,66 @@ def test_a_table_encoded_as_described_gives_the_runs_answers(tmp_path):
         np.interp(np.nan_to_num(x, nan=n["median"]), n["edges"], range(len(n["edges"]))) for n, x in columns
     ]
     ids = np.array([[2 + word["categories"].index(row["word"])] for row in rows], "i")
-    found = model(values=(z / np.sqrt(1 + (z / 5) ** 2)).astype("f"), places=np.array(among, "f").T, ids=ids)
-    assert_close(found["probabilities"], chances(run.predict(SAVED / "data/table.csv")), 1e-4)
+    run.export(tmp_path / "m.stablehlo")
+    encoded = jax.export.deserialize(bytearray((tmp_path / "m.stablehlo").read_bytes())).call
+    found = encoded(
+        values=(z / np.sqrt(1 + (z / 5) ** 2)).astype("f"), places=np.array(among, "f").T, ids=ids
+    )
+    raw = model(
+        size=columns[0][1],
+        word=np.array([row["word"] for row in rows], object),
+        day=(dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "s"),
+    )
+    for each in (found, raw):
+        assert_close(each["probabilities"], chances(run.predict(SAVED / "data/table.csv")), 1e-4)
+
+
+def test_raw_columns_are_encoded_as_predict_does(tmp_path):
+    rng, count = np.random.default_rng(0), 300
+    seconds = rng.integers(-3 * 10**9, 5 * 10**9, count)
+    seconds[:4] = np.array(["1900-02-28T23:59:59", "1900-03-01", "2000-02-29", "2100-12-31"], "M8[s]").view(
+        int
+    )
+    table = {
+        "predictions": np.append(-999, rng.normal(1e9, 3, count - 1)),
+        "values": rng.uniform(0, 100, count),
+        "kind": rng.choice(["Red", "green", "é", "?", "7"], count),
+        "when": seconds.astype("M8[s]"),
+        "y": rng.normal(size=count),
+    }
+    data = {"train": table, "target": "y", "missing": [-999, "?"], "units": {"values": "percent"}}
+    run = trained(tmp_path / "run", "table", data | {"valid": None}, [], {"steps": 10})
+    about = json.loads(run.export(tmp_path / "m.onnx").read_text())
+    assert [own["column"] for own in about["inputs"].values()] == list(table)[:4]
+    new = table | {"kind": rng.choice(["RED", "Green", "e\u0301", "?", "", "7.0", "blue"], count)}
+    new["values"] = np.append([np.nan, 250], table["values"][2:])
+    inputs = [new["predictions"], new["values"], new["kind"].astype(object), seconds.astype(float)]
+    found = by_onnx((tmp_path / "m.onnx").read_bytes(), **dict(zip(about["inputs"], inputs, strict=True)))
+    assert_close(found["predictions"][:, 0], np.array([row["prediction"] for row in run.predict(new)]), 1e-4)
+
+
+def test_ngrams_hashed_as_described_give_the_runs_answers(tmp_path):
+    run = funcnet.load(HERE / "v3/text_classification")
+    fitted, text = json.loads(run.export(tmp_path / "m.onnx").read_text())["preprocessing"], "a fox sees hens"
+    ngrams, ids, values = fitted["ngrams"], [], []
+    counts = dict(zip(ngrams["hashes"], ngrams["counts"], strict=True))
+    words = [1, *(zlib.crc32(word.encode()) for word in text.split()), 1]
+    for items, longest in ((words, 2), (list(map(ord, f" {text} ")), 4)):
+        runs = (items[at : at + n] for n in range(1, longest + 1) for at in range(len(items) - n + 1))
+        found = Counter(reduce(lambda a, b: (a * 2654435761 + b) % 2**32, run) for run in runs)
+        idf = {own: 1 + np.log((1 + ngrams["texts"]) / (1 + counts.get(own, 1))) for own in found}
+        weights = {own: (1 + np.log(times)) * idf[own] for own, times in found.items()}
+        ids += [ngrams["hashes"].index(own) for own in found if own in counts]
+        norm = np.sqrt(2 * sum(weight**2 for weight in weights.values()))
+        values += [weights[own] / norm for own in found if own in counts]
+    found = by_onnx(
+        (tmp_path / "m.onnx").read_bytes(),
+        ids=padded([[*places(text.split(), fitted["words"]["tokens"]), 1]]),
+        lengths=np.array([5], "i"),
+        ngram_ids=padded([ids]),
+        ngram_values=np.array([values], "f"),
+    )
+    assert_close(found["probabilities"], chances(run.predict([text])), 1e-4)
 
 
 def test_arrays_and_images_give_the_runs_answers(tmp_path):
@@ -145,7 +207,8 @@ def test_texts_encoded_as_described_give_the_runs_answers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(t, marks=[] if t == "seq2seq" else [pytest.mark.slow]) for t in TASKS]
+    "task",
+    [pytest.param(t, marks=[] if t == "seq2seq" else [pytest.mark.slow]) for t in TASKS if t != "table"],
 )
 def test_stablehlo_gives_what_onnx_does(task, tmp_path):
     run, model, _ = exported(task, tmp_path)

@@ -17,7 +17,7 @@ def read(task, name, **keys):
 @pytest.mark.parametrize(
     ("task", "name", "keys", "said"),
     [
-        ("table", "twins.csv", {"target": "side"}, "414 train, 66 valid"),
+        ("table", "twins.csv", {"target": "side", "valid": 0.15}, "414 train, 66 valid"),
         ("table", "subtotals.csv", {"target": "sales", "valid": None}, "60 train"),
         ("table", "seasons.csv", {"target": "sales", "valid": None}, "40 train"),
         ("table", "answers.csv", {"target": "answer"}, "2 classes"),

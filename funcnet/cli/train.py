@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not hosts.leads():
         return 0
     show(f"{result.message} The run is in {trained.folder}")
-    if result.best is not None:
+    if result.best is not None and result.best["split"] != "valid":
+        show(f"Cross-validated, with {result.best['step']} steps: {format_metrics(result.best)}")
+    elif result.best is not None:
         show(f"Best validation, at step {result.best['step']}: {format_metrics(result.best)}")
     if preview := trained.preview():
         show(f"Sample:\n{preview}")

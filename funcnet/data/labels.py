@@ -115,7 +115,9 @@ def loosely(name: str) -> str:
 
 def _case_has_a_meaning(twins: Mapping[str, list[str]], every: set[str]) -> bool:
     """As in a and A, AA and Aa, or mW and MW. Careless typing gives only yes, Yes and YES."""
-    cased = {key: names for key, names in twins.items() if len({n.rstrip(". ") for n in names}) > 1}
+    cased = {
+        key: names for key, names in twins.items() if len({category_key(n).rstrip(". ") for n in names}) > 1
+    }
     if len(every) <= 4 and any(set(cased) <= answers for answers in _ANSWERS):
         return False
     symbols = [any(re.fullmatch("[A-Z][a-z]|.?[a-z][A-Z].?", n) for n in names) for names in cased.values()]

@@ -186,7 +186,7 @@ class Job:
             return self._stack.calibration(self.folds.weights, self.folds.held_out(self.dataset.train))
         if wanted and valid and valid.count >= self.config.training.min_valid:
             return self._stack.calibrated_on(valid, np.concatenate(list(predictor(valid))))
-        return self._stack.calibration(self._stack.usual, None) if pipeline.inputs.linear else {}
+        return self._stack.calibration(self._stack.unweighed, None) if pipeline.inputs.linear else {}
 
     def _calibrated(self, result: Result, folder: Path) -> Result:
         """Save the model with its calibration, and give the scores that it then has."""

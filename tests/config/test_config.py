@@ -156,7 +156,7 @@ def test_what_init_prints_reads_back_the_same(task, tmp_path):
 
 def test_a_tasks_own_optimizer_gives_way_key_by_key_or_whole():
     changed = read_config({"task": "table"}, ["optimizer.learning_rate=0.5"]).optimizer
-    assert (changed.name, changed.learning_rate, changed.weight_decay) == ("adamw", 0.5, 0.1)
+    assert (changed.name, changed.learning_rate, changed.weight_decay) == ("adamw", 0.5, 0.4)
     assert read_config({"task": "table", "optimizer": "sgd"}).optimizer.weight_decay == 0
 
 

@@ -173,5 +173,9 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
                               oracle=lambda p, e: ref.crf(p, e, TAGS, GAPS)[0]),
     "crf_decode": Row(lambda p, e: ops.crf_decode(p, e, mask=GAPS)[1], (CHAIN, n(3, 4, 2)), wide=True,
                       oracle=lambda p, e: ref.crf(p, e, TAGS, GAPS)[1]),
+    "exponential_smoothing": Row(partial(ops.exponential_smoothing, mask=GAPS[:2], horizon=2),
+                                 ({"alpha": P[0, :1], "beta": P[1, :1], "phi": P[2, :1], "gamma": Q[:1, :1]},
+                                  X[:2], Y[:2, :1], Y[:2, 1:2], [n(2, 3, 1)]),
+                                 partial(ref.smoothing, mask=GAPS[:2], horizon=2)),
 }
 # fmt: on

@@ -93,7 +93,9 @@ def main():
             "log_every": 10,
             "keep_checkpoints": 1,
         }
-        training |= {"language_model": {"sequence_length": 8}, "table": {"members": 2}}.get(task, {})
+        training |= {"language_model": {"sequence_length": 8}, "table": {"members": 2, "folds": 2}}.get(
+            task, {}
+        )
         config = {
             "task": task,
             "data": {"train": str(data / name), **keys},

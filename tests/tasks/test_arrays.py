@@ -8,7 +8,7 @@ import pytest
 from funcnet import FuncnetError
 from funcnet.layers import Context
 from tests.support import assert_close, assert_identical, normal
-from tests.tasks.support import prepared, trained
+from tests.tasks.support import prepared, trained, whole
 
 X = normal(0, 120, 6, 2)
 LENGTHS = np.arange(120) % 5 + 2
@@ -54,7 +54,7 @@ def test_numbers_for_each_step_with_nan_targets_skipped(tmp_path):
     run.write_predictions(few, out := io.BytesIO())
     header, *rows = out.getvalue().decode().split()
     assert (header, len(rows), rows[2][:4]) == (
-        "example,step,prediction_0,prediction_1",
+        "example,step,prediction_0,prediction_1,lower_0,lower_1,upper_0,upper_1",
         LENGTHS[:17].sum(),
         "1,0,",
     )
@@ -151,3 +151,31 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, arrays, words):
     np.savez(tmp_path / "set.npz", **arrays)
     with pytest.raises(FuncnetError, match=words):
         prepared("arrays", {"train": tmp_path / "set.npz"})
+
+
+def test_groups_stay_on_one_side():
+    x, groups = normal(0, 120, 2), np.array([f"p{n % 12}" for n in range(120)])
+    data = {"train": {"x": x, "y": x[:, 0], "groups": groups}, "standardize": False, "valid": 0.25}
+    held_out = np.isin(x[:, 0], whole(prepared("arrays", data)[1].valid)[:, 0])
+    assert held_out.sum() == 30 and not set(groups[held_out]) & set(groups[~held_out])
+
+
+def test_sample_weights_give_the_weighted_least_squares(tmp_path):
+    x, weights = normal(0, 64, 1), np.where(np.arange(64) % 2, 9.0, 1)
+    y = np.where(np.arange(64) % 2, 2, -2) * x[:, 0]
+    data = {"train": {"x": x, "y": y, "weights": weights}, "valid": None}
+    run = trained(tmp_path, "arrays", data, [], {"steps": 900, "batch_size": 64})
+    expected = np.polyval(np.polyfit(x[:, 0], y, 1, w=weights**0.5), [0, 1])
+    assert_close(np.array([row["prediction"] for row in run.predict(np.eye(2, 1, -1))]), expected, 0.02)
+
+
+def test_ragged_lists_are_the_padded_arrays():
+    x, lengths, y = normal(0, 30, 5, 2), np.arange(30) % 5 + 1, np.arange(30) % 2
+    x[np.arange(5) >= lengths[:, None]] = 0
+    listed = [row[:length] for row, length in zip(x, lengths, strict=True)]
+    first, second = (
+        prepared("arrays", {"train": given})[1].hashes for given in ((listed, y), (x, y, lengths))
+    )
+    assert first == second
+    with pytest.raises(FuncnetError, match="differ in shape"):
+        prepared("arrays", {"train": ([x[0], x[1, :2, :1]], y[:2])})

@@ -128,10 +128,10 @@ def test_what_is_fitted_comes_back_from_its_file_and_finds_its_held_out_split(ca
     loaded = FittedTask.load(task.task, task.setup, tmp_path)
     assert loaded.fitted == task.fitted and loaded.pipeline.model == task.pipeline.model
     assert json.loads(json.dumps(loaded.preprocessing())) == as_json(task.preprocessing())
-    name, split = loaded.held_out(dataset.hashes)
-    assert (name, split.count) == ("valid", dataset.valid.count)
+    name = "valid" if dataset.valid else "train"
+    assert loaded.own_split(name, dataset.hashes).count == getattr(dataset, name).count
     with pytest.raises(funcnet.FuncnetError, match="has changed"):
-        loaded.held_out({"valid": "other"})
+        loaded.own_split(name, {name: "other"})
 
 
 @each_case
@@ -219,4 +219,4 @@ def test_a_fraction_is_found_again_without_the_other_held_out_file(case, tmp_pat
     )
     task, dataset = prepare(config.parts, config.setup)
     Path(valid).write_text("")
-    assert task.held_out(dataset.hashes)[0] == "test"
+    assert task.own_split(task.setup.data.held_out_name(), dataset.hashes).count > 0

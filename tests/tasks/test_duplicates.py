@@ -50,7 +50,9 @@ def test_copies_of_another_files_examples_are_not_trained_on(task):
 
 
 def test_no_held_out_row_is_a_training_row():
-    _, dataset = prepared("arrays", {"train": DISTINCT["arrays"](COPIES)}, training={"batch_size": 1000})
+    _, dataset = prepared(
+        "arrays", {"train": DISTINCT["arrays"](COPIES), "valid": 0.15}, training={"batch_size": 1000}
+    )
     train, valid = (
         next(iter(dataset.batches.starting_at(0))).x,
         whole(dataset.valid),
@@ -60,7 +62,7 @@ def test_no_held_out_row_is_a_training_row():
 
 def test_a_few_combinations_are_all_trained_on():
     rows = {"a": ["p", "q"] * 100, "b": [0, 0, 1, 1] * 50, "y": ["n", "y", "y", "n"] * 50}
-    assert sizes("table", train=rows) == {"train": 170, "valid": 30}
+    assert sizes("table", train=rows, valid=0.15) == {"train": 170, "valid": 30}
 
 
 @pytest.mark.parametrize(("recordings", "stride"), [(1, 1), (2, 4), (30, 4)])
@@ -68,7 +70,7 @@ def test_windows_that_overlap_share_no_step_across_splits(recordings, stride):
     signal = normal(0, recordings, 1200 // recordings, 1)
     x = np.concatenate([signal[:, at : at + 16] for at in range(0, signal.shape[1] - 15, stride)])
     x = np.random.default_rng(0).permutation(x)
-    data = {"train": (x, x[:, 0, 0]), "standardize": False}
+    data = {"train": (x, x[:, 0, 0]), "standardize": False, "valid": 0.15}
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
     train, valid = (
         next(iter(dataset.batches.starting_at(0))).x,
@@ -83,6 +85,7 @@ def test_nor_do_windows_from_random_starts(channels_first):
     starts = np.random.default_rng(0).choice(3000, 500, replace=False)
     x = np.lib.stride_tricks.sliding_window_view(normal(0, 3100, 2), 32, 0)[starts]
     data = {"train": (x if channels_first else x.swapaxes(1, 2), x[:, 0, 0]), "standardize": False}
+    data["valid"] = 0.15
     dataset = prepared("arrays", data, training={"batch_size": 2000})[1]
     train, valid = (
         next(iter(dataset.batches.starting_at(0))).x,
@@ -96,7 +99,7 @@ def test_sequences_of_a_few_symbols_overlap_only_by_chance():
 
 
 def test_one_column_of_many_whole_numbers_has_copies_too():
-    assert sizes("table", train={"a": 17 * COPIES, "y": normal(0, 240)})["valid"] % 4 == 0
+    assert sizes("table", train={"a": 17 * COPIES, "y": normal(0, 240)}, valid=0.15)["valid"] % 4 == 0
 
 
 @pytest.mark.parametrize("tokens", ["char", "word"])
@@ -112,7 +115,13 @@ def test_a_language_model_is_not_trained_on_a_copy_of_its_held_out_text(tmp_path
 def test_a_few_validation_rows_do_not_pick_the_model(tmp_path):
     data, training = {"train": (normal(0, 40, 8), normal(1, 40))}, {"validate_every": 10}
     last = trained(tmp_path / "a", "arrays", data, [{"dense": {"size": 8}}], training)
-    best = trained(tmp_path / "b", "arrays", data, [{"dense": {"size": 8}}], training | {"min_valid": 0})
+    best = trained(
+        tmp_path / "b",
+        "arrays",
+        data,
+        [{"dense": {"size": 8}}],
+        training | {"min_valid": 0, "calibrate": False},
+    )
     losses = [record["loss"] for record in records_in(last.folder) if record["split"] == "valid"]
     assert last.evaluate()["loss"] == pytest.approx(losses[-1]) and losses[-1] > min(losses)
     assert best.evaluate()["loss"] == pytest.approx(min(losses))

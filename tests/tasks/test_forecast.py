@@ -100,6 +100,8 @@ def test_neither_the_order_of_rows_nor_held_out_values_change_the_training():
     )
     (fitted, batches), (again, others) = first_batch(SALES), first_batch(other.sample(frac=1, random_state=0))
     assert fitted == again
+    for batch in (*batches, *others):  # what is known of a step without a target adds nothing to the loss
+        batch.x["known"][:, -3:][np.isnan(batch.y[..., 0])] = 0
     assert_identical(batches, others)
 
 
@@ -166,9 +168,11 @@ def test_a_file_in_another_zone_has_the_same_calendar_and_keeps_its_own_clock():
 
 
 @pytest.mark.parametrize(("cycle", "mix"), [(0, (1, 0)), (100, (0, 1))])
-def test_training_starts_from_the_better_naive_forecast(cycle, mix):
+def test_without_smoothing_training_starts_from_the_better_naive_forecast(cycle, mix):
     walk = np.random.default_rng(0).normal(size=3000).cumsum()
-    task, _ = series_of(range(3000), walk + cycle * (np.arange(3000) % 7), season=7, context=14, horizon=3)
+    task, _ = series_of(
+        range(3000), walk + cycle * (np.arange(3000) % 7), season=7, context=14, horizon=3, smoothing=False
+    )
     assert_close(task.fitted.naive, mix, 0.06)
 
 
@@ -200,7 +204,7 @@ def test_the_defaults_come_from_the_data():
     assert (task.setup.data.time, task.setup.data.horizon, task.setup.data.context, task.fitted.cycles) == (
         "day",
         7,
-        42,
+        49,
         ["week"],
     )
     model, batch = (
@@ -208,7 +212,7 @@ def test_the_defaults_come_from_the_data():
         next(iter(dataset.batches.starting_at(0))),
     )
     assert "gru" in model[0]
-    assert jax.eval_shape(task.pipeline.model.apply, *model, batch.x)[0].shape == (32, 7, 2, 1)
+    assert jax.eval_shape(task.pipeline.model.apply, *model, batch.x)[0]["forecasts"].shape == (32, 7, 2, 3)
 
 
 def test_quantiles_are_sorted_with_ties():

@@ -46,8 +46,9 @@ def monthly(tmp_path_factory):
 def test_a_column_for_each_time_goes_in_and_comes_out(monthly):
     run, wide = monthly
     rows, long = run.predict(wide), run.predict(wide.melt("item", var_name="time"))
-    assert [list(row) for row in rows] == [["item", "2021-05-01", "2021-06-01", "2021-07-01"]] * 2
-    assert [rows["ab".index(row["item"])][row["time"]] for row in long] == [row["value"] for row in long]
+    assert [list(row) for row in rows] == [["item", "forecast", "2021-05-01", "2021-06-01", "2021-07-01"]] * 6
+    for row in rows:
+        assert list(row.values())[2:] == [own[row["forecast"]] for own in long if own["item"] == row["item"]]
     assert run.evaluate()["count"] == 8
 
 

@@ -215,7 +215,7 @@ def test_held_out_rows_shape_nothing():
         ({"target": None}, {}, "Name the column to predict"),
         ({"train": None}, {}, "data.train: must be given"),
         ({"ignore": ["spnd"]}, {}, "data.ignore: .* Did you mean 'spend'"),
-        ({"types": {"spend": "text"}}, {}, "data.types.spend: expected number or category or date"),
+        ({"types": {"spend": "words"}}, {}, "data.types.spend: expected number or category or date"),
         ({"objective": "regression", "target": "region"}, {}, "row .*: '(EU|None)' in the column region"),
         ({"target": "plan"}, {}, "needs from 2 to"),
         ({"group": "region"}, {}, "region has no value, and data.group"),

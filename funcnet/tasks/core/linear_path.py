@@ -28,9 +28,10 @@ class Recipe(NamedTuple):
 
 
 class LinearPath(abc.ABC):
-    """The features of a linear model beside the network. `share` is its weight, until data tells better."""
+    """The features of a linear model beside the network."""
 
-    share: float
+    share: float  # its likeliest weight, which held-out answers move
+    unweighed_share: float  # its weight without any
 
     @abc.abstractmethod
     def features(self, batch: Batch) -> tuple[Array, Array]:
@@ -43,8 +44,8 @@ class LinearPath(abc.ABC):
     @abc.abstractmethod
     def recipes(self, outputs: int) -> list[Recipe]: ...
 
-    def completed(self, weights: np.ndarray, solved: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """`weights`, the sum of the `solved` recipes in these `shares`, with any that no data could teach."""
+    def completed(self, weights: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        """`weights`, a weighted sum of the `solved` recipes, with any that no data could teach."""
         return weights
 
     def apply(self, weights: Array, batch: Batch) -> Array:

@@ -72,7 +72,7 @@ class Pipeline(Generic[E, S, P]):
         else:
             losses = self.objective.losses(params, outputs, batch.y)
         if batch.weights is not None:
-            weights = batch.weights.reshape(-1, *(1,) * (losses.ndim - 1))
+            weights = batch.weights.reshape(-1, *(1,) * (len(losses.shape) - 1))
             losses = Masked(losses.values * weights, losses.mask)
         return losses, state
 

@@ -34,8 +34,10 @@ class Stack:
         self.objective, self.linear, self.train = objective, linear, train
         self.recipes = linear.recipes(objective.outputs) if linear else []
         self._gain = _MARGIN_IN_LOGITS if objective.gives_logits else 1.0
-        share = linear.share if linear else 0.0
-        self.usual = np.array([1 - share, *(share / len(self.recipes) for _ in self.recipes), 0])
+        self.usual, self.unweighed = (
+            np.array([1 - share, *(share / len(self.recipes) for _ in self.recipes), 0])
+            for share in ((linear.share, linear.unweighed_share) if linear else (0.0, 0.0))
+        )
         self._loss = jax.jit(jax.value_and_grad(self._summed_loss))
         if linear:
             cells = linear.rows(train, _spread(train.count, 200)).ids.lengths.mean()
@@ -82,7 +84,7 @@ class Stack:
         """The most probable weights, given the network's and each recipe's `answers`."""
         training = self.objective.training
         if not training.calibrate or held_out.count < training.min_valid:
-            return self.usual
+            return self.unweighed
         rows = _spread(held_out.count, max(_MOST_WEIGHED // answers[0][0].size, 100))
         y = np.asarray(held_out.y)[rows]
         counts = np.ones(len(rows)) if held_out.weights is None else held_out.weights[rows]
@@ -102,16 +104,14 @@ class Stack:
             least = [0 if self.recipes else _LEAST_NETWORK, *(0 for _ in self.recipes), -np.inf]
             bounds = scipy.optimize.Bounds(least, np.inf)
             found = scipy.optimize.minimize(loss_of, self.usual, jac=True, method="L-BFGS-B", bounds=bounds)
-        return found.x if np.isfinite(found.fun) else self.usual
+        return found.x if np.isfinite(found.fun) else self.unweighed
 
     def calibration(self, weights: np.ndarray, held_out: Encoded | None) -> Calibration:
         """What `Pipeline` needs to give such answers. `held_out` has them recorded."""
         found: Calibration = {"network": weights[0], "bias": weights[-1] * self.objective.constant}
         if self.linear is not None:
             solved = self._solve(None)
-            found["linear"] = self.linear.completed(
-                np.einsum("fro,r->fo", solved, weights[1:-1]), solved, weights[1:-1]
-            )
+            found["linear"] = self.linear.completed(np.einsum("fro,r->fo", solved, weights[1:-1]), solved)
         if held_out is not None and self.objective.training.calibrate:
             found |= self.objective.error_model(np.asarray(held_out.answers), np.asarray(held_out.y))
         return {name: np.asarray(array, np.float32) for name, array in found.items()}

@@ -8,6 +8,7 @@ from jax import Array
 
 from funcnet.tasks.core.predictor import Calibration
 from funcnet.tasks.forecast.model import _sorted, error_unit, normal_quantiles
+from funcnet.util.types import PyTree
 
 _WEIGHTS = np.linspace(0, 1, 11)
 _WEIGHT_VARIANCE = 0.1  # around 0, before any evidence
@@ -17,7 +18,7 @@ _SHIFTS = np.array(
 # Independent errors at which a shift counts half: against none, and a step's own against that of all steps.
 _HALF_BELIEVED, _HALF_OWN = 20, 200
 
-Inputs = Mapping[str, Array | np.ndarray]
+Inputs = Mapping[str, PyTree]
 
 
 def apply_calibration(

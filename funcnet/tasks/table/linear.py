@@ -36,7 +36,8 @@ class ColumnPath(LinearPath):
         self.numbers, self.starts = len(numbers), (3 * len(numbers) + sizes.cumsum() - sizes)[None]
         self.dense = 3 * len(numbers) + int(sizes.sum())
         self.ngrams = sum(len(feature.ngrams or ()) for feature in features)
-        self.share = 0.5 if self.ngrams else 0.2
+        # A line would flatten the network's curves, so without evidence it counts only for its texts.
+        self.share, self.unweighed_share = (0.5, 0.5) if self.ngrams else (0.2, 0)
 
     def _dense(self, x: PyTree, xp: ModuleType) -> PyTree:
         missing = xp.isnan(x["values"])
@@ -68,8 +69,8 @@ class ColumnPath(LinearPath):
             for dense, text in (_WITH_TEXT if self.ngrams else _PLAIN)
         ]
 
-    def completed(self, weights: np.ndarray, solved: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Beyond the training range the network stays as it is, so the line's whole slope carries on."""
-        shares = (shares + 1e-6) * [dense > 0 for dense, _ in (_WITH_TEXT if self.ngrams else _PLAIN)]
-        slopes = np.einsum("fro,r->fo", solved[: self.numbers], shares / shares.sum())
-        return np.concatenate([weights[: self.numbers], slopes, weights[2 * self.numbers :]])
+    def completed(self, weights: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        """Beyond the training range the network stays as it is, so the plainest line's slope carries on."""
+        return np.concatenate(
+            [weights[: self.numbers], solved[: self.numbers, 0], weights[2 * self.numbers :]]
+        )

@@ -52,7 +52,7 @@ class _Doubts:
 @dataclasses.dataclass(frozen=True)
 class NgramPath(LinearPath):
     size: int
-    share = 0.7
+    share = unweighed_share = 0.7
 
     def features(self, batch: Batch) -> tuple[Array, Array]:
         return batch.ngrams

@@ -1,0 +1,84 @@
+task: forecast
+seed: 0
+device: auto
+precision: float32
+matmul_precision: default
+init_from: null
+data:
+  train: ../data/series.csv
+  valid: 0.15
+  test: null
+  duplicates: together
+  own_ends: true
+  time: day
+  wide: null
+  series: []
+  target: null
+  past: []
+  future: []
+  calendar: true
+  horizon: 2
+  context: 7
+  season: 7
+  quantiles:
+    - 0.1
+    - 0.9
+  smoothing: true
+  normalize: window
+  gaps: error
+  repeats: error
+  end: null
+  backtest: null
+  columns: null
+  types: null
+  missing: []
+  sentinels: error
+  totals: null
+  units: null
+  first_year: null
+  encoding: null
+  separator: null
+  quoting: null
+  decimal: null
+  date_order: null
+  skip_rows: null
+  sheet: null
+model:
+  - gru:
+      size: 2
+      layers: 1
+      dropout: 0.0
+      bidirectional: false
+optimizer:
+  name: sgd
+  learning_rate: 0.1
+  schedule:
+    name: constant
+    warmup_steps: 0
+  weight_decay: 0.0
+  l2: 0.0
+  clip_value: null
+  clip_norm: null
+  frozen: []
+  momentum: 0.0
+training:
+  steps: 30
+  accumulate: 1
+  log_every: 10
+  validate_every: 30
+  checkpoint_every: 30
+  keep_checkpoints: 1
+  monitor: loss
+  patience: null
+  min_improvement: 0.0
+  remat: false
+  epochs: null
+  batch_size: 4
+  loss: absolute
+  metrics: []
+  average_checkpoints: 1
+  min_valid: 10
+  report: true
+  tensorboard: false
+  members: 1
+  calibrate: true

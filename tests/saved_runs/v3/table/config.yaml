@@ -1,0 +1,87 @@
+task: table
+seed: 0
+device: auto
+precision: float32
+matmul_precision: default
+init_from: null
+data:
+  train: ../data/table.csv
+  valid: null
+  test: null
+  duplicates: together
+  positive: null
+  rename_labels: null
+  case_sensitive: false
+  target: kind
+  objective: classification
+  ignore: []
+  group: null
+  time: null
+  bins: 3
+  embedding_size: 1
+  embedding_dropout: 0.3
+  anneal_dropout: true
+  gates: true
+  linear: true
+  columns: null
+  types: null
+  missing: []
+  sentinels: error
+  totals: null
+  units: null
+  first_year: null
+  encoding: null
+  separator: null
+  quoting: null
+  decimal: null
+  date_order: null
+  skip_rows: null
+  sheet: null
+model:
+  - dense:
+      size: 3
+      bias: true
+      weights_init: glorot_uniform
+      bias_init: zeros
+      activation: identity
+optimizer:
+  name: sgd
+  learning_rate: 0.1
+  schedule:
+    name: constant
+    warmup_steps: 0
+  weight_decay: 0.0
+  l2: 0.0
+  clip_value: null
+  clip_norm: null
+  frozen: []
+  momentum: 0.0
+training:
+  steps: 30
+  accumulate: 1
+  log_every: 10
+  validate_every: 30
+  checkpoint_every: 30
+  keep_checkpoints: 1
+  monitor: loss
+  patience: null
+  min_improvement: 0.0
+  remat: false
+  epochs: null
+  batch_size: 4
+  loss: null
+  metrics: []
+  average_checkpoints: 1
+  min_valid: 10
+  report: true
+  tensorboard: false
+  members: 2
+  calibrate: true
+  class_weights: null
+  label_smoothing: 0.0
+  folds: 2
+  trained_folds: 2
+  choose_steps: false
+decoding:
+  threshold: 0.5
+  coverage: 0.8

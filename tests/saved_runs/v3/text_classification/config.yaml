@@ -1,0 +1,100 @@
+task: text_classification
+seed: 0
+device: auto
+precision: float32
+matmul_precision: default
+init_from: null
+data:
+  train: ../data/labelled.txt
+  valid: 0.15
+  test: null
+  duplicates: together
+  positive: null
+  rename_labels: null
+  case_sensitive: false
+  text: null
+  target: null
+  objective: classification
+  layout: null
+  tokens: word
+  lowercase: true
+  min_count: 1
+  max_vocabulary: null
+  max_length: 512
+  linear: true
+  columns: null
+  types: null
+  missing: []
+  sentinels: error
+  totals: null
+  units: null
+  first_year: null
+  encoding: null
+  separator: null
+  quoting: null
+  decimal: null
+  date_order: null
+  skip_rows: null
+  sheet: null
+  rewrite: []
+  ordered: true
+model:
+  - embedding:
+      vocabulary_size: null
+      size: 4
+      init_scale: 1.0
+  - conv1d:
+      channels: 3
+      kernel_size: 3
+      stride: 1
+      padding: same
+      dilation: 1
+      groups: 1
+      flip: false
+      activation: identity
+      bias: true
+      weights_init: he_uniform
+      bias_init: zeros
+optimizer:
+  name: sgd
+  learning_rate: 0.1
+  schedule:
+    name: constant
+    warmup_steps: 0
+  weight_decay: 0.0
+  l2: 0.0
+  clip_value: null
+  clip_norm: null
+  frozen: []
+  momentum: 0.0
+training:
+  steps: 30
+  accumulate: 1
+  log_every: 10
+  validate_every: 30
+  checkpoint_every: 30
+  keep_checkpoints: 1
+  monitor: loss
+  patience: null
+  min_improvement: 0.0
+  remat: false
+  epochs: null
+  batch_size: 4
+  loss: null
+  metrics: []
+  average_checkpoints: 1
+  min_valid: 10
+  report: true
+  tensorboard: false
+  members: 1
+  calibrate: true
+  class_weights: null
+  label_smoothing: 0.0
+  folds: 0
+  trained_folds: null
+  choose_steps: false
+  batch_tokens: null
+  word_dropout: 0.5
+decoding:
+  threshold: 0.5
+  coverage: 0.8
