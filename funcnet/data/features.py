@@ -23,7 +23,8 @@ _FITTED_ROWS = 200_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|row|unnamed: \d+|column_1))$|[a-z]I[dD]$")
 
 Part = Literal["value", "month", "day", "weekday", "hour"]
-_DATE_PARTS: tuple[Part, ...] = ("value", "month", "day", "weekday", "hour")
+_CYCLES: dict[Part, int] = {"month": 360, "day": 28, "weekday": 6, "hour": 1}  # days, at the least
+_DATE_PARTS: tuple[Part, ...] = ("value", *_CYCLES)
 
 
 def part_of(values: np.ndarray, part: Part) -> np.ndarray:
@@ -113,7 +114,10 @@ class Feature:
             )
         dated = column.kind == "date"
         parts = {part: part_of(values, part) for part in _DATE_PARTS[: None if dated else 1]}
-        numbers = [Number.fit(part, v, bins) for part, v in parts.items() if part == "value" or _varies(v)]
+        # Before its cycle comes round, a part only repeats the time itself, and would take over its trend.
+        days = (np.nanmax(values) - np.nanmin(values)) / 864e8
+        kept = ["value", *(p for p in parts if p != "value" and days >= _CYCLES[p] and _varies(parts[p]))]
+        numbers = [Number.fit(part, v, bins) for part, v in parts.items() if part in kept]
         return cls(
             column.name,
             "date" if dated else "number",

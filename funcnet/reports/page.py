@@ -89,7 +89,8 @@ def comparison_of(runs: Sequence[RunRecords]) -> str:
 
 def _scores(run: RunRecords) -> dict[str, Plain]:
     scores = {name: value for name, value in run.best.items() if name == "loss" or name not in _NOT_CURVES}
-    return {f"valid {name}": value for name, value in scores.items()} | (
+    split = "valid" if run.best.get("split", "valid") == "valid" else "cross-validated"
+    return {f"{split} {name}": value for name, value in scores.items()} | (
         {"at step": run.best.get("step")} if scores else {}
     )
 

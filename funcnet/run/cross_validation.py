@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from funcnet.serialization.settings import to_values
 from funcnet.tasks import Pipeline
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.fitted import Dataset
+from funcnet.tasks.core.folds import Fold
 from funcnet.tasks.core.predictor import Weights
 from funcnet.tasks.core.scores import Scores, numbers_in
 from funcnet.training import Result
@@ -32,6 +33,7 @@ _LOOKS = 30  # during a training
 # Once so many examples are scored, later folds end at this multiple of the best step.
 _SURE_FROM, _MARGIN = 200, 2
 
+_ByFold = list[Sequence[np.ndarray]]
 TrainFold = Callable[[Encoded, int, int, Callable[[Weights], None]], Result]
 """`(train, steps, every, look)` trains for so many steps, and shows its weights to `look` now and then."""
 
@@ -74,7 +76,9 @@ class CrossValidation:
             for fold in np.unique(self.folds).tolist()
         }
         if len(rows := list(each.values())) > 1:
-            columns = {key: [row[key] for row in rows] for key in rows[0]}
+            # A fold with one class alone has no AUC.
+            columns = {key: [row[key] for row in rows if math.isfinite(row[key])] for key in rows[0]}
+            columns = {key: values for key, values in columns.items() if len(values) > 1}
             each["mean"] = {key: statistics.fmean(values) for key, values in columns.items()}
             each["deviation"] = {key: float(np.std(values, ddof=1)) for key, values in columns.items()}
         return {"split": SPLIT, **pipeline.evaluate(weights, held_out), "per_fold": each}
@@ -100,11 +104,13 @@ def cross_validate(
     progress: bool,
 ) -> CrossValidation | Result:
     """A training that was cancelled or failed gives its `Result`."""
-    train, monitor, sign = dataset.train, config.training.monitor, -1 if config.maximize else 1
+    train = dataset.train
     every = math.ceil(steps / _LOOKS) if getattr(config.training, "choose_steps", False) else steps
     looks = [*range(every, steps, every), steps]
-    network: list[list[np.ndarray]] = []  # by fold, and by look
-    linear: list[list[np.ndarray]] = []  # by fold, and by recipe
+    network: _ByFold = []  # and by look
+    linear: _ByFold = []  # and by recipe
+    if progress:
+        log.info("Cross-validating on %d fold(s) first.", len(dataset.folds))
     for number, fold in enumerate(dataset.folds, 1):
         scored, answers = train.subset(fold.scored), list[np.ndarray]()
 
@@ -115,28 +121,43 @@ def cross_validate(
         if result.reason != "finished":
             return dataclasses.replace(result, message=f"Fold {number}: {result.message}", best=None)
         network.append(answers)
-        linear.append(list(stack.linear_answers(scored, fold.hidden)))
-        places = np.concatenate([fold.scored for fold in dataset.folds[:number]])
-        held_out, others = train.subset(places), list(map(np.concatenate, zip(*linear, strict=True)))
-        if number < len(dataset.folds) and not held_out.count - scored.count < _SURE_FROM <= held_out.count:
-            continue
-        tried = []
-        for index in range(len(looks)):
-            paths = [np.concatenate([own[index] for own in network]), *others]
-            weights = stack.weigh(paths, held_out)
-            mixed = dataclasses.replace(held_out, answers=stack.mixed(weights, paths))
-            score = pipeline.evaluate(Weights({}, {}, []), mixed, validating=True)[monitor]
-            tried.append((score, weights, mixed.answers))
-        # On a tie, and where nothing can be scored, the longer training wins.
-        best = min(reversed(range(len(tried))), key=lambda n: np.nan_to_num(sign * tried[n][0], nan=np.inf))
-        curve = [
-            (step, score) for step, (score, _, _) in zip(looks, tried, strict=True) if math.isfinite(score)
-        ]
-        if progress:
-            message = "After fold %d of %d: %s %.4f at step %d"
-            log.info(message, number, len(dataset.folds), monitor, tried[best][0], looks[best])
-        step, looks = looks[best], looks[: _MARGIN * (best + 2)]
-    folds = np.repeat(np.arange(number), [len(fold.scored) for fold in dataset.folds])
-    return CrossValidation(
-        places, folds, np.asarray(tried[best][2]), tried[best][1], step, curve, _settings(config)
-    )
+        linear.append(stack.linear_answers(scored, fold.hidden))
+        count = sum(len(own.scored) for own in dataset.folds[:number])
+        if number == len(dataset.folds) or count - scored.count < _SURE_FROM <= count:
+            found = _best_look(config, pipeline, stack, dataset.folds[:number], looks, network, linear)
+            looks = looks[: _MARGIN * (looks.index(found.step) + 2)]
+            if progress:
+                message = "After fold %d of %d: %s %.4f at step %d"
+                score = dict(found.curve).get(found.step, math.nan)
+                log.info(message, number, len(dataset.folds), config.training.monitor, score, found.step)
+    return found
+
+
+def _best_look(
+    config: Config,
+    pipeline: Pipeline,
+    stack: "Stack",
+    folds: Sequence[Fold],
+    looks: list[int],
+    network: _ByFold,
+    linear: _ByFold,
+) -> CrossValidation:
+    places, y = np.concatenate([fold.scored for fold in folds]), np.asarray(stack.train.y)
+    # A class that a fold never saw says nothing of the final model, which has seen it.
+    classes = y.dtype.kind == "i" and y.ndim == 1
+    seen = np.concatenate([np.isin(y[fold.scored], y[~fold.hidden]) for fold in folds]) if classes else None
+    fair = np.flatnonzero(seen) if seen is not None and seen.any() else np.arange(len(places))
+    judged, others = stack.train.subset(places[fair]), list(map(np.concatenate, zip(*linear, strict=True)))
+    scores, tried = [], []
+    for index in range(len(looks)):
+        paths = [np.concatenate([own[index] for own in network]), *others]
+        weights = stack.weigh([path[fair] for path in paths], judged)
+        tried.append((answers := stack.mixed(weights, paths), weights))
+        mixed = dataclasses.replace(judged, answers=answers[fair])
+        scores.append(pipeline.evaluate(Weights({}, {}, []), mixed, validating=True)[config.training.monitor])
+    # On a tie, and where nothing can be scored, the longer training wins.
+    losses = np.nan_to_num(np.array(scores) * (-1 if config.maximize else 1), nan=np.inf)
+    best = len(looks) - 1 - int(losses[::-1].argmin())
+    curve = [(step, score) for step, score in zip(looks, scores, strict=True) if math.isfinite(score)]
+    numbers = np.repeat(np.arange(len(folds)), [len(fold.scored) for fold in folds])
+    return CrossValidation(places, numbers, *tried[best], looks[best], curve, _settings(config))

@@ -13,9 +13,11 @@ from funcnet.run.reading import ModelSource
 from funcnet.run.run import open_source
 from funcnet.serialization.arrays import by_path
 from funcnet.serialization.settings import to_values
+from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import TASKS
+from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
 from funcnet.util.types import Plain
@@ -65,7 +67,10 @@ def _open(name: str, model: ModelSource) -> tuple[Start, Config | None]:
     except FuncnetError as error:
         raise FuncnetError(f"init_from: {error}") from error
     arrays = by_path({"params": run.params, "stats": run.state["stats"]})
-    return Start(name, run._task.fitted, run.model, run._task.pipeline.named_axes(), arrays), run.config
+    axes, trained_on = run._task.pipeline.named_axes(), run._hashes.get("train")
+    if "linear" in run._weights.calibration:
+        log.info("The linear path of %s is not taken over. It is solved again, on the new data alone.", name)
+    return Start(name, run._task.fitted, run.model, axes, arrays, trained_on=trained_on), run.config
 
 
 def _for_vectors(task: str, size: int) -> dict[str, Plain]:
@@ -86,6 +91,9 @@ def _inherited(earlier: Config, task: str | None) -> dict[str, Plain]:
     found: dict[str, Plain] = {"task": earlier.task} | (
         {"model": values["model"]} if ours is earlier.parts else {}
     )
+    # Of the same data, the same examples are then held out. Folds would score those that it has learnt.
+    if isinstance(earlier.data, LabelData) and issubclass(ours.data, LabelData):
+        found |= {"data": {"valid": earlier.data.valid}} if isinstance(earlier.data.valid, float) else {}
     for key in ours.inherited:
         section, name = key.split(".")
         if key in earlier.parts.inherited and not (

@@ -101,8 +101,11 @@ class Job:
                 return outcome
             outcome.save(folder)
             self.folds, steps = outcome, outcome.step
-            if progress:
+            if progress and not found:
                 log.info("Training on all the examples, for %d steps.", steps)
+
+        # With every model that is saved, so that one of an unfinished run has its linear path too.
+        extras = {"calibration": known} if (known := self._calibration_in_advance) and hosts.leads() else {}
 
         def validate(params: Params, state: State) -> Scores:
             assert dataset.valid is not None
@@ -133,13 +136,20 @@ class Job:
                 schedule=jax.jit(config.optimizer.rate(self.steps)),
                 profile=folder / "profile" if profile and hosts.leads() else None,
                 keep_last=self.keep_last,
+                extras=extras,
                 **options,
             )
         if result.reason in ("cancelled", "not_finite") or not hosts.leads():
             return result
         if averaged > 1:
             result = with_average(
-                result, Store(folder), averaged, judge, training.monitor, config.maximize, self.keep_last
+                result,
+                Store(folder, extras=extras),
+                averaged,
+                judge,
+                training.monitor,
+                config.maximize,
+                self.keep_last,
             )
         return self._calibrated(result, folder)
 
@@ -177,16 +187,22 @@ class Job:
         pipeline = self.task.pipeline
         return Stack(cast(RowObjective, pipeline.objective), pipeline.inputs.linear, self.dataset.train)
 
+    @functools.cached_property
+    def _calibration_in_advance(self) -> Calibration:
+        """What needs no answers of the final network."""
+        if self.folds:
+            return self._stack.calibration(self.folds.weights, self.folds.held_out(self.dataset.train))
+        linear = self.task.pipeline.inputs.linear
+        return self._stack.calibration(self._stack.unweighed, None) if linear else {}
+
     def _calibration(self, weights: Weights) -> Calibration:
         pipeline, valid = self.task.pipeline, self.dataset.valid
         wanted, predictor = getattr(self.config.training, "calibrate", False), pipeline.predictor(weights)
         if not isinstance(pipeline.objective, RowObjective):
             return pipeline.objective.calibrate(predictor, valid) if wanted and valid else {}
-        if self.folds:
-            return self._stack.calibration(self.folds.weights, self.folds.held_out(self.dataset.train))
-        if wanted and valid and valid.count >= self.config.training.min_valid:
+        if wanted and valid and valid.count >= self.config.training.min_valid and not self.folds:
             return self._stack.calibrated_on(valid, np.concatenate(list(predictor(valid))))
-        return self._stack.calibration(self._stack.unweighed, None) if pipeline.inputs.linear else {}
+        return self._calibration_in_advance
 
     def _calibrated(self, result: Result, folder: Path) -> Result:
         """Save the model with its calibration, and give the scores that it then has."""
@@ -195,9 +211,8 @@ class Job:
         if not self.calibration:
             return result
         weights = self.weights(result)
-        Store(folder).save_model(
-            {"params": weights.params, **weights.constants}, (best or vars(result))["step"]
-        )
+        step = best["step"] if best else result.step
+        Store(folder).save_model({"params": weights.params, **weights.constants}, step)
         if dataset.valid is not None and best is not None:
             best = best | numbers_in(pipeline.evaluate(weights, dataset.valid, validating=True))
         if self.folds:

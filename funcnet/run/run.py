@@ -62,9 +62,10 @@ class Run:
         weights: Weights,
         manifest: dict[str, Plain],
         overridden: Sequence[str] = (),
+        folds: CrossValidation | None = None,
     ) -> None:
         self.folder = folder
-        self.config = config
+        self.config, self._folds = config, folds
         self.outcome: dict[str, Plain] | None = manifest.get("outcome")
         self._hashes, self._manifest, self._overridden = manifest["data_sha256"], manifest, list(overridden)
         self._task, self._for_files, self._weights = task, task.for_other_files(overridden), weights
@@ -74,7 +75,7 @@ class Run:
 
     def __getstate__(self) -> dict[str, Plain]:
         return {
-            "files": packed(self.config, self._task, self._weights, self._manifest),
+            "files": packed(self.config, self._task, self._weights, self._manifest, self._folds),
             "folder": str(self.folder),
             "device": self.config.device,
             "overridden": self._overridden,
@@ -127,8 +128,7 @@ class Run:
 
     def _cross_validated(self) -> dict[str, Plain]:
         """The model has learnt from all its data, so the folds' answers are scored."""
-        folds = CrossValidation.load(self.folder, self.config)
-        if folds is None or not self._weights.calibration:
+        if (folds := self._folds) is None:
             raise FuncnetError(f"{self.folder} has no finished cross-validation. Name a file to evaluate.")
         train = self._task.own_split("train", self._hashes)
         with self.config.computing():
@@ -305,4 +305,9 @@ def open_run(folder: Path, manifest: dict[str, Plain], config: Config, overridde
         saved = fill({"params": params, "stats": state["stats"]}, arrays, path)
         saved = jax.device_put(saved | nested(found, None), chosen[0])
     weights = Weights(saved["params"], new_state(saved["stats"]), chosen, saved.get("calibration", {}))
-    return Run(folder, config, task, weights, manifest, overridden)
+    try:
+        folds = CrossValidation.load(folder, config) if getattr(config.training, "folds", 0) else None
+    except DamagedFileError as error:  # the model needs none of it
+        log.warning("%s", error)
+        folds = None
+    return Run(folder, config, task, weights, manifest, overridden, folds)

@@ -163,7 +163,6 @@ def _lead(
             f"Model: {sum(w.size for w in jax.tree.leaves(job.params)):,} parameters, on {job.device}",
             *job.notes,
             f"Run: {folder}, {most}{job.steps} steps ({epochs:.1f} epochs)",
-            *([f"Cross-validating on {len(dataset.folds)} fold(s) first."] if dataset.folds else []),
         ]
         if earlier is not None:
             done = Store(folder).saved_progress()

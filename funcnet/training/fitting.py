@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -67,6 +67,7 @@ def fit(
     steps_per_call: int = 1,
     shapes: Sequence[PyTree] = (),
     keep_last: bool = False,
+    extras: Mapping[str, PyTree] | None = None,
 ) -> Result:
     """Train `params` until `steps` or `epochs` are done, the batches end or something stops it.
 
@@ -102,6 +103,7 @@ def fit(
         shapes: One batch of each shape, if there are several. They are then compiled side by side.
             With `steps_per_call`, no batch may have another shape.
         keep_last: Keep the last validated model and not the best, as suits a few validation examples.
+        extras: Further arrays by name, to save in `model.safetensors` beside `params` and `stats`.
     """
     options = LoopOptions(
         steps=steps, accumulate=accumulate, log_every=log_every, validate_every=validate_every,
@@ -131,7 +133,8 @@ def fit(
         first.weights()  # if they cannot be read from this optimizer, say so before the training
         store, best, done, records = None, None, Progress(), []
         if folder is not None and hosts.leads():
-            store = _open_store(Path(folder), resume, options, stack)
+            store = Store(Path(folder), keep_checkpoints, extras)
+            _claim(store, resume, stack)
             if resume:
                 first, best, done = store.restore(first)
                 records = truncate_records(store.folder, done.records)
@@ -164,11 +167,10 @@ def fit(
         return loop.run(first, itertools.chain(peeked, groups), list(map(copied, shapes)))
 
 
-def _open_store(folder: Path, resume: bool, options: LoopOptions, stack: contextlib.ExitStack) -> Store:
+def _claim(store: Store, resume: bool, stack: contextlib.ExitStack) -> None:
+    folder = store.folder
     if resume and not folder.is_dir():
         raise FuncnetError(f"There is no folder {folder} to resume from.")
     stack.enter_context(sole_writer(folder))
-    store = Store(folder, options.keep_checkpoints)
     if store.is_used() and not resume:
         raise FuncnetError(f"{folder} already holds a training. Resume it, or choose another folder.")
-    return store

@@ -18,9 +18,12 @@ _Checkpoint = tuple[Path, dict[str, np.ndarray], Progress]
 
 
 class Store:
-    def __init__(self, folder: Path, keep_checkpoints: int = 2) -> None:
+    def __init__(
+        self, folder: Path, keep_checkpoints: int = 2, extras: Mapping[str, PyTree] | None = None
+    ) -> None:
         self.folder = folder
         self.keep_checkpoints = keep_checkpoints
+        self.extras = extras or {}
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
@@ -30,6 +33,7 @@ class Store:
         return bool(self.checkpoints()) or any((self.folder / f).exists() for f in (MODEL_FILE, METRICS_FILE))
 
     def save_model(self, weights: Mapping[str, PyTree], step: int) -> None:
+        weights = {**self.extras, **weights}
         save_arrays(self.folder / MODEL_FILE, weights, {"step": step, "tree": skeleton(weights)})
 
     def save_checkpoint(self, state: TrainState, best: Weights | None, progress: Progress) -> None:

@@ -165,6 +165,7 @@ def test_sample_weights_give_the_weighted_least_squares(tmp_path):
     y = np.where(np.arange(64) % 2, 2, -2) * x[:, 0]
     data = {"train": {"x": x, "y": y, "weights": weights}, "valid": None}
     run = trained(tmp_path, "arrays", data, [], {"steps": 900, "batch_size": 64})
+    assert run.evaluate(data["train"])["weighted_loss"] < run.evaluate(x, y)["loss"] / 2
     expected = np.polyval(np.polyfit(x[:, 0], y, 1, w=weights**0.5), [0, 1])
     assert_close(np.array([row["prediction"] for row in run.predict(np.eye(2, 1, -1))]), expected, 0.02)
 

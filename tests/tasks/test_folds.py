@@ -2,6 +2,8 @@
 
 import io
 import json
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,9 @@ import pytest
 import funcnet
 from funcnet import FuncnetError
 from funcnet.cli import main
+from funcnet.run.init_from import Origins
+from funcnet.run.reading import read_config
+from funcnet.tasks.core.fitted import prepare
 from tests.support import assert_identical, normal
 from tests.tasks.support import prepared, trained
 
@@ -87,3 +92,26 @@ def test_the_spread_is_reported_and_a_resumed_run_is_the_unbroken_one(tmp_path, 
     assert json.dumps(again.evaluate()) == json.dumps(scores)
     again.write_predictions(data["train"], out := io.BytesIO())
     assert out.getvalue().startswith(b"a,b,y,prediction,lower,upper")
+
+
+def test_a_class_that_a_fold_never_saw_does_not_spoil_the_calibration(tmp_path):
+    y = np.where(X[:, 0] > 0, "high", "low").astype(object)
+    y[:2] = "typo", "slip"
+    training = {"folds": 2, "class_weights": "balanced", "steps": 150}
+    run = trained(tmp_path, "table", {"train": ROWS | {"y": y}, "target": "y"}, [], training)
+    assert [row["prediction"] for row in run.predict({"a": [0.8, -0.8], "b": [0, 0]})] == ["high", "low"]
+    assert run.evaluate()["accuracy"] > 0.8
+
+    again = pickle.dumps(run)
+    (tmp_path / "folds.safetensors").unlink()
+    assert pickle.loads(again)._folds.answers.tolist() == run._folds.answers.tolist()
+
+
+def test_what_an_earlier_run_has_learnt_is_not_held_out(tmp_path):
+    for valid in (None, 0.2):
+        data = {"train": ROWS, "target": "y"}
+        first = trained(tmp_path / str(valid), "table", data | {"valid": valid}, [], {"steps": 1})
+        origins = Origins(None, tmp_path)
+        config = read_config({"init_from": str(first.folder), "data": data}, inherit=origins.defaults)
+        dataset = prepare(config.parts, replace(config.setup, start=origins.start(config.init_from)))[1]
+        assert not dataset.folds and dataset.hashes == first._hashes

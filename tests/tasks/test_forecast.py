@@ -7,7 +7,7 @@ import pytest
 
 from funcnet import FuncnetError
 from funcnet.data.sources import as_files
-from funcnet.tasks.forecast.model import _sorted
+from funcnet.tasks.forecast.model import in_order
 from tests.support import assert_close, assert_identical
 from tests.tasks.support import prepared, trained
 
@@ -217,4 +217,4 @@ def test_the_defaults_come_from_the_data():
 
 def test_quantiles_are_sorted_with_ties():
     x = np.random.default_rng(0).integers(4, size=(9, 3, 5)).astype("f")
-    np.testing.assert_array_equal(_sorted(x), np.sort(x))
+    np.testing.assert_array_equal(in_order(x), np.sort(x))

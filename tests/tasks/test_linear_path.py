@@ -1,5 +1,7 @@
 """The linear model beside the network, and the calibration of their sum."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
+import funcnet
 from funcnet.data.text.ngrams import Ngrams
 from funcnet.tasks.core.linear_path import Recipe
 from funcnet.tasks.core.objectives.intervals import fit_errors, interval
@@ -35,7 +38,15 @@ def test_the_solver_finds_what_scikit_learn_does(hinge):
 
 
 def test_texts_are_as_alike_as_by_scikit_learns_tf_idf():
-    texts = ["the cat sat", "The  cat sat on the cat", "猫 坐 在 垫子 上", "кот сидит", "a cat", "кот кот 猫"]
+    texts = [
+        "the cat sat",
+        "é",
+        "The  cat sat on the cat",
+        "猫 坐 在 垫子 上",
+        "кот сидит",
+        "a cat",
+        "кот кот 猫",
+    ]
 
     def runs(items, longest):
         return [tuple(items[n : n + k]) for k in range(1, longest + 1) for n in range(len(items) - k + 1)]
@@ -45,7 +56,9 @@ def test_texts_are_as_alike_as_by_scikit_learns_tf_idf():
         lambda text: runs(f" {' '.join(text.lower().split())} ", 4),
     )
     theirs = [TfidfVectorizer(analyzer=kind, sublinear_tf=True).fit_transform(texts) for kind in kinds]
-    ours = matrix_of(Ngrams.fit(texts, 1000).encode(texts)).toarray()[:, :-1]
+    ours = matrix_of(Ngrams.fit(texts, 1000).encode([t.replace("é", "e\u0301") for t in texts])).toarray()[
+        :, :-1
+    ]
     assert_close(ours @ ours.T, sum(each @ each.T for each in theirs).toarray() / 2)
 
 
@@ -60,10 +73,13 @@ def test_intervals_cover_new_values_and_widen_with_the_errors():
 
 
 def test_a_trend_goes_on_beyond_the_training_range(tmp_path):
-    x = np.linspace(0, 10, 200)
-    data = {"train": {"x": x, "y": 5 * x + normal(0, 200) / 2 + 20}, "target": "y"}
+    def days(x):
+        return np.datetime64("2024-01-01") + (20 * np.asarray(x)).round().astype(int)
+
+    x = np.arange(200) / 20
+    data = {"train": {"x": days(x), "y": 5 * x + normal(0, 200) / 2 + 20}, "target": "y"}
     run = trained(tmp_path, "table", data, [{"dense": {"size": 4, "activation": "tanh"}}])
-    rows = pd.DataFrame(run.predict({"x": [-3, 5, 13, 20]}))
+    rows = pd.DataFrame(run.predict({"x": days([-3, 5, 13, 20])}))
     np.testing.assert_allclose(rows.prediction, [5, 45, 85, 120], atol=4)
     assert (rows.lower < rows.prediction).all() and (rows.prediction < rows.upper).all()
 
@@ -79,6 +95,21 @@ def test_a_column_of_free_text_is_read_and_explained(tmp_path):
     assert run.explain()["outputs"][0]["columns"][0]["column"] == "note"
     rows = run.predict([{"size": 0, "note": note} for note in ("REFUND now!", "many thanks", None)])
     assert [row["prediction"] for row in rows[:2]] == ["angry", "calm"]
+
+    def interrupt(record):
+        signal.raise_signal(signal.SIGINT)
+
+    longer = ["training.steps=9000", "training.log_every=1"]
+    with pytest.raises(KeyboardInterrupt):
+        config = {
+            "task": "table",
+            "data": {"train": table[:200], "target": "y"},
+            "model": [],
+            "device": "cpu",
+        }
+        config["training"] = {"members": 1, "report": False}
+        funcnet.train(config, out=tmp_path, resume=True, overrides=longer, callbacks=[interrupt])
+    assert funcnet.load(tmp_path, device="cpu").evaluate(table[200:])["auc"] > 0.99
 
 
 def test_calibration_takes_back_the_confidence_of_an_overtrained_network(tmp_path):

@@ -61,7 +61,7 @@ def forecasts(run, table, origin):
 def test_intervals_cover_and_stay_above_zero_and_rare_counts_get_their_mean(shops):
     run, table, sold = shops
     (point, lower, upper), truth = forecasts(run, table, 56), sold[:, 56:]
-    assert lower.min() == 0 and point[40:].mean() == pytest.approx(0.4, abs=0.1)
+    assert (lower <= upper).all() and lower.min() == 0 and point[40:].mean() == pytest.approx(0.4, abs=0.1)
     assert 0.7 < ((lower <= truth) & (truth <= upper))[:40].mean() < 0.9
 
 
@@ -72,3 +72,10 @@ def test_a_backtest_gives_the_mase_and_smape_of_forecasts_from_each_origin(shops
         missed, naive = np.abs(point - truth), np.abs(sold[:, 4:origin] - sold[:, : origin - 4]).mean(1)
         assert scores["mase"] == pytest.approx((missed / naive[:, None]).mean(), 1e-3)
         assert scores["smape"] == pytest.approx((200 * missed / (point + truth + 1e-12)).mean(), 1e-3)
+
+
+def test_short_and_constant_series_keep_their_own_size_beside_large_ones(shops):
+    rows = pd.DataFrame({"shop": [100] * 30 + [101] * 30 + [102], "t": [*range(30), *range(30), 29]})
+    found = pd.DataFrame(shops[0].predict(rows.assign(sold=[7e-6] * 30 + [0] * 30 + [3e-3])))
+    np.testing.assert_allclose(found.sold[:8], [7e-6] * 4 + [0] * 4, rtol=1e-3, atol=1e-12)
+    assert found["sold_q0.9"][8:].max() < 1e-2

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
@@ -68,7 +69,7 @@ class Ngrams:
 
 def _counted(texts: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For words and then characters: each text's different n-grams, as its number, the hash and the count."""
-    cleaned = [" ".join(text.lower().split()) for text in texts]
+    cleaned = [" ".join(unicodedata.normalize("NFC", text).lower().split()) for text in texts]
     words = [
         [1, *(zlib.crc32(w.encode(errors="replace")) for w in _WORD_OR_MARK.findall(text[:_FOR_WORDS])), 1]
         for text in cleaned

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Generic, Self, cast
 
 import jax
+import numpy as np
 from pydantic_core import PydanticSerializationError
 
 from funcnet.data.sources import AUTO, Files
@@ -21,8 +22,9 @@ from funcnet.tasks.core.folds import Fold, with_folds
 from funcnet.tasks.core.listed import conformed
 from funcnet.tasks.core.objectives.rows import LabelSetup
 from funcnet.tasks.core.options import LabelTraining
-from funcnet.tasks.core.setup import Start
+from funcnet.tasks.core.setup import Setup, Start
 from funcnet.tasks.core.task import PLAIN_VALUES, E, F, S, Task
+from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.files import require_own_files, write_atomically
 from funcnet.util.types import Plain
@@ -137,15 +139,47 @@ def _may_cross_validate(task: Task[S, E, F], setup: S) -> bool:
     return open_ended and not hosts.are_several() if training.folds is None else training.folds > 0
 
 
+def _rejoined(splits: Mapping[str, object], setup: Setup) -> Examples | None:
+    """The training split with the validation split that was cut from it."""
+    parts = [own for name, own in splits.items() if name != "test" and name not in setup.data.separate]
+    rows = [own.rows for own in parts if isinstance(own, Examples)]
+    train = splits["train"]
+    return (
+        dataclasses.replace(train, rows=np.sort(np.concatenate(rows)))
+        if isinstance(train, Examples)
+        else None
+    )
+
+
+def _after_the_same_data(
+    setup: S, splits: dict[str, E], whole: E, by_default: bool
+) -> tuple[S, dict[str, E]]:
+    """No example is new to the weights that training starts from, so none can be held out."""
+    assert setup.start is not None
+    training, said = setup.training, f"{setup.start.name} was trained on all of these examples"
+    if "valid" in setup.data.separate or not isinstance(training, LabelTraining):
+        return setup, splits
+    if training.folds or training.patience or not (by_default or setup.data.valid is None):
+        log.warning("%s, so the held-out scores are too good.", said)
+        return setup, splits
+    log.info("%s, so none is held out.", said)
+    setup = dataclasses.replace(setup, training=dataclasses.replace(training, folds=0))
+    splits = {name: own for name, own in splits.items() if name != "valid"} | {"train": whole}
+    return cast(S, setup.with_data(valid=None)), splits
+
+
 def fit_splits(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], dict[str, E]]:
     """Read and split the data, and fit the preprocessing on its training split."""
-    if setup.data.valid == AUTO and not _may_cross_validate(task, setup):
+    by_default = setup.data.valid == AUTO
+    if by_default and not _may_cross_validate(task, setup):
         setup = cast(S, setup.with_data(valid=USUAL_FRACTION))
     splits = read_splits(task, setup)
+    if setup.start and (whole := _rejoined(splits, setup)) and whole.sha256() == setup.start.trained_on:
+        setup, splits = _after_the_same_data(setup, splits, cast(E, whole), by_default)
     if setup.data.valid == AUTO:
         setup = cast(S, setup.with_data(valid=USUAL_FRACTION if "valid" in splits else None))
     data = setup.data
-    unread, whole = [name for name in data.separate if name not in splits], len(splits["train"])
+    unread, count = [name for name in data.separate if name not in splits], len(splits["train"])
     fitted = FittedTask.fit(task, setup, splits["train"]) if unread and task.reads_by_fitted else None
     read = fitted.read if fitted else lambda files: conformed(task.read(files, setup, None), setup)
     splits |= {name: read(data.files(name)) for name in unread}
@@ -153,7 +187,7 @@ def fit_splits(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], dict
         splits["train"] = task.drop_copies(splits, setup, fitted.fitted if fitted else None)
     if fitted is None:
         fitted = FittedTask.fit(task, setup, splits["train"])
-    elif len(splits["train"]) < whole:  # nothing may be learnt from the copies
+    elif len(splits["train"]) < count:  # nothing may be learnt from the copies
         fitted = FittedTask.fit(task, setup, splits["train"])
         splits |= {name: fitted.read(data.files(name)) for name in unread}
     return fitted, splits

@@ -10,6 +10,7 @@ from funcnet.runtime import hosts
 from funcnet.tasks.core.examples import Examples
 from funcnet.tasks.core.objectives.rows import LabelSetup
 from funcnet.tasks.core.options import LabelTraining
+from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, SettingError
 from funcnet.util.settings import require
 
@@ -41,11 +42,11 @@ def with_folds(given: LabelSetup, planned: LabelTraining, train: object) -> tupl
                 raise SettingError(
                     "training.folds", f"{train.name} has too little for {count} folds."
                 ) from error
-            count -= 1
+            if (count := count - 1) == 1:
+                log.warning("Nothing is held out, as %s cannot be divided into folds: %s", train.name, error)
     enough = math.ceil(_ENOUGH / len(folds[0].scored)) if folds else 0
-    enough = (
-        min(enough, 2) if "times" in train.raw.split_keys() else enough
-    )  # earlier ones learn from too little
+    if "times" in train.raw.split_keys():  # earlier folds learn from too little
+        enough = min(enough, 2)
     trained = given.training.trained_folds or asked or min(enough, planned.trained_folds or count)
     folds = folds[:trained]
     inferred = {"folds": count if folds else 0, "trained_folds": len(folds) or None}

@@ -37,6 +37,7 @@ class Start:
     arrays: Mapping[str, np.ndarray | Array] = dataclasses.field(default_factory=dict)
     vectors: WordVectors | None = None
     resumed: bool = False
+    trained_on: str | None = None  # the hash of its training split
 
 
 @dataclasses.dataclass(frozen=True)

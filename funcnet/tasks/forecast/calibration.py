@@ -7,14 +7,13 @@ import numpy as np
 from jax import Array
 
 from funcnet.tasks.core.predictor import Calibration
-from funcnet.tasks.forecast.model import _sorted, error_unit, normal_quantiles
+from funcnet.tasks.forecast.model import error_unit, in_order, normal_quantiles
 from funcnet.util.types import PyTree
 
 _WEIGHTS = np.linspace(0, 1, 11)
-_WEIGHT_VARIANCE = 0.1  # around 0, before any evidence
-_SHIFTS = np.array(
-    sorted(np.sinh(np.linspace(-4, 4, 81)) / 5, key=abs)
-)  # of equally good, the least is found
+_WEIGHT_VARIANCE = 0.1  # before any evidence
+# By size, so that of equally good ones the least is found.
+_SHIFTS = np.array(sorted(np.sinh(np.linspace(-4, 4, 81)) / 5, key=abs))
 # Independent errors at which a shift counts half: against none, and a step's own against that of all steps.
 _HALF_BELIEVED, _HALF_OWN = 20, 200
 
@@ -29,8 +28,7 @@ def apply_calibration(
         forecasts = smoothed + calibration["weight"] * (forecasts - smoothed)
     if "shifts" not in calibration:
         return forecasts
-    moved = forecasts[..., 1:] + calibration["shifts"][None, :, None] * _width(x)[..., None]
-    moved = _sorted(moved.reshape(moved.shape[0], -1, len(quantiles))).reshape(moved.shape)
+    moved = in_order(forecasts[..., 1:] + calibration["shifts"][None, :, None] * _width(x)[..., None])
     return jnp.concatenate([forecasts[..., :1], moved], 3)
 
 
@@ -51,8 +49,12 @@ def fit_calibration(
     independent: np.ndarray,
     quantiles: tuple[float, ...],
     loss: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    prior: float,
 ) -> Calibration:
-    """`independent` is how many of the errors at each step ahead do not overlap, and `loss` a point's."""
+    """`independent` is how many of the errors at each step ahead do not overlap, and `loss` a point's.
+
+    `prior` is the correction's weight before any evidence.
+    """
     found: Calibration = {}
     if "forecast" in x:
         unit = np.asarray(error_unit(x["spread"]))
@@ -64,7 +66,7 @@ def fit_calibration(
         known = ~np.isnan(error)
         evidence = _WEIGHT_VARIANCE * independent[-1] * np.mean(correction[known] ** 2)
         noise = np.mean((error - best * correction)[known] ** 2)
-        found["weight"] = np.float32(best * evidence / (evidence + noise + 1e-12))
+        found["weight"] = np.float32(prior + (best - prior) * evidence / (evidence + noise + 1e-12))
         smoothed = np.asarray(smoothed_quantiles(x, quantiles))
         forecasts = smoothed + found["weight"] * (forecasts - smoothed)
     if quantiles:

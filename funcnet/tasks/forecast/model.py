@@ -15,6 +15,7 @@ from funcnet.util.types import PyTree
 
 _SMALLEST_VARIANCE = 1e-5  # of a window, against the series' 1
 _LEAST_UNIT = 0.05  # of errors, against the series' deviation
+_CONSTANT = 1e-4  # a window that varies less, against that deviation, gets no correction
 _NAIVE_GAIN = 3.0  # so that a few weights move as far as an optimizer takes the many
 
 
@@ -102,7 +103,7 @@ class Forecaster(Sequential):
         point = (outputs[..., :1] + naive[..., None]) * spread + centre
         # Each quantile starts where a normal error of half the window's spread would put it.
         start = normal_quantiles(self.quantiles)[None, None] / 2
-        margins = _sorted(outputs[..., 1:] + start) * jax.lax.stop_gradient(spread)
+        margins = in_order(outputs[..., 1:] + start) * jax.lax.stop_gradient(spread)
         both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
         forecasts = both.reshape(-1, self.targets, *both.shape[1:]).swapaxes(1, 2)
         if effects is None:
@@ -139,11 +140,10 @@ class Corrector(Forecaster):
         history = jnp.where(real, history, usual[:, :steps])
         departures, trend = history - usual[:, :steps], forecast - usual[:, steps:]
         size = jnp.sqrt((departures**2).mean(1, keepdims=True) + (spread**2).mean(1, keepdims=True))
-        ahead = jnp.zeros_like(forecast)
+        ahead, varies = jnp.zeros_like(forecast), size > _CONSTANT
         if effects is not None:  # the level holds their mean, and a constant series has shown none
-            effects = _by_row(effects - effects[:, :steps].mean(1, keepdims=True)) * jnp.minimum(
-                100 * size, 1
-            )
+            effects = _by_row(effects - effects[:, :steps].mean(1, keepdims=True))
+            effects *= jnp.where(varies, jnp.minimum(100 * size, 1), 0)
             departures, ahead = departures - jnp.where(real, effects[:, :steps], 0), effects[:, steps:]
         past = x["past"]
         if self.normalize:
@@ -152,14 +152,14 @@ class Corrector(Forecaster):
         others = jnp.repeat(past, self.targets, 0) / jnp.maximum(size, 0.1)
         windows = jnp.concatenate([departures / size, history, others], 2)
         flat = jnp.concatenate([windows.reshape(windows.shape[0], -1), (trend / size)[..., 0]], 1)
-        return windows, flat, size, ahead
+        return windows, flat, jnp.where(varies, size, 0), ahead
 
     def _corrected(
         self, weight: float, x: dict[str, Array], terms: list[Array], naive: Array, size: Array, ahead: Array
     ) -> dict[str, Array]:
         outputs = weight * sum(terms[1:], terms[0]).reshape(naive.shape[0], self.horizon, -1)
         point = _by_row(x["forecast"]) + outputs[..., :1] * size + weight * (naive[..., None] * size + ahead)
-        margins = _sorted(outputs[..., 1:] + normal_quantiles(self.quantiles)[None, None]) * _by_row(
+        margins = in_order(outputs[..., 1:] + normal_quantiles(self.quantiles)[None, None]) * _by_row(
             x["spread"]
         )
         both = jnp.concatenate([point, jax.lax.stop_gradient(point) + margins], 2)
@@ -181,8 +181,13 @@ def _by_row(x: Array) -> Array:
     return x.swapaxes(1, 2).reshape(-1, x.shape[1], 1)
 
 
-def _sorted(x: Array) -> Array:
-    """`[batch, horizon, quantiles]` along its last axis. `jnp.sort`'s gradient would be a scatter-add."""
-    own, other, count = x[:, :, None], x[..., None], x.shape[2]
-    before = (other < own) | ((other == own) & ~np.tri(count, dtype=bool)[None, None])
-    return jnp.where(before.sum(2)[:, :, None] == np.arange(count)[None, None, :, None], own, 0).sum(3)
+def in_order(x: Array) -> Array:
+    """Sorted along the last axis, by a sorting network. `jnp.sort`'s gradient would be a scatter-add.
+
+    Ranks would not do: XLA may compute a value twice with different rounding, and two then tie.
+    """
+    items = [x[..., n : n + 1] for n in range(x.shape[-1])]
+    for turn in range(len(items)):
+        for n in range(turn % 2, len(items) - 1, 2):
+            items[n : n + 2] = jnp.minimum(*items[n : n + 2]), jnp.maximum(*items[n : n + 2])
+    return jnp.concatenate(items, -1) if items else x

@@ -44,6 +44,7 @@ class Forecasts(Objective[Origins, Answers]):
 
     def __init__(self, setup: ForecastSetup) -> None:
         self.quantiles, self.smoothing = setup.data.quantiles, setup.data.smoothing
+        self.prior = 1.0 if setup.data.future else 0.0  # only the network reads those columns
         self.loss = setup.training.loss or SQUARED
         self.outputs, self._scored = setup.data.horizon, in_float64(self._losses)
 
@@ -102,7 +103,7 @@ class Forecasts(Objective[Origins, Answers]):
             for step, known in enumerate(~np.isnan(truth).all(2).T)
         ]
         x, loss = windows.inputs(origins), in_float64(self.loss)
-        found = fit_calibration(forecasts, x, truth, np.array(independent), self.quantiles, loss)
+        found = fit_calibration(forecasts, x, truth, np.array(independent), self.quantiles, loss, self.prior)
         if "weight" in found:
             log.info("The network's correction to the smoothing gets a weight of %.2f.", found["weight"])
         return found

@@ -83,7 +83,7 @@ def fit_scales(series: Series, training: np.ndarray, data: ForecastData) -> Fitt
     )
     pooled = Scale.fit([targets])
     scales = {
-        name: _own_scale(own, pooled, data.context)
+        name: _own_scale(own, pooled, data)
         for name, own in zip(timeline.names, np.split(targets, timeline.starts[1:-1]), strict=True)
         if not np.isnan(own).all(0).any()
     }
@@ -99,14 +99,16 @@ def fit_scales(series: Series, training: np.ndarray, data: ForecastData) -> Fitt
     )
 
 
-def _own_scale(values: np.ndarray, pooled: Scale, context: int) -> Scale:
-    """Where the values are too few to show a level or a spread, that of all series stands in."""
+def _own_scale(values: np.ndarray, pooled: Scale, data: ForecastData) -> Scale:
+    """Where the values are too few to show a spread, their size stands in, or else all series' spread."""
     own, known = Scale.fit([values]), ~np.isnan(values)
     varies = np.where(known, values, np.inf).min(0) < np.where(known, values, -np.inf).max(0)
-    varies &= known.sum(0) >= min(context, _ENOUGH_VALUES)
+    varies &= known.sum(0) >= min(data.context, _ENOUGH_VALUES)
+    size = np.where(known, np.abs(values), 0).max(0)
+    guess = np.where(data.smoothing & (size > 0), size / 2, pooled.deviation)
     return Scale(
         np.where(known.any(0), own.mean, pooled.mean).tolist(),
-        np.where(varies, own.deviation, pooled.deviation).tolist(),
+        np.where(varies, own.deviation, guess).tolist(),
     )
 
 
@@ -153,8 +155,7 @@ class Windows:
         timeline, layout, targets = series.timeline, fitted.layout, series.targets
         # A series that was not trained on is scaled by its first window, which no scored step is in.
         scales = [
-            fitted.scales.get(name)
-            or _own_scale(targets[start:stop][: self.context], fitted.pooled, self.context)
+            fitted.scales.get(name) or _own_scale(targets[start:stop][: self.context], fitted.pooled, data)
             for name, start, stop in zip(timeline.names, timeline.starts, timeline.starts[1:], strict=False)
         ]
         self.mean, self.deviation = (

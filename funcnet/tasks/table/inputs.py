@@ -100,7 +100,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         encode.announce(files.name)
 
     def describe(self) -> str:
-        lines = ["the inputs are"]
+        lines = [f"{len(self.features)} input column(s)"]
         for kind in ("number", "date", "category", "text"):
             if names := [f.name for f in self.features if ("text" if f.ngrams else f.kind) == kind]:
                 more = f" and {len(names) - 50} more" if len(names) > 50 else ""

@@ -109,7 +109,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         if split.weights is not None:
             with jax.enable_x64(True), on_the_host():
                 losses = jax.device_get(self._held_out_losses(answers.astype(float), split.y))
-            counts = losses.mask * split.weights.reshape(-1, *(1,) * (losses.ndim - 1))
+            counts = losses.mask * split.weights.reshape(-1, *(1,) * (len(losses.shape) - 1))
             scores["weighted_loss"] = float(
                 (np.where(losses.mask, losses.values, 0) * counts).sum() / counts.sum()
             )
