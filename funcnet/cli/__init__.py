@@ -20,6 +20,7 @@ COMMANDS = (
     "train",
     "evaluate",
     "predict",
+    "embed",
     "explain",
     "generate",
     "init",

@@ -1,8 +1,12 @@
 """The arguments and the output that several commands share."""
 
 import argparse
+import contextlib
+import io
 import os
 import sys
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import funcnet
 from funcnet.util.console import printable
@@ -14,7 +18,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a pretrained model: hf:NAME or its folder")
     add_device(parser)
 
 
@@ -53,3 +57,15 @@ def show(text: str) -> None:
     else:
         data = text.encode(errors="surrogateescape")
     sys.stdout.buffer.write(data + b"\n")
+
+
+@contextlib.contextmanager
+def output(path: str | None) -> Iterator[str | BinaryIO]:
+    """What `--out` names. A terminal gets users' text harmlessly."""
+    if path is not None and path not in ("-", "/dev/stdout"):
+        yield path
+    elif not sys.stdout.isatty():
+        yield sys.stdout.buffer
+    else:
+        yield (shown := io.BytesIO())
+        sys.stdout.write(printable(shown.getvalue().decode(errors="replace").replace("\r\n", "\n")))

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 
-from funcnet.cli.common import add_inputs, add_run, files_and_overrides, load
+from funcnet.cli.common import add_inputs, add_run, files_and_overrides, load, output
 from funcnet.util.console import printable
 
 
@@ -17,11 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     files, overrides = files_and_overrides(arguments.words, most=1)
-    out = sys.stdout.buffer if arguments.out in (None, "-", "/dev/stdout") else arguments.out
-    source = files[0] if files else "-"
     run = load(arguments, overrides)
-    if out is sys.stdout.buffer and sys.stdout.isatty():
-        run.write_predictions(source, shown := io.BytesIO(), batch_size=arguments.batch_size)
-        sys.stdout.write(printable(shown.getvalue().decode(errors="replace").replace("\r\n", "\n")))
-    else:
-        run.write_predictions(source, out, batch_size=arguments.batch_size)
+    with output(arguments.out) as out:
+        run.write_predictions(files[0] if files else "-", out, batch_size=arguments.batch_size)

@@ -97,6 +97,7 @@ class Feature:
     categories: list[str] = dataclasses.field(default_factory=list)  # each with a vector of its own
     complete: bool = True  # no training cell was missing, or of a category too rare to keep
     ngrams: Ngrams | None = None  # of free text, which is a category too
+    vectors: Scale | None = None  # of what a pretrained encoder makes of that text
 
     @classmethod
     def fit(cls, column: Column, rows: np.ndarray, bins: int, ngrams: int = 0) -> "Feature":

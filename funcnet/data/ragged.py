@@ -79,6 +79,11 @@ class SparseRows:
         return cls(Ragged(own[0], starts, lengths), Ragged(own[1], starts, lengths), size)
 
     @classmethod
+    def whole(cls, vectors: np.ndarray) -> "SparseRows":
+        rows, ids = np.indices(vectors.shape).reshape(2, -1)
+        return cls.of(rows, ids, vectors.ravel(), *vectors.shape)
+
+    @classmethod
     def summed(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
         if len(parts) == 1:
             return parts[0]

@@ -9,14 +9,15 @@ from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv1D, Conv2D
+from funcnet.layers.lora import add_lora, merge_lora, outside_lora
 from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
-from funcnet.layers.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, LastStep, MaxPool
+from funcnet.layers.pooling import AveragePool, FirstStep, GlobalAveragePool, GlobalMaxPool, LastStep, MaxPool
 from funcnet.layers.positions import Positions
 from funcnet.layers.recurrent import Recurrent
 from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
 from funcnet.layers.tagging import CRF, Characters
-from funcnet.layers.transformer import TiedOutput, Transformer
+from funcnet.layers.transformer import ClassToken, TiedOutput, Transformer
 from funcnet.ops.masks import Masked, remask, unmask
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "AveragePool",
     "BatchNorm",
     "Characters",
+    "ClassToken",
     "Container",
     "Context",
     "Conv1D",
@@ -38,6 +40,7 @@ __all__ = [
     "Dropout",
     "Elman",
     "Embedding",
+    "FirstStep",
     "Flatten",
     "GlobalAveragePool",
     "GlobalMaxPool",
@@ -65,6 +68,9 @@ __all__ = [
     "TiedOutput",
     "Transformer",
     "Wiring",
+    "add_lora",
+    "merge_lora",
+    "outside_lora",
     "register",
     "remask",
     "side_loss",

@@ -10,7 +10,7 @@ from jax import Array
 from funcnet import ops
 from funcnet.layers import key_value_cache
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
-from funcnet.layers.basic import drop, may_drop, require_rate, weights_dtype
+from funcnet.layers.basic import drop, may_drop, project, require_rate, weights_dtype
 from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
@@ -18,7 +18,7 @@ from funcnet.ops.attending import weighted_values, with_faults_in_keys
 from funcnet.ops.kernels.attention import trained_attention
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require, require_counts
+from funcnet.util.settings import option, require, require_counts, require_positive
 
 _LONG, _STRETCH = 128, 24  # steps
 
@@ -29,6 +29,7 @@ class AttentionSettings(Layer):
     key_heads: int | None = option(None, "fewer than heads for grouped-query attention")
     causal: bool = option(False, "read no later step")
     rotary: bool = option(False, "turn queries and keys by their positions")
+    rotary_base: float = option(10_000.0, "the larger, the more slowly the last features turn")
     memory: str | None = option(None, "the name of a sequence in inputs to attend to")
     dropout: float | Array = 0.0
     bias: bool = True
@@ -38,6 +39,7 @@ class AttentionSettings(Layer):
         super().__post_init__()
         require_counts(self, "heads", "key_heads", "max_length")
         require_rate(self, "dropout")
+        require_positive(self, "rotary_base")
         require(self.heads % (self.key_heads or 1) == 0, "key_heads", f"must divide the {self.heads} heads.")
 
 
@@ -88,7 +90,7 @@ class Attention(AttentionSettings):
 
     def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
-        queries = self._in_heads(ops.dense(choose(mask, inputs), **params["query"]), None)
+        queries = self._in_heads(project(params["query"], choose(mask, inputs)), None)
         if self.memory is not None:
             source = context.inputs[self.memory]
             read, allowed = carry or self._keys_and_values(params, source), unmask(source)[1]
@@ -99,8 +101,8 @@ class Attention(AttentionSettings):
                 read["keys"], read["values"] = with_faults_in_keys(read["keys"], read["values"])
             positions, seen = positions_of(x, carry.get("seen"))
             if self.rotary:
-                queries = ops.rotary_positions(queries, positions)
-                read["keys"] = ops.rotary_positions(read["keys"], positions)
+                queries = ops.rotary_positions(queries, positions, base=self.rotary_base)
+                read["keys"] = ops.rotary_positions(read["keys"], positions, base=self.rotary_base)
             if carry:
                 carry, allowed, fits = key_value_cache.extended(carry, read, positions, mask)
                 queries, carry = choose(fits, queries, jnp.nan), {**carry, "seen": seen}
@@ -112,7 +114,7 @@ class Attention(AttentionSettings):
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
             summed, side = self._attend(queries, read, allowed, self.causal, context)
-        y = ops.dense(summed.reshape(inputs.shape), **params["output"])
+        y = project(params["output"], summed.reshape(inputs.shape))
         return remask(choose(mask, y), mask), {**state, "carry": carry, "side": side}
 
     def _attend(
@@ -149,6 +151,6 @@ class Attention(AttentionSettings):
     def _keys_and_values(self, params: Params, source: Maskable) -> dict[str, Array]:
         values, mask = unmask(source)
         return {
-            f"{name}s": self._in_heads(ops.dense(choose(mask, values), **params[name]), self.key_heads)
+            f"{name}s": self._in_heads(project(params[name], choose(mask, values)), self.key_heads)
             for name in ("key", "value")
         }

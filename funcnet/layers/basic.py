@@ -20,6 +20,9 @@ from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive
 
 
+ADAPTER = "lora"
+
+
 def require_numbers(x: Shaped) -> None:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise FuncnetError("needs floating-point input. Embed ids first, or convert numbers to float.")
@@ -55,6 +58,12 @@ def affine_weights(
     if "bias" in params and not layer.bias:
         raise FuncnetError("has bias=False, but its parameters hold one.")
     return params[name], params["bias"] if layer.bias else None
+
+
+def project(params: Params, x: Array) -> Array:
+    """`x @ weights + bias`, and what LoRA's adapter adds if there is one."""
+    y = ops.dense(x, params["weights"], params.get("bias"))
+    return y + ops.dense(ops.dense(x, params[ADAPTER]["down"]), params[ADAPTER]["up"]) if ADAPTER in params else y
 
 
 def require_activation(layer: Layer, key: str, names: object = ActivationName) -> None:
@@ -139,7 +148,8 @@ class _Affine(Pointwise):
         return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return ops.dense(x, *affine_weights(self, params, "weights", (None, self.size)))
+        affine_weights(self, params, "weights", (None, self.size))
+        return project(params, x)
 
 
 @register

@@ -35,6 +35,7 @@ class BatchNorm(Layer):
     )
     momentum: float = option(0.1, "a new batch's weight in the exponential average")
     eps: float = 1e-5
+    frozen: bool = option(False, "always use the running statistics, and keep them as they are")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +57,7 @@ class BatchNorm(Layer):
     def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (x, mask), stats = unmask(x), state["stats"]
         x, mean, variance = choose(mask, x), stats["mean"], stats["variance"]
-        if context.train:
+        if context.train and not self.frozen:
             counted = context.real_rows if mask is None else choose(context.real_rows, mask)
             mean, variance, count = ops.batch_moments(
                 x, per_activation=self.per == "activation", mask=counted, axis_name=context.axis_name

@@ -137,3 +137,17 @@ class LastStep(AcrossPositions):
         times = jnp.arange(x.shape[1])[None]
         steps = [choose(times == at[:, None], h).sum(1, x.dtype) for h, at in zip(halves, ends, strict=False)]
         return jnp.concatenate(steps, 1), state
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class FirstStep(AcrossPositions):
+    """Each sequence's first real step, `[batch, features]`, or 0 if it has none."""
+
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
+        x, mask = unmask(x)
+        if x.ndim != 3:
+            raise FuncnetError(f"needs {LAYOUTS[1]}.")
+        if mask is None:
+            return x[:, 0], state
+        return choose(mask & (jnp.arange(x.shape[1])[None] == mask.argmax(1)[:, None]), x).sum(1, x.dtype), state

@@ -1,4 +1,4 @@
-"""Transformer blocks, and an output that shares an embedding's table."""
+"""Transformer blocks, a class token, and an output that shares an embedding's table."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,16 +11,18 @@ from jax import Array
 
 from funcnet import ops
 from funcnet.layers.attention import Attention, AttentionSettings
-from funcnet.layers.base import Layer, Maskable, Params, Pointwise, State, register
-from funcnet.layers.basic import Dense, Dropout, require_activation
+from funcnet.layers.base import Layer, Maskable, Params, Pointwise, Shaped, State, Stats, register
+from funcnet.layers.basic import Dense, Dropout, require_activation, weights_dtype
 from funcnet.layers.branches import Residual
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
 from funcnet.layers.normalization import LayerNorm, RMSNorm
+from funcnet.layers.pooling import AcrossPositions
+from funcnet.layers.positions import require_sequence
 from funcnet.layers.sequential import Sequential
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require_counts
+from funcnet.util.settings import option, require_counts, require_positive
 
 FeedForward = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
 _REAL_STEPS = "transformer_mask"
@@ -37,6 +39,17 @@ class _Nonlinearity(Pointwise):
             gate, values = jnp.split(x, 2, -1)
             return ops.silu(gate) * values
         return jax.nn.gelu(x) if self.function == "gelu_tanh" else getattr(ops, self.function)(x)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _LayerScale(Pointwise):
+    name: str | None = "layer_scale"
+
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
+        return {"scale": jnp.ones(x.shape[-1:], weights_dtype(x))}, {}
+
+    def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return x * jnp.broadcast_to(params["scale"].astype(x.dtype), x.shape)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,16 +78,21 @@ class Transformer(AttentionSettings, Container):
     activation: FeedForward | Callable[[Array], Array] = option(
         "gelu", "gelu, gelu_tanh as in GPT-2, relu or swiglu"
     )
+    eps: float | None = option(None, "of the norms; null is their own default")
+    post_norm: bool = option(False, "normalise after each sum, as BERT does, and not before or at the end")
+    layer_scale: bool = option(False, "learn a factor for each feature that a branch adds")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "size", "layers", "hidden_size")
+        require_positive(self, "eps")
         require_activation(self, "activation", FeedForward)
 
     def parts(self, context: Context) -> dict[str, Layer]:
         norm = RMSNorm(name="norm") if self.norm == "rms" else LayerNorm(bias=self.bias, name="norm")
+        norm = dataclasses.replace(norm, eps=self.eps or norm.eps)
         shared = {key: getattr(self, key) for key in ("heads", "key_heads", "dropout", "bias")}
-        own = {key: getattr(self, key) for key in ("causal", "rotary", "max_length")}
+        own = {key: getattr(self, key) for key in ("causal", "rotary", "rotary_base", "max_length")}
         hidden = (self.hidden_size or 4 * self.size) * (2 if self.activation == "swiglu" else 1)
         dense = partial(Dense, bias=self.bias)
         branches: dict[str, list[Layer]] = {"self": [_BlockAttention(**shared, **own, name="attention")]}
@@ -85,10 +103,14 @@ class Transformer(AttentionSettings, Container):
             _Nonlinearity(self.activation, name="activation"),
             dense(self.size, name="down"),
         ]
-        block = Sequential(
-            [Residual([norm, *body, Dropout(self.dropout)], name=name) for name, body in branches.items()]
-        )
-        return {**dict.fromkeys(map(str, range(self.layers)), block), "norm": norm}
+        ending, block = [*([_LayerScale()] if self.layer_scale else []), Dropout(self.dropout)], list[Layer]()
+        for name, body in branches.items():
+            if self.post_norm:
+                block += [Residual([*body, *ending], name=name), dataclasses.replace(norm, name=f"{name}_norm")]
+            else:
+                block.append(Residual([norm, *body, *ending], name=name))
+        blocks: dict[str, Layer] = dict.fromkeys(map(str, range(self.layers)), Sequential(block))
+        return blocks if self.post_norm else {**blocks, "norm": norm}
 
     def connect(self, wiring: Wiring, x: Maskable) -> Maskable:
         if len(x.shape) != 3 or x.shape[2] != self.size:
@@ -98,6 +120,22 @@ class Transformer(AttentionSettings, Container):
         for name in self.parts(wiring.context):
             values = wiring.run(name, values, **{_REAL_STEPS: mask})
         return remask(wiring.call(choose, mask, values), mask)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class ClassToken(AcrossPositions):
+    """Puts a learned vector before the first step of `[batch, time, features]`, for `FirstStep` to read."""
+
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
+        require_sequence(x)
+        return {"vector": 0.02 * jax.random.normal(key, x.shape[2:], weights_dtype(x))}, {}
+
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
+        values, mask = unmask(x)
+        first = jnp.broadcast_to(params["vector"].astype(values.dtype), (x.shape[0], 1, x.shape[2]))
+        values = jnp.concatenate([first, choose(mask, values)], 1)
+        return remask(values, None if mask is None else jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)), state
 
 
 @register

@@ -13,6 +13,7 @@ from jax.tree_util import KeyPath
 
 from funcnet.optim.schedule_free import is_schedule_free, schedule_free_states
 from funcnet.util.errors import SettingError, suggest
+from funcnet.util.settings import is_under
 from funcnet.util.types import PyTree
 
 _Count: TypeAlias = optax.ScaleByScheduleState
@@ -22,14 +23,10 @@ def path_name(path: KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _matches(path: str, pattern: str) -> bool:
-    return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern.rstrip('/')}/*")
-
-
 def check_patterns(params: PyTree, patterns: Sequence[str]) -> None:
     paths = [path_name(path) for path, _ in jax.tree.leaves_with_path(params)]
     for pattern in patterns:
-        if not any(_matches(path, pattern) for path in paths):
+        if not any(is_under(path, pattern) for path in paths):
             known = dict.fromkeys([*(path.split("/")[0] for path in paths), *paths])
             raise SettingError("frozen", f"no parameter is at {pattern!r}. {suggest(pattern, known)}")
 
@@ -46,7 +43,8 @@ def frozen_patterns(optimizer: optax.GradientTransformation) -> tuple[str, ...]:
 
 
 def is_frozen(path: KeyPath, patterns: Sequence[str]) -> bool:
-    return any(_matches(path_name(path), pattern) for pattern in patterns)
+    name = path_name(path)
+    return name in patterns or any(is_under(name, pattern) for pattern in patterns)
 
 
 def freeze(
@@ -83,6 +81,26 @@ def freeze(
 
     freezing = Freezing(init, update)
     freezing.patterns = (*patterns, *frozen_patterns(optimizer))
+    return freezing
+
+
+def leaving_out(optimizer: optax.GradientTransformation, paths: Sequence[str]) -> optax.GradientTransformation:
+    """As `freeze`, for arrays at these very paths, which the optimizer never sees and keeps no state for."""
+    inner, left = optax.with_extra_args_support(optimizer), set(paths)
+
+    def shrunk(tree: PyTree) -> PyTree:
+        return jax.tree.map_with_path(lambda at, x: jnp.zeros(1, x.dtype) if path_name(at) in left and x.size > 1 else x, tree)
+
+    def update(
+        gradients: PyTree, state: PyTree, params: PyTree = None, **extra: object
+    ) -> tuple[PyTree, PyTree]:
+        updates, state = inner.update(shrunk(gradients), state, shrunk(params), **extra)
+        return jax.tree.map_with_path(
+            lambda at, own, like: jnp.zeros_like(like) if path_name(at) in left else own, updates, gradients
+        ), state
+
+    freezing = Freezing(lambda params: inner.init(shrunk(params)), update)
+    freezing.patterns = (*paths, *frozen_patterns(optimizer))
     return freezing
 
 

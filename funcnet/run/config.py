@@ -36,7 +36,7 @@ class Config:
     matmul_precision: MatmulPrecision = option(
         "default", "highest stops a GPU from multiplying float32 in TF32"
     )
-    init_from: Annotated[str | None, PATHS] = option(None, "a run, hf:NAME, a GPT-2 folder or word vectors")
+    init_from: Annotated[str | None, PATHS] = option(None, "a run, hf:NAME or its folder, or word vectors")
     data: Any = option(None, "paths are relative to this file")
     model: Any = dataclasses.field(
         default=None, metadata={"doc": "the body; the task adds the head", "written": _as_written}

@@ -63,6 +63,9 @@ class CrossValidation:
         arrays, note = load_arrays(folder / FOLDS_FILE)
         return cls(**arrays, **note) if config is None or note["settings"] == _settings(config) else None  # type: ignore[arg-type]
 
+    def extended(self, config: Config, steps: int) -> "CrossValidation":
+        return dataclasses.replace(self, step=steps, curve=[], settings=_settings(config))
+
     def held_out(self, train: Encoded) -> Encoded:
         return dataclasses.replace(train.subset(self.places), answers=self.answers)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from funcnet.layers import merge_lora
+from funcnet.tasks import Pipeline
 from funcnet.run.config import Config
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.interface import BATCH, Interface, Specs
@@ -24,14 +26,14 @@ _TOLERANCE = 1e-4  # of an output's largest value, or of 1
 Function = Callable[[PyTree, Mapping[str, jax.Array]], dict[str, jax.Array]]
 
 
-def export(config: Config, task: FittedTask, weights: Weights, path: Path) -> Path:
+def export(config: Config, task: FittedTask, pipeline: Pipeline, weights: Weights, path: Path) -> Path:
     """Write `path`, and return the file of its description."""
     if (ending := path.suffix.lower()) not in ENDINGS:
         raise FuncnetError(f"Cannot export to {path}: its ending must be .onnx or .stablehlo.")
     if ending == ".onnx" and config.precision == "float64":
         raise FuncnetError("A run of precision: float64 cannot be exported to ONNX. Use .stablehlo.")
-    interface = task.pipeline.interface()
-    arrays = jax.device_get({"params": weights.params, **weights.constants})
+    interface = pipeline.interface()
+    arrays = jax.device_get({"params": merge_lora(weights.params), **weights.constants})
     specs, least = interface.freest(arrays["params"], arrays)
     if BATCH not in least:
         raise FuncnetError(

@@ -1,14 +1,20 @@
 """What `init_from` names: an earlier run, a pretrained model or word vectors."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from funcnet.data.sources import find_files
 from funcnet.data.text.vectors import WordVectors
-from funcnet.interop.hf.gpt2 import HUB_PREFIX
+from funcnet.interop.hf.hub import HUB_PREFIX
+from funcnet.layers import merge_lora
+from funcnet.tasks.core.tuning import Tune
 from funcnet.run.config import Config
-from funcnet.run.pretrained import fine_tuning, is_pretrained
+from funcnet.run.pretrained import ForTask, is_pretrained
 from funcnet.run.reading import ModelSource
 from funcnet.run.run import open_source
 from funcnet.serialization.arrays import by_path
@@ -27,15 +33,21 @@ class Origins:
     """Opens what a config names, once, and says which settings it brings along.
 
     A run in `folder` that is `resumed` from a checkpoint has all that it needs, so its origin may be gone.
+    `tune` is the recipe for a pretrained model, once that is chosen.
     """
 
     def __init__(self, resumed: Config | None, folder: Path, model: ModelSource = None) -> None:
         self._resumed, self._folder = resumed, folder
-        self._open = functools.cache(functools.partial(_open, model=model))
+        self._open, self._pretrained = functools.cache(partial(_open, model=model)), functools.cache(ForTask.open)
+        self._task: str | None = None
+        self.tune: Tune | None = None
 
     def start(self, name: str | None) -> Start | None:
         if self._resumed is None:
-            return None if name is None else self._open(name)[0]
+            if name is None:
+                return None
+            with _naming_the_key():
+                return self._pretrained(name, self._task).start() if is_pretrained(name) else self._open(name)[0]
         if self._resumed.init_from is None:
             require(name is None, "init_from", "cannot be added to a run that is resumed. Start a new one.")
         fitted = FittedTask.load(self._resumed.parts, self._resumed.setup, self._folder).fitted
@@ -45,32 +57,40 @@ class Origins:
         """For the keys that a config with this `task`, or none, leaves unset."""
         if self._resumed is not None:
             return to_values(self._resumed)
-        start, earlier = self._open(name)
+        self._task = task
+        with _naming_the_key():
+            if is_pretrained(name):
+                return self._pretrained(name, task).defaults(self.tune)
+            start, earlier = self._open(name)
         if earlier is None:
             return _for_vectors(task or Config.task, start.vectors.size if start.vectors else 0)
-        if not is_pretrained(name):
-            return _inherited(earlier, task)
-        require(
-            task in (None, earlier.task),
-            "init_from",
-            f"{name} is a language model, and can start only that task.",
-        )
-        return _inherited(earlier, task) | fine_tuning(earlier)
+        return _inherited(earlier, task)
+
+    def exactly(self, name: str | None, start: Start | None) -> str | None:
+        """`name`, with the revision that it stands for on the hub."""
+        if name is None or not name.startswith(HUB_PREFIX) or start is None:
+            return name
+        return self._resumed.init_from if self._resumed else start.name
+
+
+@contextlib.contextmanager
+def _naming_the_key() -> Iterator[None]:
+    try:
+        yield
+    except FuncnetError as error:
+        raise FuncnetError(f"init_from: {error}") from error
 
 
 def _open(name: str, model: ModelSource) -> tuple[Start, Config | None]:
-    try:
-        if not name.startswith(HUB_PREFIX) and not Path(name).is_dir():
-            vectors = WordVectors(find_files(name))
-            return Start(f"{name} ({vectors.size} numbers a word)", vectors=vectors), None
-        run = open_source(name, "cpu", (), model)
-    except FuncnetError as error:
-        raise FuncnetError(f"init_from: {error}") from error
-    arrays = by_path({"params": run.params, "stats": run.state["stats"]})
-    axes, trained_on = run._task.pipeline.named_axes(), run._hashes.get("train")
+    if not Path(name).is_dir():
+        vectors = WordVectors(find_files(name))
+        return Start(f"{name} ({vectors.size} numbers a word)", vectors=vectors), None
+    run = open_source(name, "cpu", (), model)
+    arrays, pipeline = by_path({"params": merge_lora(run.params), "stats": run.state["stats"]}), run._task.pipeline
     if "linear" in run._weights.calibration:
         log.info("The linear path of %s is not taken over. It is solved again, on the new data alone.", name)
-    return Start(name, run._task.fitted, run.model, axes, arrays, trained_on=trained_on), run.config
+    start = Start(name, run._task.fitted, run.model, pipeline.named_axes(), arrays)
+    return dataclasses.replace(start, pretrained=bool(pipeline.tune), trained_on=run._hashes.get("train")), run.config
 
 
 def _for_vectors(task: str, size: int) -> dict[str, Plain]:
@@ -94,6 +114,8 @@ def _inherited(earlier: Config, task: str | None) -> dict[str, Plain]:
     # Of the same data, the same examples are then held out. Folds would score those that it has learnt.
     if isinstance(earlier.data, LabelData) and issubclass(ours.data, LabelData):
         found |= {"data": {"valid": earlier.data.valid}} if isinstance(earlier.data.valid, float) else {}
+    if ours is earlier.parts and (tune := getattr(earlier.training, "tune", None)):  # and its small steps
+        found |= {"optimizer": values["optimizer"], "training": {"tune": tune}}
     for key in ours.inherited:
         section, name = key.split(".")
         if key in earlier.parts.inherited and not (

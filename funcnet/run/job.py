@@ -13,6 +13,8 @@ import jax
 import numpy as np
 
 from funcnet.layers import Params, State
+from funcnet.optim.selection import leaving_out
+from funcnet.tasks.core.tuning import in_words, untrained
 from funcnet.reports.tensorboard import tensorboard_log
 from funcnet.run.config import Config
 from funcnet.run.cross_validation import CrossValidation, cross_validate
@@ -69,13 +71,17 @@ class Job:
         self._loss = KeepsItsStep(task.pipeline.loss)
         self._optimizer = config.optimizer.build(self.steps, getattr(training, "members", 1))
         self.params, self.state = first_weights(config, task.pipeline, self.devices[0])
-        if start is not None and not start.resumed:
+        if start is not None and (start.model or start.vectors):
             first, said = start_from(
                 start, task.pipeline, {"params": self.params, "stats": self.state["stats"]}
             )
             self.params = first["params"]
             self.state = {**self.state, "stats": first["stats"]}
             self.notes.append(said)
+        if tune := (pipeline := task.pipeline).tune:
+            left = untrained(pipeline.model, self.params, tune, pipeline.inputs.fixed)
+            self._optimizer = leaving_out(self._optimizer, left)
+            self.notes.append(in_words(tune, self.params, left))
 
     def weights(self, result: Result) -> Weights:
         return Weights(result.params, result.state, self.devices, self.calibration)
@@ -89,11 +95,16 @@ class Job:
         progress: bool,
         profile: bool,
     ) -> Result:
+        if self.task.pipeline.tune == "head":
+            self._compute_features(folder if resume else None, report)
         config, pipeline, dataset = self.config, self.task.pipeline, self.dataset
         training, steps = self.config.training, self.steps
         if dataset.folds:
             goes_on = Store(folder).saved_progress().step < steps  # settings that train nothing do not count
             found = CrossValidation.load(folder, config if goes_on else None) if resume else None
+            if not found and resume and config.init_from and Store(folder).checkpoints():
+                # The weights that the folds would start from may be gone, so their answers stand.
+                found = (found := CrossValidation.load(folder, None)) and found.extended(config, steps)
             outcome = found or cross_validate(
                 config, pipeline, dataset, self._stack, steps, self._fit_fold, progress
             )
@@ -152,6 +163,16 @@ class Job:
                 self.keep_last,
             )
         return self._calibrated(result, folder)
+
+    def _compute_features(self, resumed: Path | None, report: LiveReport | None) -> None:
+        dataset, first = self.dataset, {"params": self.params, "stats": self.state["stats"]}
+        first = Store(resumed).saved_weights(first) if resumed else first
+        weights = Weights(first["params"], {"stats": first["stats"]}, self.devices)
+        train = self.task.pipeline.with_features(weights, dataset.train)
+        valid = dataset.valid and self.task.pipeline.with_features(weights, dataset.valid)
+        self.dataset = dataclasses.replace(dataset, train=train, valid=valid, batches=dataset.batches_of(train))
+        if report is not None:
+            report.dataset = self.dataset
 
     def _fit(self, batches: Batches, **options: Plain) -> Result:
         config = self.config

@@ -103,7 +103,7 @@ class LiveReport:
     """Keeps the report of a run that is training up to date. Nothing that goes wrong here stops the run."""
 
     def __init__(self, folder: Path, task: FittedTask, dataset: Dataset) -> None:
-        self._folder, self._task, self._pipeline, self._dataset = folder, task, task.pipeline, dataset
+        self._folder, self._task, self._pipeline, self.dataset = folder, task, task.pipeline, dataset
         self._findings, self._step, self._failed = Findings(dataset.summary), 0, False
         self._folds: CrossValidation | None = None
         self._due = {"redraw": 0.0, "study": time.monotonic() + _STUDY_SECONDS}
@@ -131,15 +131,15 @@ class LiveReport:
     def _study(self, weights: Weights, step: int) -> None:
         if self._findings.model is None:
             self._findings = dataclasses.replace(self._findings, model=as_table(self._pipeline.inspect()))
-        folds, valid = self._folds, self._dataset.valid
-        held_out = folds.held_out(self._dataset.train) if folds and valid is None else valid
+        folds, valid = self._folds, self.dataset.valid
+        held_out = folds.held_out(self.dataset.train) if folds and valid is None else valid
         figures = self._pipeline.objective.figures(self._pipeline.predictor(weights), held_out)
         if folds and len(folds.curve) > 1:
             figures.insert(0, folds.chart(self._pipeline.setup.training.monitor))
         self._save(dataclasses.replace(self._findings, figures=figures, step=step))
 
     def _explain(self, weights: Weights) -> None:
-        splits, valid, rows = self._dataset.examples, self._dataset.valid, None
+        splits, valid, rows = self.dataset.examples, self.dataset.valid, None
         if self._task.task.explain is None or not splits:
             return
         if isinstance(self._pipeline.batcher, RowBatcher):  # validation's own size needs no compiling

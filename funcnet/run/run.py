@@ -1,13 +1,17 @@
 """A run folder as an object: load, evaluate, predict, generate."""
 
+import dataclasses
+import functools
 import gzip
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import jax
+import numpy as np
 
 from funcnet.data.sources import Download, Files, as_files
 from funcnet.data.splits import SPLITS
@@ -20,12 +24,15 @@ from funcnet.run.export import export
 from funcnet.run.manifest import check_fitted_files, read_manifest
 from funcnet.run.migrations import read_run_config
 from funcnet.run.pickling import packed, unpacked
-from funcnet.run.pretrained import is_pretrained, open_pretrained
+from funcnet.run.pretrained import ForTask, is_pretrained
 from funcnet.run.reading import ModelSource, read_config
 from funcnet.runtime import devices
 from funcnet.runtime.precision import stored_in
 from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays, nested
 from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, MODEL_FILE, REPORT_FILE
+from funcnet.tasks import Pipeline
+from funcnet.tasks.core.task import TASKS, Task
+from funcnet.tasks.core.vectors import NO_HEAD, joined_vectors, write_vectors
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.predictor import Weights
 from funcnet.tasks.core.writers import Predicted
@@ -112,6 +119,7 @@ class Run:
         In place of paths, give the data itself: a table, a mapping of arrays, or `x, y`.
         """
         require_whole("batch_size", batch_size, 1)
+        pipeline = self._with_a_head()
         if not files or self.config.parts.reads_own_data:
             announce_sources(self.config)
         if files:
@@ -124,7 +132,7 @@ class Run:
             named = {"split": self.config.data.held_out_name()}
             split = self._task.own_split(named["split"], self._hashes)
         with self.config.computing():
-            return {**named, **self._task.pipeline.evaluate(self._weights, split, batch_size)}
+            return {**named, **pipeline.evaluate(self._weights, split, batch_size)}
 
     def _cross_validated(self) -> dict[str, Plain]:
         """The model has learnt from all its data, so the folds' answers are scored."""
@@ -139,23 +147,28 @@ class Run:
         if isinstance(inputs := _checked(inputs, batch_size), list | tuple) and not inputs:
             return []
         with self.config.computing():
-            return list(self._task.pipeline.writer.records(self._predicted(inputs, batch_size)))
+            return list(self._with_a_head().writer.records(self._predicted(inputs, batch_size)))
 
     def warm_up(self, inputs: object) -> None:
         """Compile all that `predict` needs for any number of inputs that are shaped like one of these."""
         with self.config.computing():
             pieces = list(self._for_files.stream(_checked(inputs, None)))
             for sizing in ("small", "full"):
-                list(self._task.pipeline.predict(self._weights, pieces, sizing=sizing))
+                list(self._with_a_head().predict(self._weights, pieces, sizing=sizing))
 
     def write_predictions(
         self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None
     ) -> None:
         """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
         inputs = _checked(inputs, batch_size)
+        self._write(self._with_a_head().writer.write, partial(self._predicted, inputs, batch_size), inputs, out)
+
+    def _write(
+        self, write: Callable[[Predicted, BinaryIO, str], None], predicted: Callable[[], Predicted], inputs: object, out: BinaryIO | PathLike
+    ) -> None:
         if not isinstance(out, str | os.PathLike):
             with self.config.computing():
-                self._task.pipeline.writer.write(self._predicted(inputs, batch_size), out, "")
+                write(predicted(), out, "")
             return
         self._check_not_needed(Path(out), inputs)
         name = Path(out).name.lower()
@@ -163,11 +176,33 @@ class Run:
             sink: Any = (
                 stack.enter_context(gzip.GzipFile("", "wb", 6, file)) if name.endswith(".gz") else file
             )
-            suffix = Path(name.removesuffix(".gz")).suffix
-            self._task.pipeline.writer.write(self._predicted(inputs, batch_size), sink, suffix)
+            write(predicted(), sink, Path(name.removesuffix(".gz")).suffix)
+
+    def _with_a_head(self) -> Pipeline:
+        if self._manifest.get("headless"):
+            raise FuncnetError(f"{self._manifest['headless']} {NO_HEAD}")
+        return self._task.pipeline
 
     def _predicted(self, inputs: object, batch_size: int | None) -> Predicted:
-        return self._task.pipeline.predict(self._weights, self._for_files.stream(inputs), batch_size)
+        return self._with_a_head().predict(self._weights, self._for_files.stream(inputs), batch_size)
+
+    @functools.cached_property
+    def _embedder(self) -> tuple[Pipeline, Weights]:
+        return self._task.pipeline.embedder(), dataclasses.replace(self._weights, calibration={})
+
+    def _embedded(self, inputs: object, batch_size: int | None) -> Predicted:
+        pipeline, weights = self._embedder
+        return pipeline.predict(weights, self._for_files.stream(inputs), batch_size)
+
+    def embed(self, inputs: object, *, batch_size: int | None = None) -> np.ndarray:
+        """The vector that the head reads for each text or image, `[inputs, size]`. `inputs` are as for `predict`."""
+        with self.config.computing():
+            return joined_vectors(self._embedded(_checked(inputs, batch_size), batch_size))
+
+    def write_vectors(self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None) -> None:
+        """Write those of `embed`: to a `.npy` file as one array, and otherwise as `write_predictions` does."""
+        inputs = _checked(inputs, batch_size)
+        self._write(write_vectors, partial(self._embedded, inputs, batch_size), inputs, out)
 
     def explain(
         self, inputs: object = None, *, data: object = None, start: int = 0, stop: int | None = None
@@ -176,6 +211,7 @@ class Run:
 
         `data` takes the place of the run's own. It and `inputs` may be whatever `predict` takes.
         """
+        self._with_a_head()
         explaining = Explaining(
             self._task, self._for_files, self._weights, self._hashes, lambda: announce_sources(self.config)
         )
@@ -211,7 +247,8 @@ class Run:
     def export(self, path: PathLike) -> Path:
         """Write a `.onnx` or `.stablehlo` file. Return the JSON file beside it that describes its inputs."""
         with self.config.computing():
-            return export(self.config, self._task, self._weights, Path(path))
+            own = self._embedder if self._manifest.get("headless") else (self._task.pipeline, self._weights)
+            return export(self.config, self._task, *own, Path(path))
 
     def _check_not_needed(self, out: Path, inputs: object) -> None:
         if not out.exists():
@@ -247,7 +284,7 @@ def _checked(inputs: object, batch_size: int | None) -> object:
 def load(
     folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (), model: ModelSource = None
 ) -> Run:
-    """Open a run, or a GPT-2 model by `hf:NAME` or its folder. Import any registered parts of your own first.
+    """Open a run, or a pretrained model by `hf:NAME` or its folder. Import any registered parts of your own first.
 
     `model` is needed only if the run was given one that no config can hold, such as a Flax module.
     """
@@ -263,12 +300,7 @@ def open_source(folder: PathLike, device: str, overrides: Sequence[str], model: 
     folder = Path(folder)
     manifest = read_manifest(folder)
     config = saved = read_run_config(folder, [f"device={device}"], model)
-    task, keys = saved.parts, [assignment.partition("=")[0] for assignment in overrides]
-    free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
-    free += ["training.metrics", "decoding"] if task.decoding else ["training.metrics"]
-    for key in keys:
-        if not is_among(key, free):
-            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
+    keys = _overridden(saved.parts, overrides)
     if overrides:
         config = read_run_config(folder, [f"device={device}", *overrides], model)
     if config.data.fractions != saved.data.fractions:
@@ -276,13 +308,29 @@ def open_source(folder: PathLike, device: str, overrides: Sequence[str], model: 
     return open_run(folder, manifest, config, keys)
 
 
+def _overridden(task: Task, overrides: Sequence[str]) -> list[str]:
+    keys = [assignment.partition("=")[0] for assignment in overrides]
+    free = [*_OVERRIDABLE, *(f"data.{key}" for key in (*task.of_one_file, *task.overridable))]
+    free += ["training.metrics", "decoding"] if task.decoding else ["training.metrics"]
+    for key in keys:
+        if not is_among(key, free):
+            raise FuncnetError(f"{key} cannot be set on a trained run; only {', '.join(free)} can.")
+    return keys
+
+
 def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
-    if overrides:
-        raise FuncnetError(f"{name} is a pretrained model and no run, so it has no keys to set.")
-    folder, config, task, params = open_pretrained(name, device)
-    chosen, shapes = devices.select(device), jax.eval_shape(lambda: task.pipeline.init(jax.random.key(0))[0])
-    params = jax.device_put(fill(shapes, by_path(params), folder), chosen[0])
-    return Run(folder, config, task, Weights(params, new_state(), chosen), {"data_sha256": {}})
+    model = ForTask.open(name)
+    keys, config = _overridden(TASKS[model.task], overrides), model.config(device, overrides)
+    chosen, task = devices.select(config.device), model.fitted(config)
+    params, state = jax.eval_shape(task.pipeline.init, jax.random.key(0))
+    arrays, manifest = model.arrays(), dict[str, Plain](data_sha256={})
+    if model.head is None and model.task != "language_model":
+        blank = by_path({"params": {"head": params["head"]}})
+        arrays |= {path: np.zeros(like.shape, like.dtype) for path, like in blank.items()}
+        manifest["headless"] = name
+    folder = model.pretrained.source.folder
+    saved = jax.device_put(fill({"params": params, "stats": state["stats"]}, arrays, folder), chosen[0])
+    return Run(folder, config, task, Weights(saved["params"], new_state(saved["stats"]), chosen), manifest, keys)
 
 
 def open_run(folder: Path, manifest: dict[str, Plain], config: Config, overridden: Sequence[str] = ()) -> Run:

@@ -7,6 +7,7 @@ import numpy as np
 
 from funcnet.data.text.vectors import WordVectors
 from funcnet.layers import Layer, Positions
+from funcnet.layers.basic import ADAPTER
 from funcnet.layers.container import walk
 from funcnet.serialization.arrays import by_path
 from funcnet.tasks import Pipeline
@@ -68,6 +69,8 @@ def _put_weights(start: Start, arrays: dict[str, np.ndarray], axes: dict[str, Na
             else 0
         )
         kept += copied if path.startswith("params/") else 0
+        if f"/{ADAPTER}/" in path:
+            continue
         if not copied:
             fresh_paths.append(path)
         elif copied < array.size:
@@ -102,6 +105,9 @@ def _copy(old: np.ndarray, old_names: Names, new: np.ndarray, new_names: Names) 
     """Copy the cells that mean the same in both, and count them. An axis without names must keep its size."""
     if old.ndim != new.ndim or old_names.keys() != new_names.keys():
         return 0
+    if (old.shape, old_names) == (new.shape, new_names):
+        new[...] = old
+        return new.size
     sources, targets = [], []
     for axis in range(-new.ndim, 0):
         if axis in new_names:

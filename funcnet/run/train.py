@@ -106,9 +106,8 @@ def run_training(
             source = folder / CONFIG_FILE
             announce_sources(earlier.config)
         origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder, given)
-        config = read_config(
-            source, overrides, origins.defaults, earlier.defaults() if earlier else None, model=model
-        )
+        unset = earlier.defaults() if earlier else None
+        config = read_config(source, overrides, origins.defaults, unset, model=model)
         if earlier is not None:
             config = earlier.with_length_as_asked(config)
         if earlier is None and hosts.leads():
@@ -124,12 +123,17 @@ def run_training(
             task, dataset = prepare(config.parts, dataclasses.replace(config.setup, start=start))
             if earlier is not None:
                 earlier.check_same_data(dataset.hashes, config)
-        config = config.inferred(task.setup)
+        config = dataclasses.replace(config.inferred(task.setup), init_from=origins.exactly(config.init_from, start))
+        if start and start.pretrained:  # the learning rate goes by the recipe, which went by the data
+            origins.tune = task.pipeline.tune
+            optimizer = read_config(source, overrides, origins.defaults, unset, model=model).optimizer
+            config = dataclasses.replace(config, optimizer=optimizer)
         if earlier is not None:
             earlier.changes(config)
     _check_hosts_agree(config, dataset)
     with config.computing(), naming_the_keys_for_memory(config):
         job = Job(config, task, dataset, start)
+        del start, origins  # their copy of the weights
         if hosts.leads():
             result = _lead(job, folder, earlier, callbacks, progress, profile)
         else:

@@ -72,6 +72,12 @@ class Store:
         found, _ = self._newest_whole()
         return Progress() if found is None else found[2]
 
+    def saved_weights(self, first: PyTree) -> PyTree:
+        """The `params` and `stats` that `restore` would go on from."""
+        if (found := self._newest_whole()[0]) is None:
+            return first
+        return fill(first, {k: v for k, v in found[1].items() if k.partition("/")[0] in first}, found[0])
+
     def _newest_whole(self) -> tuple[_Checkpoint | None, dict[Path, DamagedFileError]]:
         """That checkpoint, and what is wrong with the newer ones."""
         damaged: dict[Path, DamagedFileError] = {}

@@ -34,7 +34,8 @@ def update(
     sound = state.healthy & jnp.isfinite(sums.loss) & jnp.isfinite(norm)
     packing = Packing(state.params, frozen)
 
-    def moved(params: PyTree, before: PyTree) -> tuple[PyTree, PyTree, Array]:
+    def moved(trained: list[Array], before: PyTree) -> tuple[list[Array], PyTree, Array]:
+        params = packing.merged(trained)
         means = [gradient * to_mean for gradient in packing.unpack(sums.gradient)]
         gradients = packing.merged(means, jnp.zeros_like)
         updates, opt_state = optimizer.update(
@@ -52,17 +53,17 @@ def update(
         # The optimizer's state of a failed training is never used, unless the weights are read from it.
         if schedule_free_states(opt_state):
             opt_state = _where(finite, opt_state, before)
-        return _where(finite, after, params), opt_state, finite
+        return _where(finite, packing.trained(after), trained), opt_state, finite
 
     # With nothing to score there is no gradient, and momentum alone must not move the weights.
-    moves, old = sound & (sums.counted > 0), (state.params, state.optimizer)
+    moves, old = sound & (sums.counted > 0), (packing.trained(state.params), state.optimizer)
     if branches:
-        params, opt_state, finite = lax.cond(moves, moved, lambda *old: (*old, True), *old)
+        trained, opt_state, finite = lax.cond(moves, moved, lambda *old: (*old, True), *old)
     else:
-        params, opt_state, finite = _where(moves, moved(*old), (*old, True))
+        trained, opt_state, finite = _where(moves, moved(*old), (*old, True))
     healthy = sound & finite
     stats, carry = _where(healthy, (step_state.stats, step_state.carry), (state.stats, state.carry))
-    state = TrainState(params, stats, carry, opt_state, step_state.key, healthy)
+    state = TrainState(packing.merged(trained), stats, carry, opt_state, step_state.key, healthy)
     metrics = (number for name in sorted(sums.metrics) for number in sums.metrics[name])
     return state, jnp.stack([sums.loss, sums.counted, norm, healthy, *metrics])
 

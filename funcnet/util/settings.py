@@ -1,6 +1,7 @@
 """Helpers for the frozen dataclasses whose fields are config keys."""
 
 import dataclasses
+import fnmatch
 import functools
 import numbers
 import re
@@ -100,6 +101,11 @@ def require_fraction(settings: object, *keys: str) -> None:
 def require_seed(seed: int) -> None:
     # JAX keeps 32 bits of a seed, so a larger one would silently equal a smaller one.
     require_whole("seed", seed, 0, 2**32 - 1)
+
+
+def is_under(path: str, pattern: str) -> bool:
+    """Whether a parameter's path matches `pattern`, or lies under one that does."""
+    return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern.rstrip('/')}/*")
 
 
 def is_among(key: str, names: Iterable[str]) -> bool:

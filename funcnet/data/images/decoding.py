@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # Pillow is imported on use
 
 T = TypeVar("T")
 Fit = Literal["stretch", "crop", "pad"]
+Interpolation = Literal["bilinear", "bicubic"]
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
@@ -38,6 +39,8 @@ class Form:
     channels: int | None
     fit: Fit
     white: float | None = None  # in images of more than 8 bits
+    interpolation: Interpolation = "bilinear"
+    center: float | None = None  # the part of the shorter side that a crop keeps
 
     def inferred(self, sizes: np.ndarray, channels: int) -> "Form":
         """The images' usual size, made smaller if it is large."""
@@ -45,7 +48,7 @@ class Form:
         height, width = (
             np.maximum(np.round(usual * min(1, _LARGEST_DEFAULT / usual.max())), 1).astype(int).tolist()
         )
-        return Form(self.size or (height, width), self.channels or channels, self.fit, self.white)
+        return dataclasses.replace(self, size=self.size or (height, width), channels=self.channels or channels)
 
     def with_white(self, highest: np.ndarray) -> "Form":
         """By the deep images' highest values: 1, or the most that an even number of bits holds."""
@@ -155,7 +158,15 @@ def conform(image: "Picture", form: Form) -> np.ndarray:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
-    if image.size != (width, height):
+    resampling = Image.Resampling[form.interpolation.upper()]
+    if form.fit == "crop" and form.center:  # in whole pixels, as pretrained models' own libraries do it
+        factor = max(int(height / form.center + 1e-6) / image.height, int(width / form.center + 1e-6) / image.width)
+        across, down = (int(side * factor + 1e-6) for side in image.size)
+        left, top = (across - width) // 2, (down - height) // 2
+        box = left * image.width / across, top * image.height / down
+        far = (left + width) * image.width / across, (top + height) * image.height / down
+        image = image.resize((width, height), resampling, (*box, *far))
+    elif image.size != (width, height):
         resize = (
             Image.Image.resize
             if form.fit == "stretch"
@@ -163,5 +174,5 @@ def conform(image: "Picture", form: Form) -> np.ndarray:
             if form.fit == "crop"
             else ImageOps.pad
         )
-        image = resize(image, (width, height), Image.Resampling.BILINEAR)
+        image = resize(image, (width, height), resampling)
     return np.asarray(image).reshape(form.shape)

@@ -206,7 +206,7 @@ def _as_bytes(x: np.ndarray, name: str) -> np.ndarray:
 
 def _conformed(x: np.ndarray, form: Form) -> np.ndarray:
     form = form.inferred(np.array([x.shape[1:3]]), min(x.shape[3], 3))
-    if x.shape[1:] == form.shape:
+    if x.shape[1:] == form.shape and not (form.fit == "crop" and form.center):
         return x
     from PIL import Image
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from funcnet.data.encoding import BLOCK
 from funcnet.data.text.corpus import Corpus
+from funcnet.data.text.pretrained_tokenizer import tokenizer_of, tokens_of
 from funcnet.data.text.subwords import fitting_size, learn_subwords, pieces_of, processor_of
 from funcnet.data.text.tokens import Vocabulary
 from funcnet.util.errors import FuncnetError, import_extra
@@ -79,7 +80,7 @@ class LearntSubwords(Subwords):
         return processor_of(self.model).decode(ids)
 
     def characters_in(self, piece: str) -> int:
-        return int(piece[3] not in "89AB") if re.fullmatch("<0x[0-9A-F]{2}>", piece) else len(piece)
+        return _characters_in(piece)
 
     def to_json(self) -> str:
         return json.dumps({"unit": self.unit, "sentencepiece": self.model})
@@ -91,38 +92,21 @@ class PretrainedSubwords(Subwords):
     unknown = None
 
     @classmethod
-    def from_folder(cls, folder: Path) -> "PretrainedSubwords":
-        import_extra("tokenizers", "hub")
-        try:
-            if (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
-                return cls.of((folder / "tokenizer.json").read_text("utf-8"))
-            return cls.of(_from_merges(folder))
-        except Exception as error:  # the library has no error class of its own
-            raise FuncnetError(f"Cannot read the tokenizer in {folder} ({error}).") from error
-
-    @classmethod
     def of(cls, model: str) -> "PretrainedSubwords":
-        tokenizer = cls("subword", (), model=model)._tokenizer
-        size = max(tokenizer.get_vocab().values()) + 1
-        return cls("subword", tuple(tokenizer.id_to_token(n) or f"<{n}>" for n in range(size)), model=model)
+        return cls("subword", tokens_of(tokenizer_of(model)), model=model)
 
     @cached_property
     def _tokenizer(self) -> Any:
-        tokenizers = import_extra("tokenizers", "hub")
-        try:
-            whole = json.dumps(json.loads(self.model) | {"truncation": None, "padding": None})
-            tokenizer = tokenizers.Tokenizer.from_str(whole)
-            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
-        except Exception as error:
-            raise ValueError(f"its tokenizer cannot be read: {error}") from error
+        return tokenizer_of(self.model)
 
     @property
     def line_end(self) -> int:
         return self.encode("\n")[-1]
 
     def before(self, prompt: str) -> list[int]:
-        """As the model's makers do it: nothing, or the end of a text where there is no prompt."""
-        return [] if prompt else [self._ids.get(_END_OF_TEXT, self.line_end)]
+        """As the model's makers do it: its first token or, lacking that and a prompt, the end of a text."""
+        first = list(map(int, self._tokenizer.encode("", add_special_tokens=True).ids))[:1]
+        return first or ([] if prompt else [self._ids.get(_END_OF_TEXT, self.line_end)])
 
     def encode(self, text: str) -> list[int]:
         return list(map(int, self._tokenizer.encode(text, add_special_tokens=False).ids))
@@ -130,8 +114,12 @@ class PretrainedSubwords(Subwords):
     def spell(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
 
+    def decode(self, ids: Sequence[int], after: str = "") -> str:
+        first = self.encode("\n") if after else []  # some tokenizers drop the space that a text begins with
+        return self.spell([*first, *ids])[len(self.spell(first)) :]
+
     def characters_in(self, piece: str) -> int:
-        return len(_LATER_BYTES.sub("", piece))
+        return _characters_in(piece) if "<0x0A>" in self._ids else len(_LATER_BYTES.sub("", piece))
 
     def to_json(self) -> str:
         return json.dumps({"unit": self.unit, "tokenizer": self.model})
@@ -140,20 +128,9 @@ class PretrainedSubwords(Subwords):
 _END_OF_TEXT = "<|endoftext|>"
 
 
-def _from_merges(folder: Path) -> str:
-    """The `tokenizer.json` that GPT-2's two older files stand for."""
-    ids = json.loads((folder / "vocab.json").read_text("utf-8"))
-    merges = [line for line in (folder / "merges.txt").read_text("utf-8").split("\n") if line]
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    special = [{"id": ids[t], "content": t, "special": True, **flags} for t in [_END_OF_TEXT] if t in ids]
-    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-    return json.dumps({
-        "version": "1.0",
-        "added_tokens": special,
-        "pre_tokenizer": bytewise,
-        "decoder": bytewise,
-        "model": {"type": "BPE", "vocab": ids, "merges": [m for m in merges if not m.startswith("#version")]},
-    })  # fmt: skip
+def _characters_in(piece: str) -> int:
+    """As SentencePiece spells bytes."""
+    return int(piece[3] not in "89AB") if re.fullmatch("<0x[0-9A-F]{2}>", piece) else len(piece)
 
 
 def vocabulary_from_json(text: str) -> Vocabulary:

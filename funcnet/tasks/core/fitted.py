@@ -15,6 +15,10 @@ from funcnet.data.sources import AUTO, Files
 from funcnet.data.splits import check_unchanged
 from funcnet.layers import Params
 from funcnet.runtime import hosts
+from funcnet.serialization.arrays import load_arrays, nested, save_arrays
+from funcnet.serialization.formats import ENCODER_FILE
+from funcnet.tasks.core.recipes import with_recipe
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
 from funcnet.tasks.core.batchers import Batches
 from funcnet.tasks.core.examples import USUAL_FRACTION, Examples, split_by_rows
@@ -76,10 +80,15 @@ class FittedTask(Generic[S, E, F]):
         except (OSError, ValueError, KeyError, TypeError) as error:
             cause = str(error).partition("\n")[0]
             raise FuncnetError(f"{folder / file.name} is missing or damaged ({cause}).") from error
+        if (arrays := task.arrays(fitted)) is not None:
+            require_own_files(folder, ENCODER_FILE)
+            arrays.update(load_arrays(folder / ENCODER_FILE)[0])
         return cls(task, setup, fitted)
 
     def save(self, folder: Path) -> None:
         file = self.task.file
+        if arrays := self.task.arrays(self.fitted):
+            save_arrays(folder / ENCODER_FILE, nested(arrays, None), {})
         try:
             write_atomically(folder / file.name, file.dump(self.fitted))
         except PydanticSerializationError as error:
@@ -198,7 +207,10 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     fitted, splits = fit_splits(task, setup)
     encoded = fitted.pipeline.encode(train := splits["train"], TRAINING)
     valid = fitted.pipeline.encode(splits["valid"], VALIDATION) if "valid" in splits else None
-    training, monitors = task.plan(fitted.setup, encoded), fitted.pipeline.objective.monitors
+    planned = fitted.setup
+    if setup.start and setup.start.pretrained and isinstance(planned.training, Tuning):
+        planned = dataclasses.replace(planned, training=with_recipe(fitted.pipeline, encoded))
+    training, monitors = task.plan(planned, encoded), fitted.pipeline.objective.monitors
     if encoded.weights is not None and (valid is None or valid.weights is not None):
         monitors = ["weighted_loss", *monitors]
     if training.monitor not in (None, *monitors, *training.own_metrics):
@@ -213,9 +225,9 @@ def prepare(task: Task[S, E, F], setup: S) -> tuple[FittedTask[S, E, F], Dataset
     fitted = FittedTask(task, dataclasses.replace(fitted.setup, training=training), fitted.fitted)
 
     pipeline = fitted.pipeline
-    batches_of = partial(
-        pipeline.batcher.training, fitted.setup, augment=pipeline.inputs.augmentation(encoded)
-    )
+    # Features are computed once, so their inputs cannot vary.
+    augment = (lambda x, rng: x) if pipeline.tune == "head" else pipeline.inputs.augmentation(encoded)
+    batches_of = partial(pipeline.batcher.training, fitted.setup, augment=augment)
     batches = batches_of(encoded)
     sizes = ", ".join(f"{len(examples):,} {name}" for name, examples in splits.items())
     facts = [f"{train.name}: {sizes} {pipeline.inputs.noun}", pipeline.objective.describe()]

@@ -57,21 +57,26 @@ def mean_of_members(tree: PyTree) -> PyTree:
 
 
 @dataclasses.dataclass(frozen=True)
-class PoolingHead(Dense):
-    """A dense layer on the mean over whatever positions the body has left."""
+class Pooling(Layer):
+    """The mean over whatever positions the body has left."""
 
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         values, mask = unmask(x)
-        return super().forward(
-            params, state, ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, context
-        )
+        return ops.global_average_pool(values, mask=mask) if values.ndim > 2 else x, state
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolingHead(Dense):
+    """A dense layer after `Pooling`."""
+
+    def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
+        return super().forward(params, state, Pooling().forward({}, state, x, context)[0], context)
 
 
 def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:
-    """`body` with a dense layer for the logits, unless it ends in a tied output."""
-    return Sequential(
-        body if body and isinstance(body[-1], TiedOutput) else [*body, Dense(tokens, name="head")]
-    )
+    """`body` with a dense layer for the logits, unless it ends in a tied output or a head of its own."""
+    whole = body and (isinstance(body[-1], TiedOutput) or body[-1].name == "head")
+    return Sequential(body if whole else [*body, Dense(tokens, name="head")])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -83,9 +83,14 @@ def with_ngram_ports(ports: Ports, about: str) -> Ports:
         "ngram_values": Port((BATCH, "ngrams"), "float32", "Their values. Pad both with 0."),
     }
 
-    def batch(ngram_ids: Array, ngram_values: Array, **others: Array) -> Batch:
+    def batch(ngram_ids: Array | None = None, ngram_values: Array | None = None, **others: Array) -> Batch:
         return ports.batch(**others)._replace(ngrams=(ngram_ids, ngram_values))
 
     return dataclasses.replace(
         ports, arrays=ports.arrays | arrays, batch=batch, usual={**ports.usual, "ngrams": 256}
     )
+
+
+def without_ngram_ports(ports: Ports) -> Ports:
+    arrays = {name: port for name, port in ports.arrays.items() if "ngrams" not in port.shape}
+    return dataclasses.replace(ports, arrays=arrays, usual={k: v for k, v in ports.usual.items() if k != "ngrams"})

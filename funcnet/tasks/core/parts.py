@@ -30,6 +30,8 @@ class Inputs(abc.ABC, Generic[E, S]):
     ports: Ports
     noun = "examples"  # what the splits are counted in
     linear: LinearPath | None = None
+    fixed: Sequence[str] = ()  # layers that fine-tuning leaves as they are
+    unit_vectors = False  # whether `embed` scales each to the length 1
 
     @abc.abstractmethod
     def encode(self, examples: E, where: str) -> Encoded[S]:

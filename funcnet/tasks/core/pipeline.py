@@ -1,28 +1,35 @@
 """A task's parts put together: initialisation, the loss, evaluation and prediction, each written once."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import jax
 from jax import Array
 from typing_extensions import TypeVar
 
-from funcnet.layers import Context, Layer, Masked, Params, State
+from funcnet.layers import Context, Layer, Masked, Params, Sequential, State, add_lora
+from funcnet.layers.container import names_of
+from funcnet.layers.context import key_for
 from funcnet.ops.masks import choose, unmask
 from funcnet.reports import Inspection
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Batcher, RowBatcher
 from funcnet.tasks.core.interface import Interface
-from funcnet.tasks.core.layers import Ensemble, mean_of_members
-from funcnet.tasks.core.linear_path import WithNgrams
+from funcnet.tasks.core.layers import Ensemble, Pooling, PoolingHead, mean_of_members
+from funcnet.tasks.core.linear_path import WithNgrams, without_ngram_ports
 from funcnet.tasks.core.parts import Inputs, Objective
 from funcnet.tasks.core.predictor import Predictor, Programs, Sizing, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes, Setup
 from funcnet.tasks.core.writers import TableWriter, Writer
+from funcnet.tasks.core.tuning import Features, Tune, Tuning, body_and_head, with_features
+from funcnet.tasks.core.vectors import Vectors
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require
 from funcnet.util.types import PyTree
 
 E = TypeVar("E", default=Any)
@@ -52,9 +59,18 @@ class Pipeline(Generic[E, S, P]):
         members = getattr(setup.training, "members", None) or 1
         self.model = model if members == 1 else Ensemble(model, members, name=model.kind)
         self._programs: Programs = {}
+        self.tune: Tune | None = getattr(setup.training, "tune", None)
+        self._body, self._head = body_and_head(model)
+        if self._head.layers and isinstance(self._head.layers[0], PoolingHead):
+            self._body = Sequential([*self._body.layers, Pooling(name="pooled")])
+        headless = not self._head.layers or not self._body.layers or carries
+        require(self.tune != "head" or not headless, "training.tune", "cannot be head for this model.")
 
     def init(self, key: Array) -> tuple[Params, State]:
         params, state = self.inputs.ports.init(self.model, key, self.objective.outputs)
+        if self.tune == "lora":
+            rank, paths = cast(Tuning, self.setup.training).lora_rank, names_of(self._body.layers)
+            params = add_lora(self.model, params, key_for(key, "lora"), rank=rank, paths=paths)
         if self.carries:
             state = self.model.with_carry(params, state, self.setup.training.batch_size)
         return params, state
@@ -65,7 +81,8 @@ class Pipeline(Generic[E, S, P]):
             fresh = self.model.build_carry(params, len(batch.fresh), context)
             state = {**state, "carry": jax.tree.map(partial(choose, batch.fresh), fresh, state["carry"])}
         inputs = {**(batch.inputs or {}), "targets": self.objective.side_targets(batch.y)}
-        outputs, state = self.model.apply(params, state, batch.x, context=context, inputs=inputs)
+        model, x = self._model_for(batch.x)
+        outputs, state = model.apply(params, state, x, context=context, inputs=inputs)
         if isinstance(self.model, Ensemble):
             each = jax.vmap(self.objective.losses, (0, 0, None))(params, outputs, batch.y)
             losses = mean_of_members(each)
@@ -76,9 +93,29 @@ class Pipeline(Generic[E, S, P]):
             losses = Masked(losses.values * weights, losses.mask)
         return losses, state
 
+    def _model_for(self, x: PyTree) -> tuple[Layer, PyTree]:
+        return (self._head, x.values) if isinstance(x, Features) else (self.model, x)
+
+    def _features(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
+        return self._body.apply(params, state, batch.x, inputs=batch.inputs, fast=True)
+
+    def with_features(self, weights: Weights, split: Encoded[S]) -> Encoded[S]:
+        """`split` with the body's work done, for as long as its weights stay as they are."""
+        return with_features(split, self.predictor(weights).each(split, self._features))
+
+    def embedder(self) -> "Pipeline":
+        """The pipeline that answers with the vector that this one's head reads."""
+        if not self._body.layers or not isinstance(self._body.layers[-1], Pooling):
+            raise FuncnetError("Vectors come from models that give one answer for a whole text or image.")
+        training = dataclasses.replace(self.setup.training, **({"tune": None} if self.tune else {}))
+        inputs, setup = copy.copy(self.inputs), dataclasses.replace(self.setup, training=training)
+        inputs.ports = without_ngram_ports(inputs.ports)
+        return Pipeline(setup, inputs, self._body, Vectors(inputs.unit_vectors), self.batcher)
+
     def _outputs(self, params: Params, state: State, batch: Batch, fast: bool) -> tuple[PyTree, State]:
         calibration = (state := dict(state)).pop("calibration", None)
-        outputs, state = self.model.apply(params, state, batch.x, inputs=batch.inputs, fast=fast)
+        model, x = self._model_for(batch.x)
+        outputs, state = model.apply(params, state, x, inputs=batch.inputs, fast=fast)
         if isinstance(self.model, Ensemble):
             outputs = self.objective.combine(unmask(outputs)[0])
         if calibration:

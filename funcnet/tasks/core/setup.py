@@ -37,6 +37,7 @@ class Start:
     arrays: Mapping[str, np.ndarray | Array] = dataclasses.field(default_factory=dict)
     vectors: WordVectors | None = None
     resumed: bool = False
+    pretrained: bool = False  # so it is fine-tuned by a recipe
     trained_on: str | None = None  # the hash of its training split
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
+from funcnet.util.settings import require
 from funcnet.data.text.tokenizer import MOST_WORDS, Tokenizer
 from funcnet.layers import Embedding, Layer
 from funcnet.layers.container import walk
@@ -27,6 +29,16 @@ def head_axes(names: Sequence[str], path: str = "head") -> Axes:
 
 def embedding_size(setup: Setup, usual: int) -> int:
     return setup.start.vectors.size if setup.start and setup.start.vectors else usual
+
+
+def pretrained_tokenizer(setup: Setup) -> PretrainedTokenizer | None:
+    """That of the model that a run starts from, which must stay as it is."""
+    words = getattr(setup.start.fitted, "words", None) if setup.start else None
+    if not isinstance(words, PretrainedTokenizer):
+        return None
+    own = getattr(setup.data, "tokens", None) in (None, "subword")
+    require(own, "data.tokens", "must be subword, as a pretrained model has a tokenizer of its own.")
+    return words
 
 
 def fit_tokenizer(

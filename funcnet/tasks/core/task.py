@@ -84,6 +84,7 @@ class Task(Generic[S, E, F]):
         exported: Keys of `data` that the user of an exported model needs too.
         reads_by_fitted: Whether `read` needs `fitted` for held-out files, which are then read after `fit`.
         reads_own_data: Whether scoring other files reads the run's own too.
+        arrays: `fitted -> arrays by name`, if it has some that are too large for JSON. Loading fills them in.
         explain: For `funcnet explain` and the report. Only built-in tasks have one.
     """
 
@@ -113,6 +114,7 @@ class Task(Generic[S, E, F]):
     exported: tuple[str, ...] = ()
     reads_by_fitted: bool = True
     reads_own_data: bool = False
+    arrays: Callable[[F], dict[str, Plain] | None] = lambda fitted: None
     explain: type[Explainer[F]] | None = None
 
     @property

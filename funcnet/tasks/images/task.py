@@ -1,6 +1,7 @@
 """The parts of the `image_classification` task, put together."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,7 @@ import numpy as np
 from funcnet.data import duplicates
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.encoding import ENCODING, require_encoding
-from funcnet.data.images.decoding import Fit, Form
+from funcnet.data.images.decoding import Fit, Form, Interpolation
 from funcnet.data.images.sets import holds_both_parts, read_images, shifted_and_flipped
 from funcnet.data.scaling import Scale
 from funcnet.data.sources import Files, as_files
@@ -30,7 +31,8 @@ from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.util.settings import as_tuple, option, require_positive, require_whole
+from funcnet.tasks.core.tuning import Tuning
+from funcnet.util.settings import as_tuple, option, require, require_positive, require_whole
 
 _SCALED_IMAGES = 10_000
 
@@ -46,6 +48,8 @@ class ImageData(LabelData):
     )
     channels: Literal[1, 3] | None = option(None, "1 or 3; null is 1 if all images are grey")
     fit: Fit = option("stretch", "stretch, crop or pad an image of other proportions")
+    center: float | None = option(None, "with fit: crop, keep only this fraction of the shorter side")
+    interpolation: Interpolation = option("bilinear", "bilinear or bicubic")
     crop: Inferred[int] = inferred("train on crops shifted by up to this many pixels; null is size / 16")
     flip: bool = option(False, "train on mirror images too")
     broken: Literal["error", "skip"] = option("error", "error or skip, for an image that cannot be read")
@@ -56,6 +60,7 @@ class ImageData(LabelData):
             require_whole("size", side, 1, 4096)
         require_encoding(self.encoding)
         require_positive(self, "white")
+        require(self.center is None or 0 < self.center <= 1, "center", "must be above 0 and at most 1.")
         require_whole("crop", self.crop, 0, 4096)
 
     def files(self, split: str) -> Files:
@@ -69,6 +74,8 @@ class ImageData(LabelData):
             self.channels,
             self.fit,
             self.white,
+            self.interpolation,
+            self.center,
         )
 
 
@@ -78,7 +85,12 @@ class FittedImages:
     scale: Scale  # by channel
 
 
-ImageSetup = Setup[ImageData, LabelTraining, Threshold, Layers]
+@dataclasses.dataclass(frozen=True)
+class ImageTraining(LabelTraining, Tuning):
+    pass
+
+
+ImageSetup = Setup[ImageData, ImageTraining, Threshold, Layers]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +117,7 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
         self.data, self.scale = data, scale
         mean, deviation = (np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(scale))
         about = (
-            "From 0 to 255, grey or RGB. The image is upright, on white, and resized bilinearly as fit says."
+            "From 0 to 255, grey or RGB. The image is upright, on white, and resized as fit, center and interpolation say."
         )
         port = Port((BATCH, *data.form.shape), "float32", about)
         self.ports = Ports({"pixels": port}, lambda pixels: Batch((pixels - mean) / deviation))
@@ -167,7 +179,8 @@ def plan(setup: ImageSetup, train: Encoded) -> LabelTraining:
 def build(setup: ImageSetup, fitted: FittedImages) -> Pipeline:
     objective = fitted.objective.bind(setup)
     model = Sequential([*setup.body, PoolingHead(objective.outputs, name="head")])
-    return Pipeline(setup, ImageInputs(setup.data, fitted.scale), model, objective, RowBatcher(128, few=1))
+    rows = 128 if math.prod(setup.data.form.shape[:2]) < 128**2 else 8
+    return Pipeline(setup, ImageInputs(setup.data, fitted.scale), model, objective, RowBatcher(rows, few=1))
 
 
 TASK = Task(
@@ -179,10 +192,11 @@ TASK = Task(
     plan=plan,
     inherit=inherit_scales,
     data=ImageData,
+    training=ImageTraining,
     default_optimizer=adamw(3e-3, 0.1),
     unit="images",
     of_one_file=("encoding",),
     overridable=("broken", "rename_labels", "target", "columns", "white"),
-    inherited=("data.size", "data.channels", "data.fit", "training.members"),
-    exported=("fit", "white"),
+    inherited=("data.size", "data.channels", "data.fit", "data.center", "data.interpolation", "training.members"),
+    exported=("fit", "center", "interpolation", "white"),
 )

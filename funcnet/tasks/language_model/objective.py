@@ -12,6 +12,7 @@ from jax import Array
 from funcnet.data.encoding import clean
 from funcnet.data.text.subword_vocabulary import PretrainedSubwords
 from funcnet.layers import Layer, LayerError, Masked, Params, State
+from funcnet.layers.container import walk
 from funcnet.reports.figures import Figure, Passage
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.losses import for_labels, id_losses
@@ -38,7 +39,8 @@ class NextToken(Objective[Passages, list[Record]]):
         self.inputs, self.vocabulary, self.outputs = inputs, inputs.vocabulary, len(inputs.vocabulary)
         self.loss, context = for_labels(setup.training.loss), inputs.window
         if isinstance(self.vocabulary, PretrainedSubwords):  # it has learnt all its positions
-            context = learned_positions(inputs.model, context) or context
+            own = (getattr(layer, "max_length", None) for _, layer in walk(inputs.model))
+            context = min(filter(None, own), default=context)
         sample = partial(sample_ids, inputs.model, context if windowed else None, self.vocabulary)
         self._sample = jax.jit(sample, static_argnames=("top_k", "top_p"))
 

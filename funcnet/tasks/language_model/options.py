@@ -7,7 +7,7 @@ from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.data.sources import PYTHON_DOCS, Source
 from funcnet.data.splits import Splits
 from funcnet.data.text.tokens import Tokens
-from funcnet.tasks.core.options import TrainingOptions
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.setup import Layers, Setup
 from funcnet.util.settings import PATHS, option, require, require_counts
 
@@ -36,7 +36,7 @@ class TextData(Splits):
 
 
 @dataclasses.dataclass(frozen=True)
-class TextTraining(TrainingOptions):
+class TextTraining(Tuning):
     sequence_length: int = option(64, "tokens in a window; gradients reach no further back")
 
     def __post_init__(self) -> None:

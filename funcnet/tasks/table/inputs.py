@@ -27,7 +27,8 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
 
     noun = "rows"
 
-    def __init__(self, data: TableData, fitted: FittedTable) -> None:
+    def __init__(self, data: TableData, fitted: FittedTable, device: str) -> None:
+        self.device = device
         self.data, self.fitted, self.features = data, fitted, fitted.features
         bins = tuple(len(number.edges) - 1 for feature in self.features for number in feature.numbers)
         sizes = tuple(len(feature.categories) for feature in self.features if feature.kind == "category")
@@ -63,15 +64,26 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
             about = (
                 "Of each feature that has ngrams, in order; a later one's ids follow all of an earlier one's."
             )
+            if fitted.encoder:
+                about = (
+                    "First, for each feature that has vectors, every number of encoder's vector for its text, "
+                    f"brought to the length 1 and then scaled by vectors. Then the n-grams. {about}"
+                )
             self.ports = with_ngram_ports(self.ports, about)
 
     def _ngrams(
         self, columns: Sequence[Column], rows: np.ndarray
     ) -> Callable[[np.ndarray], SparseRows] | None:
-        cells = [(self.texts[c.name], c.values) for c in columns if c.name in self.texts]
+        cells = [(f, c.values) for f, c in zip(self.features, columns, strict=True) if f.ngrams]
 
         def of(places: np.ndarray) -> SparseRows:
-            parts = [ngrams.encode(texts_of(cast(Categories, own[rows[places]]))) for ngrams, own in cells]
+            each = [(feature, texts_of(cast(Categories, own[rows[places]]))) for feature, own in cells]
+            parts = [
+                SparseRows.whole(feature.vectors.apply(encoder(texts, self.device)))
+                for feature, texts in each
+                if feature.vectors and (encoder := self.fitted.encoder)
+            ]
+            parts += [self.texts[feature.name].encode(texts) for feature, texts in each]
             return SparseRows.side_by_side(parts)
 
         return of if cells else None

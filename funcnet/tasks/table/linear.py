@@ -16,14 +16,15 @@ from funcnet.util.types import PyTree
 
 _REACH = 7.0  # deviations, which is twice the range of evenly spread values
 _CATEGORY = 2.0  # its prior deviation, against a standardised number's
-# Prior deviations of a number's weight, and of an n-gram's.
-_PLAIN = ((1.0, 0.0), (0.04, 0.0))
-_WITH_TEXT = ((0.3, 0.0), (0.3, 0.6), (0.3, 1.6), (0.0, 1.6))
+# Prior deviations of a weight: of a number, of a place in an encoder's vector, and of an n-gram.
+_PLAIN = ((1.0, 0, 0), (0.04, 0, 0))
+_WITH_TEXT = ((0.3, 0, 0), (0.3, 0, 0.6), (0.3, 0, 1.6), (0, 0, 1.6))
+_WITH_VECTORS = ((0.3, 0, 0), (0.3, 0.6, 0), (0.3, 2, 0), (0.3, 1, 0.9), (0.3, 0, 1.6))
 
 
 class ColumnPath(LinearPath):
     """The features are each number within its training range, how far it lies beyond, and whether it is
-    missing; each category; and the n-grams of each text.
+    missing; each category; an encoder's vector for each text, if there is one; and its n-grams.
     """
 
     def __init__(self, features: Sequence[Feature]) -> None:
@@ -36,6 +37,7 @@ class ColumnPath(LinearPath):
         self.numbers, self.starts = len(numbers), (3 * len(numbers) + sizes.cumsum() - sizes)[None]
         self.dense = 3 * len(numbers) + int(sizes.sum())
         self.ngrams = sum(len(feature.ngrams or ()) for feature in features)
+        self.vectors = sum(len(feature.vectors.mean) for feature in features if feature.vectors)
         # A line would flatten the network's curves, so without evidence it counts only for its texts.
         self.share, self.unweighed_share = (0.5, 0.5) if self.ngrams else (0.2, 0)
 
@@ -63,10 +65,11 @@ class ColumnPath(LinearPath):
         return SparseRows.side_by_side([own, split.ngrams(places)]) if split.ngrams else own
 
     def recipes(self, outputs: int) -> list[Recipe]:
-        sizes = [self.numbers, self.numbers, self.dense - 2 * self.numbers, self.ngrams]
+        sizes = [self.numbers, self.numbers, self.dense - 2 * self.numbers, self.vectors, self.ngrams]
+        first = self.dense + self.vectors
         return [
-            Recipe(np.repeat([dense, 0, _CATEGORY * dense, text], sizes), self.dense if text > 1 else None)
-            for dense, text in (_WITH_TEXT if self.ngrams else _PLAIN)
+            Recipe(np.repeat([dense, 0, _CATEGORY * dense, vector, text], sizes), first if text > 1 else None)
+            for dense, vector, text in (_WITH_VECTORS if self.vectors else _WITH_TEXT if self.ngrams else _PLAIN)
         ]
 
     def completed(self, weights: np.ndarray, solved: np.ndarray) -> np.ndarray:

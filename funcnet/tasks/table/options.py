@@ -10,6 +10,7 @@ from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.objectives import Target
 from funcnet.tasks.core.options import Inferred, LabelTraining, Threshold, inferred
 from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.tasks.table.encoder import TextEncoder
 from funcnet.util.settings import option, require, require_counts, require_fraction
 
 
@@ -48,6 +49,7 @@ class FittedTable:
     objective: Target
     features: list[Feature]
     habits: dict[str, Habit] = dataclasses.field(default_factory=dict)
+    encoder: TextEncoder | None = None
 
 
 TableSetup = Setup[TableData, LabelTraining, Threshold, Layers]

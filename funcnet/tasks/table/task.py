@@ -4,7 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from funcnet.data.features import Feature
+from funcnet.data.features import Feature, texts_of
+from funcnet.data.labels import Categories
+from funcnet.tasks.table.encoder import TextEncoder
+from funcnet.util.errors import FuncnetError
 from funcnet.data.tables.inference import each_column
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.layers import Dense, Sequential
@@ -34,6 +37,17 @@ def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, Fitt
         log.info("Left out of the inputs: %s. A type in data.types keeps a column.", shown)
     ngrams = dict.fromkeys(raw.texts, most_ngrams(len(objective.names or "1")) // max(len(raw.texts), 1))
     features = each_column(lambda c: Feature.fit(c, train.rows, bins, ngrams.get(c.name, 0)), useful)
+    earlier = setup.start and setup.start.fitted
+    encoder = earlier if isinstance(earlier, TextEncoder) else getattr(earlier, "encoder", None)
+    if encoder and not any(feature.ngrams for feature in features):
+        raise FuncnetError(
+            f"init_from names a text encoder, but {raw.name} has no column of free text. "
+            "Name one with data.types.COLUMN=text."
+        )
+    for n, (feature, column) in enumerate(zip(features, useful, strict=True)):
+        if encoder and feature.ngrams and isinstance(column.values, Categories):
+            scale = encoder.scale_of(texts_of(column.values[train.rows]), setup.device)
+            features[n] = dataclasses.replace(feature, vectors=scale)
     inputs = sum(len(feature.numbers) or 1 for feature in features)
     dropout = round(float(np.clip(1500 / count, 0.1, 0.3)), 2)
     setup = setup.with_data(
@@ -45,7 +59,7 @@ def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, Fitt
     )
     used = {raw.target, *(feature.name for feature in features)}
     habits = {name: habit for name, habit in raw.habits.items() if name in used}
-    return setup, FittedTable(raw.target, raw.target_style, objective, features, habits)
+    return setup, FittedTable(raw.target, raw.target_style, objective, features, habits, encoder)
 
 
 def inherit(fitted: FittedTable, earlier: FittedTable, start: Start) -> FittedTable:
@@ -56,6 +70,7 @@ def inherit(fitted: FittedTable, earlier: FittedTable, start: Start) -> FittedTa
             old,
             style=new.style,
             ngrams=new.ngrams,
+            vectors=new.vectors,
             categories=list(dict.fromkeys(old.categories + new.categories)),
         )
         for old in earlier.features
@@ -72,7 +87,7 @@ def plan(setup: TableSetup, train: Encoded) -> LabelTraining:
 
 
 def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
-    inputs, objective = TableInputs(setup.data, fitted), fitted.objective.bind(setup, fitted.target)
+    inputs, objective = TableInputs(setup.data, fitted, setup.device), fitted.objective.bind(setup, fitted.target)
     model = Sequential([inputs.stem, *setup.body, Dense(objective.outputs, name="head")])
     batcher = RowBatcher(256 if inputs.texts else 2048, progress=setup.data.anneal_dropout)
     return Pipeline(setup, inputs, model, objective, batcher)
@@ -85,6 +100,7 @@ TASK = Task(
     build=build,
     explain=TableExplainer,
     fitted=FittedTable,
+    arrays=lambda fitted: fitted.encoder.arrays if fitted.encoder else None,
     plan=plan,
     inherit=inherit,
     data=TableData,

@@ -1,8 +1,9 @@
 """Sentences as a tagger's input: each word's id, and its spelling."""
 
+import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,8 +38,26 @@ SPELLING = (
 )
 
 
-class Words:
-    """The rows are `pieces` of the sentences, of up to `most_words`. They number the distinct spellings."""
+class Rows(abc.ABC):
+    """The model's rows are `pieces` of the `sentences`. Both have a value for each word."""
+
+    sentences: Ragged
+    pieces: Ragged
+
+    @abc.abstractmethod
+    def take(self, index: BatchIndex) -> Batch: ...
+
+    def by_sentence(self, pieces: Sequence[np.ndarray]) -> Ragged:
+        """A value for each word, from padded ones for each piece."""
+        values = np.concatenate(
+            [piece[:length] for piece, length in zip(pieces, self.pieces.lengths, strict=True)]
+            or [np.zeros(0, int)]
+        )
+        return dataclasses.replace(self.sentences, values=values)
+
+
+class Words(Rows):
+    """Rows of up to `most_words`, whose values number the distinct spellings."""
 
     def __init__(
         self,
@@ -74,24 +93,47 @@ class Words:
         characters = Masked(*(part.reshape(*mask.shape, -1) for part in letters))  # type: ignore[arg-type]
         return Batch(Masked(self.ids[numbers], mask), inputs={"characters": characters})  # type: ignore[arg-type]
 
-    def by_sentence(self, pieces: Sequence[np.ndarray]) -> Ragged:
-        """A value for each word, from padded ones for each piece."""
-        values = np.concatenate(
-            [piece[:length] for piece, length in zip(pieces, self.pieces.lengths, strict=True)]
-            or [np.zeros(0, int)]
-        )
-        return dataclasses.replace(self.sentences, values=values)
-
 
 class Sentences(NamedTuple):
     tagged: Tagged
-    words: Words
+    words: Rows
 
 
-class TaggingInputs(Inputs[Tagged, Sentences]):
+class SentenceInputs(Inputs[Tagged, Sentences]):
     noun = "sentences"
+    setup: TaggingSetup
+    tags: list[str]
 
-    def __init__(self, setup: TaggingSetup, fitted: FittedTags, model: Layer) -> None:
+    @abc.abstractmethod
+    def knows(self, word: str) -> bool:
+        """Whether it is a word as it stands, with any punctuation."""
+
+    def stream(self, given: object, read: object) -> Iterator[Encoded[Sentences]]:
+        for sentences in in_groups(self._sentences(given)):
+            yield dataclasses.replace(
+                self.encode(Tagged("", sentences, []), "the input"), echo=isinstance(given, Files)
+            )
+
+    def _sentences(self, given: Plain) -> list[list[str]]:
+        if isinstance(given, Files):
+            return read_tokens(given, self.setup.data, set(self.tags), self.knows)
+        try:
+            given = [given] if isinstance(given, Mapping) and isinstance(given["tokens"][0], str) else given
+            given = given["tokens"] if hasattr(given, "keys") else given
+            rows = (row["tokens"] if isinstance(row, Mapping) else row for row in given)
+            return [
+                split_words(as_text(row), self.knows) if isinstance(row, str) else list(map(as_text, row))
+                for row in rows
+            ]
+        except (TypeError, LookupError) as error:
+            raise FuncnetError(
+                "Expected a path, or a list of sentences, each a text or a list of tokens."
+            ) from error
+
+
+class TaggingInputs(SentenceInputs):
+    def __init__(self, setup: TaggingSetup, fitted: FittedTags, words: Tokenizer, model: Layer) -> None:
+        self.words, self.tags = words, fitted.tags
         self.setup, self.fitted, self.model, data = setup, fitted, model, setup.data
         self.room, letters = room_in(model, data.max_length), data.word_length + 2
         token = "lower-cased token" if data.lowercase else "token"
@@ -118,7 +160,7 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
 
     def encode(self, examples: Tagged, where: str) -> Encoded[Sentences]:
         words = Words(
-            examples.tokens, self.fitted.words, self.fitted.alphabet, self.room, self.setup.data.word_length
+            examples.tokens, self.words, self.fitted.alphabet, self.room, self.setup.data.word_length
         )
         if long := int((words.sentences.lengths > self.room).sum()):
             message = (
@@ -131,40 +173,18 @@ class TaggingInputs(Inputs[Tagged, Sentences]):
         lengths, source = words.pieces.lengths[:, None], Sentences(examples, words)
         return Encoded(len(lengths), words.take, source, lengths, note=note, worth=len(examples))
 
-    def stream(self, given: object, read: object) -> Iterator[Encoded[Sentences]]:
-        for sentences in in_groups(self._sentences(given)):
-            yield dataclasses.replace(
-                self.encode(Tagged("", sentences, []), "the input"), echo=isinstance(given, Files)
-            )
-
-    def _sentences(self, given: Plain) -> list[list[str]]:
-        def known(word: str) -> bool:
-            return self.fitted.words.normalized(word) in self.fitted.words
-
-        if isinstance(given, Files):
-            return read_tokens(given, self.setup.data, set(self.fitted.tags), known)
-        try:
-            given = [given] if isinstance(given, Mapping) and isinstance(given["tokens"][0], str) else given
-            given = given["tokens"] if hasattr(given, "keys") else given
-            rows = (row["tokens"] if isinstance(row, Mapping) else row for row in given)
-            return [
-                split_words(as_text(row), known) if isinstance(row, str) else list(map(as_text, row))
-                for row in rows
-            ]
-        except (TypeError, LookupError) as error:
-            raise FuncnetError(
-                "Expected a path, or a list of sentences, each a text or a list of tokens."
-            ) from error
+    def knows(self, word: str) -> bool:
+        return self.words.normalized(word) in self.words
 
     def augmentation(self, train: Encoded[Sentences]) -> Augment:
-        words = train.source.words
+        words = cast(Words, train.source.words)
         return self.setup.training.word_dropper(words.ids[words.sentences.values])
 
     def describe(self) -> str:
-        return f"{len(self.fitted.words):,} words"
+        return f"{len(self.words):,} words"
 
     def named_axes(self) -> Axes:
-        axes = embedding_axes(self.model, self.fitted.words.tokens)
+        axes = embedding_axes(self.model, self.words.tokens)
         for path, layer in walk(self.model):
             if isinstance(layer, layers.Characters):
                 axes |= embedding_axes(layer, self.fitted.alphabet.tokens, path, words=False)

@@ -24,7 +24,7 @@ from funcnet.tasks.core.predictor import Predictor, require_finite
 from funcnet.tasks.core.scores import Scores, by_name, mistakes_table, precision_recall_f1
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import head_axes
-from funcnet.tasks.tagging.inputs import Sentences, Words
+from funcnet.tasks.tagging.inputs import Rows, Sentences
 from funcnet.tasks.tagging.options import FittedTags, TaggingSetup
 from funcnet.training import Record
 from funcnet.util.console import log
@@ -98,7 +98,7 @@ class Tags(Objective[Sentences, list[Record]]):
 
         return dataclasses.replace(split, take=take, source=Sentences(tagged, words))
 
-    def _named(self, words: Words, answers: list[dict[str, np.ndarray]]) -> list[list[str]]:
+    def _named(self, words: Rows, answers: list[dict[str, np.ndarray]]) -> list[list[str]]:
         chosen = words.by_sentence([answer["tags"] for answer in answers])
         return [[self.tags[tag] for tag in chosen.row(n).tolist()] for n in range(len(chosen))]
 

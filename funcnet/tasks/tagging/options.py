@@ -4,6 +4,8 @@ import dataclasses
 
 from funcnet.data.splits import Splits
 from funcnet.data.text.token_columns import ColumnOptions
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.setup import Layers, Setup
@@ -28,10 +30,15 @@ class TaggingData(Ordering, ColumnOptions, Splits):
 
 @dataclasses.dataclass(frozen=True)
 class FittedTags:
-    words: Tokenizer
+    words: Tokenizer | PretrainedTokenizer
     alphabet: Tokenizer
     tags: list[str]
     forbidden: list[tuple[int, int]]  # moves; one past the last tag is a sentence's edge
 
 
-TaggingSetup = Setup[TaggingData, WordTraining, None, Layers]
+@dataclasses.dataclass(frozen=True)
+class TaggingTraining(WordTraining, Tuning):
+    pass
+
+
+TaggingSetup = Setup[TaggingData, TaggingTraining, None, Layers]

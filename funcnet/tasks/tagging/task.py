@@ -17,12 +17,14 @@ from funcnet.layers.container import names_of, walk
 from funcnet.tasks.core.batch import Encoded
 from funcnet.tasks.core.batchers import BucketBatcher
 from funcnet.tasks.core.pipeline import Pipeline
-from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
+from funcnet.tasks.core.starting import embedding_size, fit_tokenizer, pretrained_tokenizer
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.core.words import WordTraining, drop_copied_sentences
-from funcnet.tasks.tagging.inputs import TaggingInputs, TagWriter
+from funcnet.tasks.tagging.inputs import SentenceInputs, TaggingInputs, TagWriter
 from funcnet.tasks.tagging.objective import Tags
-from funcnet.tasks.tagging.options import FittedTags, TaggingData, TaggingSetup
+from funcnet.tasks.tagging.options import FittedTags, TaggingData, TaggingSetup, TaggingTraining
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
+from funcnet.tasks.tagging.pieces import PieceInputs, by_word
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
@@ -58,7 +60,7 @@ def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
         )
     blank = Tokenizer("word", data.lowercase)
     folded = Counter(map(blank.normalized, counts.elements()))
-    words = fit_tokenizer(setup, "words", blank, folded, data.max_vocabulary, data.min_count)
+    words = pretrained_tokenizer(setup) or fit_tokenizer(setup, "words", blank, folded, data.max_vocabulary, data.min_count)
     alphabet = fit_tokenizer(
         setup, "alphabet", Tokenizer("char"), Counter("".join(counts.elements())), None, 2
     )
@@ -78,7 +80,7 @@ def _default_body(size: int, entities: bool) -> list[Layer]:
     ]
 
 
-def plan(setup: TaggingSetup, train: Encoded) -> WordTraining:
+def plan(setup: TaggingSetup, train: Encoded) -> TaggingTraining:
     tokens = int(train.lengths.sum())
     batch_tokens, epochs = min(max(2 * math.sqrt(tokens), 256), 2048), min(600 / tokens ** (1 / 3), 40)
     return setup.training.for_lengths(
@@ -95,10 +97,13 @@ def build(setup: TaggingSetup, fitted: FittedTags) -> Pipeline:
         "crf must be the last layer.",
     )
     objective = Tags(setup, fitted, names_of(chain)[0] if chain else None)
-    model = Sequential([*body, Dense(objective.outputs, name="head"), *chain])
-    return Pipeline(
-        setup, TaggingInputs(setup, fitted, model), model, objective, BucketBatcher(1024), TagWriter(None)
-    )
+    head = [Dense(objective.outputs, name="head"), *chain]
+    inputs: SentenceInputs
+    if isinstance(words := fitted.words, PretrainedTokenizer):
+        inputs = PieceInputs(setup, fitted.tags, words, model := Sequential([*by_word(body), *head]))
+    else:
+        inputs = TaggingInputs(setup, fitted, words, model := Sequential([*body, *head]))
+    return Pipeline(setup, inputs, model, objective, BucketBatcher(1024), TagWriter(None))
 
 
 TASK: Task[TaggingSetup, Tagged, FittedTags] = Task(
@@ -113,7 +118,7 @@ TASK: Task[TaggingSetup, Tagged, FittedTags] = Task(
     plan=plan,
     stand_in=lambda setup: (setup, FittedTags(Tokenizer("word"), Tokenizer("char"), ["a", "b"], [])),
     data=TaggingData,
-    training=WordTraining,
+    training=TaggingTraining,
     decoding=None,
     default_optimizer=adamw(5e-3, 0.05, clip_norm=1.0),
     scores={"accuracy": True, "f1": True, "loss": False},

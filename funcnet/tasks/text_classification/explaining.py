@@ -12,6 +12,7 @@ import numpy as np
 
 from funcnet.data.sources import Files
 from funcnet.data.splits import Splits
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
 from funcnet.data.text.tokenizer import unspaced_fraction
 from funcnet.data.text.tokens import WORD
 from funcnet.tasks.core.examples import Examples
@@ -127,15 +128,17 @@ class TextExplainer(Explainer[FittedTexts]):
         return self._examples(texts) if texts else None
 
     def importance(self, examples: Examples[Texts], background: Examples[Texts]) -> Record:
-        return self._importance(*self._sampled(examples, FOR_IMPORTANCE)[1:])
+        return self._importance(*self._sampled(examples, FOR_IMPORTANCE / self._effort)[1:])
 
     def each(self, examples: Examples[Texts], background: Examples[Texts] | None) -> list[Record]:
         whole = (self._words(examples.raw.texts[row]) for row in examples.rows)
         # The cost is the number of players times the text's length.
         texts = (text.in_passages(int(np.clip(64_000 / max(text.size, 1), 16, 64))) for text in whole)
-        return [record for text in texts for record in self._records([text], FOR_AN_EXAMPLE, least=4)]
+        return [record for text in texts for record in self._records([text], FOR_AN_EXAMPLE / self._effort, least=4)]
 
     def briefly(self, examples: Examples[Texts], background: Examples[Texts]) -> tuple[Record, list[Record]]:
+        if self._effort > 1:
+            return {}, []
         whole, excerpts, found = self._sampled(examples, FOR_A_REPORT * 2 / 3)
         budget = FOR_A_REPORT / 3
         if len(short := [n for n, text in enumerate(whole) if text.size <= _EXCERPT]) >= SHOWN:
@@ -144,6 +147,11 @@ class TextExplainer(Explainer[FittedTexts]):
             shown = [text.in_passages(12) for text in sorted(whole, key=lambda text: text.size)[:SHOWN]]
             shown = [text for text in shown if text.pair_cost <= budget / 2]
         return self._importance(excerpts, found), self._records(shown, budget, least=2) if shown else []
+
+    @property
+    def _effort(self) -> int:
+        """A pretrained encoder takes some fifty times the default model's time, and may have ten times."""
+        return 5 if isinstance(self.fitted.words, PretrainedTokenizer) else 1
 
     def _words(self, text: str) -> Words:
         return Words.of(text, self.fitted.words.unit == "char")

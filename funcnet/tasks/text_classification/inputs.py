@@ -11,6 +11,7 @@ from jax import Array
 
 from funcnet.data.ragged import SparseRows
 from funcnet.data.sources import Files, Given, find_files
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
 from funcnet.data.text.tokenizer import warn_of_unknown
 from funcnet.layers import Layer, Masked
 from funcnet.tasks.core.batch import Batch, Encoded, padded
@@ -52,7 +53,8 @@ class _Doubts:
 @dataclasses.dataclass(frozen=True)
 class NgramPath(LinearPath):
     size: int
-    share = unweighed_share = 0.7
+    share: float
+    unweighed_share: float
 
     def features(self, batch: Batch) -> tuple[Array, Array]:
         return batch.ngrams
@@ -79,23 +81,30 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
             usual={"time": min(32, self.room)},
             most={"time": self.room},
         )
+        pretrained = isinstance(self.words, PretrainedTokenizer)
+        self.fixed, self.unit_vectors = ("embedding",) if pretrained else (), fitted.unit_vectors
         if fitted.ngrams:
-            self.linear = NgramPath(len(fitted.ngrams))
+            self.linear = NgramPath(len(fitted.ngrams), *((0.2, 0) if pretrained else (0.7, 0.7)))
             self.ports = with_ngram_ports(self.ports, "Of the text, by ngrams.")
 
     def _encoded(self, texts: list[str], targets: Targets, doubts: _Doubts) -> Encoded[Targets]:
-        whole = self.words.encode(texts, doubts.unknown, end=True)
-        doubts.tokens += len(whole.values) - len(whole)
-        doubts.empty += int((whole.lengths == 1).sum())
-        doubts.long += int((whole.lengths > self.room).sum())
-        ids, ngrams = whole.cut(self.room), self.fitted.ngrams
+        if isinstance(self.words, PretrainedTokenizer):
+            ids, counts = self.words.encode(texts, doubts.unknown, self.room)
+            marks = sum(map(len, self.words.around))
+        else:
+            whole, marks = self.words.encode(texts, doubts.unknown, end=True), 1
+            ids, counts = whole.cut(self.room), whole.lengths - 1
+        doubts.tokens += int(counts.sum())
+        doubts.empty += int((counts == 0).sum())
+        doubts.long += int((counts + marks > self.room).sum())
+        ngrams = self.fitted.ngrams
         return Encoded(
             len(ids),
             lambda index: Batch(padded(ids, index)),
             targets,
             ids.lengths[:, None],
             shown=lambda n: {"text": texts[n]},
-            echo=whole,
+            echo=ids,
             ngrams=(lambda rows: ngrams.encode([texts[row] for row in rows])) if ngrams else None,
         )
 
@@ -115,7 +124,9 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
         doubts.announce(files.name, self.room - 1)
 
     def augmentation(self, train: Encoded[Targets]) -> Augment:
-        return self.setup.training.word_dropper(train.echo.cut(self.room).flat)
+        if isinstance(self.words, PretrainedTokenizer):
+            return super().augmentation(train)
+        return self.setup.training.word_dropper(train.echo.flat)
 
     def describe(self) -> str:
         return f"vocabulary {len(self.words):,} ({self.words.unit})"

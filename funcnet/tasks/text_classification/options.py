@@ -7,6 +7,8 @@ from funcnet.data.splits import Splits
 from funcnet.data.tables.options import TableOptions
 from funcnet.data.text.lines import Rewriting
 from funcnet.data.text.ngrams import Ngrams
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.data.text.tokens import Tokens
 from funcnet.tasks.core.examples import LabelData
@@ -53,21 +55,20 @@ class TextLabelData(Ordering, Rewriting, TableOptions, _Roles):
 
 
 @dataclasses.dataclass(frozen=True)
-class TextLabelTraining(WordTraining, LabelTraining):
+class TextLabelTraining(WordTraining, LabelTraining, Tuning):
     needed_to_load: ClassVar[tuple[str, ...]] = ("members",)
 
 
 @dataclasses.dataclass(frozen=True)
 class FittedTexts:
     objective: Target
-    words: Tokenizer
+    words: Tokenizer | PretrainedTokenizer
     text: list[str]
     target: str | list[str]
     whole_files: bool = False
-    target_styles: dict[str, str | None] = dataclasses.field(
-        default_factory=dict
-    )  # each column's decimal mark
+    target_styles: dict[str, str | None] = dataclasses.field(default_factory=dict)  # decimal marks
     ngrams: Ngrams | None = None
+    unit_vectors: bool = False
 
 
 TextSetup = Setup[TextLabelData, TextLabelTraining, Threshold, Layers]

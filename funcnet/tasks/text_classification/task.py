@@ -19,7 +19,7 @@ from funcnet.tasks.core.objectives import Classes, fit_target, inherit_scales
 from funcnet.tasks.core.options import Threshold
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Setup
-from funcnet.tasks.core.starting import embedding_size, fit_tokenizer
+from funcnet.tasks.core.starting import embedding_size, fit_tokenizer, pretrained_tokenizer
 from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.text_classification.examples import Texts, read_texts
 from funcnet.tasks.text_classification.explaining import TextExplainer
@@ -40,11 +40,12 @@ def fit(setup: TextSetup, train: Examples[Texts]) -> tuple[TextSetup, FittedText
         15 * count > sum(map(len, texts)) and unspaced_fraction(texts) < 0.2 and count >= 1.5 * len(texts)
     )
     blank = Tokenizer(data.tokens or ("word" if spaced else "char"), data.lowercase)
-    words = fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
+    words = pretrained_tokenizer(setup) or fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
     setup = setup.with_data(tokens=words.unit, objective=objective.kind)
     ngrams = Ngrams.fit(texts, most_ngrams(len(objective.names or "1"))) if data.linear else None
+    unit = getattr(setup.start and setup.start.fitted, "unit_vectors", False)
     fitted = FittedTexts(
-        objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.styles, ngrams
+        objective, words, raw.columns.text, raw.columns.target, raw.whole_files, raw.styles, ngrams, unit
     )
     return setup.with_body(lambda: _default_body(embedding_size(setup, 128))), fitted
 

@@ -1,0 +1,87 @@
+"""How to fine-tune a pretrained model, by the size of the data and of the machine.
+
+Speeds are assumed and never measured, so that a config gives the same run every time.
+"""
+
+import dataclasses
+import math
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from funcnet.layers import Attention
+from funcnet.layers.container import walk
+from funcnet.runtime import devices
+from funcnet.runtime.machine import total_memory, usable_cores
+from funcnet.runtime.tracing import flops_of, uses
+from funcnet.tasks.core.batch import Encoded
+from funcnet.tasks.core.interface import BATCH
+from funcnet.tasks.core.options import InferredTraining, LabelTraining, TrainingOptions
+from funcnet.tasks.core.pipeline import Pipeline
+from funcnet.tasks.core.tuning import Tune, Tuning
+from funcnet.util.types import Plain
+
+T = TypeVar("T", bound=TrainingOptions)
+
+_SECONDS = 360  # of training, to aim for
+_OF_A_CORE, _OF_A_GPU = 50e9, 5e12  # FLOP/s; convolutions reach half
+_PADDING = 1.2
+_MANY = 2000  # examples, on which even one epoch of fine-tuning beats a head
+_FOLDS = 5
+
+
+def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
+    """The config's `training` section, with what it leaves open chosen for a pretrained model."""
+    setup, training = pipeline.setup, pipeline.setup.training
+    assert isinstance(training, Tuning)
+    chosen = devices.select(setup.device)
+    has_dense = any(isinstance(layer, Attention) for _, layer in walk(pipeline.model))
+    lean: Tune = "lora" if has_dense else "head"
+    tune = training.tune or ("all" if _fits(pipeline, chosen) else lean)
+    if not isinstance(training, InferredTraining):
+        return _with(training, tune=tune)
+
+    count, open_ended = train.count, training.steps is None and training.epochs is None
+    folded = isinstance(training, LabelTraining) and not setup.data.valid and training.folds != 0
+    rate = _OF_A_GPU if devices.is_accelerator(chosen[0]) else _OF_A_CORE * usable_cores()
+    # The gradient takes twice the outputs' work, or once without that of the weights.
+    affordable = _SECONDS * rate / ((2 if tune == "lora" else 3) * _work(pipeline, train))
+    wanted, each = float(np.clip(350 / count**0.5, 2, 12)), affordable / (2 if folded else 1)
+    if open_ended and training.tune is None and each < (1 if count >= _MANY else wanted / 2):
+        tune = "head"
+    if tune == "head":
+        return _sized(_with(training, tune=tune), 32, max(30, 20_000 / count))
+    epochs = float(np.clip(each, 1, wanted))
+    training = _sized(_with(training, tune=tune), 16 if count * epochs < 16_000 else 32, epochs)
+    folds = int(np.clip(affordable / epochs - 1, 1, _FOLDS))
+    every = math.ceil((training.steps or (training.epochs or 1) * count / training.batch_size) / 5)
+    return _with(training, validate_every=every, choose_steps=False, trained_folds=None if not folded else folds)
+
+
+def _with(training: T, **keys: Plain) -> T:
+    """With those of `keys` that it has, and leaves open."""
+    return dataclasses.replace(training, **{k: v for k, v in keys.items() if getattr(training, k, 0) is None})
+
+
+def _sized(training: T, batch_size: int, epochs: float) -> T:
+    training = _with(training, members=1, **({} if getattr(training, "batch_tokens", 0) else {"batch_size": batch_size}))
+    return training if training.steps else _with(training, epochs=round(epochs, 1))
+
+
+def _fits(pipeline: Pipeline, chosen: list[jax.Device]) -> bool:
+    """Whether there is room for the weights, their gradient, Adam's moments and the saved copies."""
+    size = 4 * sum(like.size for like in jax.tree.leaves(jax.eval_shape(pipeline.init, jax.random.key(0))))
+    if limit := devices.is_accelerator(chosen[0]) and (chosen[0].memory_stats() or {}).get("bytes_limit"):
+        return bool(8 * size < limit and 12 * size < total_memory())
+    return (5 * len(chosen) + 12) * size < total_memory()
+
+
+def _work(pipeline: Pipeline, train: Encoded) -> float:
+    """FLOPs for the outputs of all the examples, with a convolution's counted twice."""
+    interface = pipeline.interface()
+    usual = interface.ports.usual
+    params, state = jax.eval_shape(pipeline.init, jax.random.key(0))
+    program = jax.make_jaxpr(interface.apply)(params, state, interface.ports.specs({}, {BATCH: 1, **usual}))
+    work = sum(flops_of(own) * (2 if uses(own, "conv_general_dilated") else 1) for own in program.eqns)
+    return float(work * (_PADDING * train.lengths.sum() / usual["time"] if "time" in usual else train.count))

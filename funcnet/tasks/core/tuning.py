@@ -1,0 +1,83 @@
+"""Which of a model's weights are trained: all, LoRA's adapters, or the head on features that are kept."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from funcnet.data.buckets import BatchIndex
+from funcnet.layers import Layer, Masked, Params, Sequential, outside_lora
+from funcnet.layers.container import names_of
+from funcnet.serialization.arrays import by_path
+from funcnet.tasks.core.batch import Batch, Encoded
+from funcnet.tasks.core.options import TrainingOptions
+from funcnet.util.settings import option, require, require_counts
+from funcnet.util.types import PyTree
+
+Tune = Literal["all", "lora", "head"]
+HEAD = "head"
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning(TrainingOptions):
+    """Keys of the `training` section of a task that can start from a pretrained model."""
+
+    tune: Tune | None = option(None, "all, lora or head; null is all, or chosen for a pretrained model")
+    lora_rank: int = option(8, "of each adapter")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "lora_rank")
+        alone = self.tune in (None, "all") or getattr(self, "members", None) in (None, 1)
+        require(alone, "members", f"must be 1 with tune: {self.tune}.")
+
+
+class Features(NamedTuple):
+    """In place of a batch's `x`, what the body makes of it."""
+
+    values: PyTree
+
+
+def body_and_head(model: Layer) -> tuple[Sequential, Sequential]:
+    """The layers before the head, and those from it on. Their paths stay as they are."""
+    layers = model.layers if isinstance(model, Sequential) else ()
+    at = names.index(HEAD) if HEAD in (names := names_of(layers)) else len(layers)
+    return Sequential(layers[:at]), Sequential(layers[at:])
+
+
+def untrained(model: Layer, params: Params, tune: Tune | None, fixed: Sequence[str]) -> list[str]:
+    """The paths of the arrays that stay as they are. Those of the `fixed` layers always do."""
+    own = names_of(body_and_head(model)[1].layers)
+    if tune in (None, "all"):
+        return [path for path in by_path(params) if tune and path.partition("/")[0] in fixed]
+    paths = outside_lora(params) if tune == "lora" else by_path(params)
+    return [path for path in paths if path.partition("/")[0] not in own]
+
+
+def with_features(split: Encoded, features: Sequence[PyTree]) -> Encoded:
+    """`split`, whose batches hold each example's vector, or its `Masked` ones, in place of the inputs."""
+    if not isinstance(features[0], Masked):
+        vectors = np.stack(features)
+        return dataclasses.replace(split, take=lambda index: Batch(Features(vectors[index.rows])))
+    real = [np.asarray(own.values)[own.mask] for own in features]
+
+    def take(index: BatchIndex) -> Batch:
+        mask = np.arange(index.widths[0]) < np.array([[len(real[n]) if n >= 0 else 0] for n in index.rows])
+        values = np.zeros((*mask.shape, real[0].shape[1]), real[0].dtype)
+        values[mask] = np.concatenate([real[n] for n in index.rows if n >= 0])
+        return Batch(Features(Masked(values, mask)), split.take(index).y)  # type: ignore[arg-type]
+
+    return dataclasses.replace(split, take=take)
+
+
+def in_words(tune: Tune, params: Params, left: Sequence[str]) -> str:
+    count = sum(array.size for array in jax.tree.leaves(params))
+    count -= sum(by_path(params)[path].size for path in left)
+    what = {
+        "all": "Fine-tuning the whole model",
+        "lora": "Fine-tuning by LoRA",
+        "head": "Training a head on frozen features, which are computed once",
+    }
+    return f"{what[tune]}: {count:,} parameters (training.tune={tune})."
