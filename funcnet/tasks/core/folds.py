@@ -32,7 +32,7 @@ def with_folds(given: LabelSetup, planned: LabelTraining, train: object) -> tupl
         require(not asked, "training.folds", "cannot be used on several hosts, or with this task.")
         return dataclasses.replace(planned, folds=0, trained_folds=None, choose_steps=False), []  # type: ignore[arg-type]
     chooses = open_ended if planned.choose_steps is None else planned.choose_steps
-    count = (_USUAL if chooses and not given.data.valid else 0) if asked is None else asked
+    count = (_USUAL if (chooses or open_ended) and not given.data.valid else 0) if asked is None else asked
     folds: list[Fold] = []
     while count > 1 and not folds:
         try:

@@ -1,6 +1,7 @@
 """The parts of the `text_classification` task, put together."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from funcnet.tasks.text_classification.examples import Texts, read_texts
 from funcnet.tasks.text_classification.explaining import TextExplainer
 from funcnet.tasks.text_classification.inputs import TextInputs, TextWriter
 from funcnet.tasks.text_classification.options import FittedTexts, TextLabelData, TextLabelTraining, TextSetup
+
+_READ_IN_FOLDS = 1_300_000  # tokens, which take about half a minute on two cores
 
 
 def read(files: Files, setup: TextSetup, fitted: FittedTexts | None) -> Examples[Texts]:
@@ -64,12 +67,11 @@ def _default_body(size: int) -> list[Layer]:
 def plan(setup: TextSetup, train: Encoded) -> TextLabelTraining:
     lengths = np.minimum(train.echo.lengths, setup.data.max_length + 1)[:, None]
     tokens, usual = int(lengths.sum()), lengths.mean()
-    return dataclasses.replace(setup.training, members=setup.training.members or 1).for_lengths(
-        lengths,
-        batch_tokens=max(min(tokens / 80, 128 * usual), 16 * usual),
-        epochs=min(max(450 / tokens ** (1 / 3), 3), 30),
-        least_steps=300,
+    epochs = min(max(450 / tokens ** (1 / 3), 3), 30)
+    training = dataclasses.replace(setup.training, members=setup.training.members or 1).for_lengths(
+        lengths, batch_tokens=max(min(tokens / 80, 128 * usual), 16 * usual), epochs=epochs, least_steps=300
     )
+    return training.with_most_folds(math.ceil(_READ_IN_FOLDS / (tokens * epochs)))
 
 
 def build(setup: TextSetup, fitted: FittedTexts) -> Pipeline:
