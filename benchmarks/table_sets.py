@@ -9,7 +9,9 @@ from benchmarks.text_sets import public
 
 def drawn(frame: pd.DataFrame, target: str, most: int = 20_000, without=()):
     """Two thirds of the different rows, or `most`, and the others."""
-    frame = frame.drop(columns=["rownames", *without], errors="ignore").rename(columns={"y": "y_", target: "y"})
+    frame = frame.drop(columns=["rownames", *without], errors="ignore").rename(
+        columns={"y": "y_", target: "y"}
+    )
     frame = frame.dropna(subset="y").drop_duplicates().sample(frac=1, random_state=0)
     count = min(2 * len(frame) // 3, most)
     return frame.iloc[:count], frame.iloc[count:][:10_000]

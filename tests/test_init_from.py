@@ -1,6 +1,4 @@
 import dataclasses
-import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -9,15 +7,14 @@ import numpy as np
 import pytest
 
 import funcnet
-from funcnet import FuncnetError, interop
-from funcnet.data.text.subword_vocabulary import PretrainedSubwords
+from funcnet import FuncnetError
 from funcnet.run.init_from import Origins
 from funcnet.run.reading import read_config
 from funcnet.run.starting_weights import start_from
 from funcnet.serialization.arrays import by_path
 from funcnet.tasks.core.fitted import prepare
 from funcnet.tasks.core.setup import Start
-from tests.support import TEXT, assert_close, assert_identical, normal
+from tests.support import TEXT, assert_identical, normal
 
 
 def begun(config, start=None, seed=0):
@@ -130,92 +127,3 @@ def test_word_vectors_fill_their_rows_and_bring_words_that_training_lacks(book):
     assert "1 of the" in begun({"init_from": "v.txt", "data": {"train": "book.txt"}})[2]
     with pytest.raises(FuncnetError, match="vectors of size 3, but the model has no embedding"):
         begun(config | {"model": ["embedding"]})
-
-
-@pytest.fixture(scope="module")
-def gpt2(tmp_path_factory):
-    """A small random GPT-2, as the transformers library saves and runs it."""
-    torch, transformers = (
-        pytest.importorskip(name, reason="needs the peers extra") for name in ("torch", "transformers")
-    )
-    folder = tmp_path_factory.mktemp("gpt2")
-    tokenizer = pytest.importorskip("tokenizers").ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([TEXT], 280, show_progress=False, special_tokens=["<|endoftext|>"])
-    tokenizer.save_model(str(folder))
-    torch.manual_seed(0)
-    sizes = {
-        "n_embd": 8,
-        "n_layer": 2,
-        "n_head": 2,
-        "n_positions": 64,
-        "vocab_size": tokenizer.get_vocab_size(),
-    }
-    model = transformers.GPT2LMHeadModel(
-        transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
-    ).eval()
-    for weights in model.requires_grad_(False).parameters():
-        weights.normal_(0, 0.7)
-    model.save_pretrained(folder)
-    return folder, tokenizer, lambda ids: model(torch.tensor([ids])).logits[0].numpy()
-
-
-def test_gpt2s_older_tokenizer_files_are_read_by_any_version_of_the_library(tmp_path):
-    pytest.importorskip("tokenizers")
-    as_bytes = [chr(n) for n in (*range(33, 127), *range(161, 173), *range(174, 324))]
-    tokens = ["<|endoftext|>", "Ġa", "Ġab", *as_bytes]
-    (tmp_path / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
-    (tmp_path / "merges.txt").write_text("#version: 0.2\nĠ a\nĠa b\n", "utf-8")
-    read, text = PretrainedSubwords.from_folder(tmp_path), "b ab<|endoftext|>ä"
-    assert read.pieces(text) == ["b", "Ġab", "<|endoftext|>", "Ã", "¤"]
-    assert read.spell(read.encode(text)) == text
-
-
-def test_gpt2_gives_the_logits_and_the_greedy_text_of_transformers(gpt2):
-    folder, tokenizer, logits_of = gpt2
-    run, ids = funcnet.load(folder, device="cpu"), tokenizer.encode(prompt := "the cät\n").ids
-    assert_close(jax.jit(run.model.apply)(run.params, run.state, np.array([ids]))[0][0], logits_of(ids), 1e-4)
-    for _ in range(50):
-        ids.append(int(logits_of(ids)[-1].argmax()))
-    run = pickle.loads(pickle.dumps(run))
-    assert run.generate(prompt, 50, temperature=0) == tokenizer.decode(ids, skip_special_tokens=False)
-
-
-@pytest.mark.slow
-def test_gpt2_is_fine_tuned_with_its_own_tokenizer_and_small_steps(gpt2, book):
-    config = {"init_from": gpt2[0], "data": {"train": "book.txt"}}
-    task, params, said = begun(config)
-    assert_identical(params, interop.from_gpt2(gpt2[0])[1])
-    assert "Reinitialised" not in said and (
-        task.setup.training.batch_size,
-        task.setup.training.sequence_length,
-    ) == (4, 64)
-    task.save(Path())
-    again = type(task).load(
-        task.task, read_config(config, inherit=Origins(None, Path()).defaults).setup, Path()
-    )
-    assert again.vocabulary.encode("the owl ö") == gpt2[1].encode("the owl ö").ids
-
-
-@pytest.mark.parametrize("setting", [{"model_type": "bert"}, {"scale_attn_by_inverse_layer_idx": True}])
-def test_a_model_that_our_layers_would_miscompute_is_refused(setting, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"} | setting))
-    with pytest.raises(FuncnetError, match=f"has {min(setting)}: "):
-        funcnet.load(tmp_path)
-
-
-@pytest.mark.slow
-def test_distilgpt2_gives_the_logits_and_the_greedy_text_of_transformers(torch):
-    transformers, name = pytest.importorskip("transformers"), "distilbert/distilgpt2"
-    try:
-        theirs = transformers.AutoModelForCausalLM.from_pretrained(name).requires_grad_(False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    except OSError:
-        pytest.skip(f"cannot fetch {name}")
-    run = funcnet.load(f"hf:{name}")
-    ids = tokenizer(prompt := "The river at Zürich", return_tensors="pt").input_ids
-    logits = jax.jit(run.model.apply)(run.params, run.state, ids.numpy())[0]
-    assert np.abs(logits - theirs(ids).logits.numpy()).max() < 1e-3
-    greedy = theirs.generate(ids, max_new_tokens=50, do_sample=False, eos_token_id=None)[0]
-    assert len(greedy) == ids.shape[1] + 50 and run.generate(prompt, 50, temperature=0) == tokenizer.decode(
-        greedy
-    )

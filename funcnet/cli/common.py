@@ -18,7 +18,9 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder, or a pretrained model: hf:NAME or its folder")
+    parser.add_argument(
+        "run", metavar="RUN", help="a run folder, or a pretrained model: hf:NAME or its folder"
+    )
     add_device(parser)
 
 

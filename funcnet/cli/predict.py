@@ -1,11 +1,8 @@
 """Answer each input: a table's rows, examples, images or lines; or forecast from a history."""
 
 import argparse
-import io
-import sys
 
 from funcnet.cli.common import add_inputs, add_run, files_and_overrides, load, output
-from funcnet.util.console import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,7 +19,6 @@ from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, Initiali
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive
 
-
 ADAPTER = "lora"
 
 
@@ -63,7 +62,11 @@ def affine_weights(
 def project(params: Params, x: Array) -> Array:
     """`x @ weights + bias`, and what LoRA's adapter adds if there is one."""
     y = ops.dense(x, params["weights"], params.get("bias"))
-    return y + ops.dense(ops.dense(x, params[ADAPTER]["down"]), params[ADAPTER]["up"]) if ADAPTER in params else y
+    return (
+        y + ops.dense(ops.dense(x, params[ADAPTER]["down"]), params[ADAPTER]["up"])
+        if ADAPTER in params
+        else y
+    )
 
 
 def require_activation(layer: Layer, key: str, names: object = ActivationName) -> None:

@@ -44,7 +44,9 @@ def add_lora(
 
 def merge_lora(params: Params) -> Params:
     """Parameters without adapters that give the same outputs."""
-    own = {name: merge_lora(part) if isinstance(part, dict) else part for name, part in params.items()}
+    own: Params = {
+        name: merge_lora(part) if isinstance(part, dict) else part for name, part in params.items()
+    }
     if "weights" in own and ADAPTER in own:
         adapter = own.pop(ADAPTER)
         own["weights"] = own["weights"] + jnp.matmul(adapter["down"], adapter["up"], precision="highest")
@@ -53,5 +55,7 @@ def merge_lora(params: Params) -> Params:
 
 def outside_lora(params: Params) -> list[str]:
     """The paths of all arrays but the adapters', for `optim.freeze`."""
-    paths = (jax.tree_util.keystr(at, simple=True, separator="/") for at, _ in jax.tree.leaves_with_path(params))
+    paths = (
+        jax.tree_util.keystr(at, simple=True, separator="/") for at, _ in jax.tree.leaves_with_path(params)
+    )
     return [path for path in paths if path.split("/")[-2:-1] != [ADAPTER]]

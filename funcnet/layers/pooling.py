@@ -150,4 +150,6 @@ class FirstStep(AcrossPositions):
             raise FuncnetError(f"needs {LAYOUTS[1]}.")
         if mask is None:
             return x[:, 0], state
-        return choose(mask & (jnp.arange(x.shape[1])[None] == mask.argmax(1)[:, None]), x).sum(1, x.dtype), state
+        return choose(mask & (jnp.arange(x.shape[1])[None] == mask.argmax(1)[:, None]), x).sum(
+            1, x.dtype
+        ), state

@@ -106,7 +106,10 @@ class Transformer(AttentionSettings, Container):
         ending, block = [*([_LayerScale()] if self.layer_scale else []), Dropout(self.dropout)], list[Layer]()
         for name, body in branches.items():
             if self.post_norm:
-                block += [Residual([*body, *ending], name=name), dataclasses.replace(norm, name=f"{name}_norm")]
+                block += [
+                    Residual([*body, *ending], name=name),
+                    dataclasses.replace(norm, name=f"{name}_norm"),
+                ]
             else:
                 block.append(Residual([norm, *body, *ending], name=name))
         blocks: dict[str, Layer] = dict.fromkeys(map(str, range(self.layers)), Sequential(block))
@@ -135,7 +138,9 @@ class ClassToken(AcrossPositions):
         values, mask = unmask(x)
         first = jnp.broadcast_to(params["vector"].astype(values.dtype), (x.shape[0], 1, x.shape[2]))
         values = jnp.concatenate([first, choose(mask, values)], 1)
-        return remask(values, None if mask is None else jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)), state
+        return remask(
+            values, None if mask is None else jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)
+        ), state
 
 
 @register

@@ -1,6 +1,5 @@
 """Treating parameters differently by their paths."""
 
-import fnmatch
 import re
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -84,12 +83,16 @@ def freeze(
     return freezing
 
 
-def leaving_out(optimizer: optax.GradientTransformation, paths: Sequence[str]) -> optax.GradientTransformation:
+def leaving_out(
+    optimizer: optax.GradientTransformation, paths: Sequence[str]
+) -> optax.GradientTransformation:
     """As `freeze`, for arrays at these very paths, which the optimizer never sees and keeps no state for."""
     inner, left = optax.with_extra_args_support(optimizer), set(paths)
 
     def shrunk(tree: PyTree) -> PyTree:
-        return jax.tree.map_with_path(lambda at, x: jnp.zeros(1, x.dtype) if path_name(at) in left and x.size > 1 else x, tree)
+        return jax.tree.map_with_path(
+            lambda at, x: jnp.zeros(1, x.dtype) if path_name(at) in left and x.size > 1 else x, tree
+        )
 
     def update(
         gradients: PyTree, state: PyTree, params: PyTree = None, **extra: object

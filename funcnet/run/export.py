@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from funcnet.layers import merge_lora
-from funcnet.tasks import Pipeline
 from funcnet.run.config import Config
+from funcnet.tasks import Pipeline
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.interface import BATCH, Interface, Specs
 from funcnet.tasks.core.predictor import Weights

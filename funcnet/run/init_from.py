@@ -12,7 +12,6 @@ from funcnet.data.sources import find_files
 from funcnet.data.text.vectors import WordVectors
 from funcnet.interop.hf.hub import HUB_PREFIX
 from funcnet.layers import merge_lora
-from funcnet.tasks.core.tuning import Tune
 from funcnet.run.config import Config
 from funcnet.run.pretrained import ForTask, is_pretrained
 from funcnet.run.reading import ModelSource
@@ -23,6 +22,7 @@ from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import TASKS
+from funcnet.tasks.core.tuning import Tune
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
@@ -38,7 +38,10 @@ class Origins:
 
     def __init__(self, resumed: Config | None, folder: Path, model: ModelSource = None) -> None:
         self._resumed, self._folder = resumed, folder
-        self._open, self._pretrained = functools.cache(partial(_open, model=model)), functools.cache(ForTask.open)
+        self._open, self._pretrained = (
+            functools.cache(partial(_open, model=model)),
+            functools.cache(ForTask.open),
+        )
         self._task: str | None = None
         self.tune: Tune | None = None
 
@@ -47,7 +50,9 @@ class Origins:
             if name is None:
                 return None
             with _naming_the_key():
-                return self._pretrained(name, self._task).start() if is_pretrained(name) else self._open(name)[0]
+                return (
+                    self._pretrained(name, self._task).start() if is_pretrained(name) else self._open(name)[0]
+                )
         if self._resumed.init_from is None:
             require(name is None, "init_from", "cannot be added to a run that is resumed. Start a new one.")
         fitted = FittedTask.load(self._resumed.parts, self._resumed.setup, self._folder).fitted
@@ -86,11 +91,16 @@ def _open(name: str, model: ModelSource) -> tuple[Start, Config | None]:
         vectors = WordVectors(find_files(name))
         return Start(f"{name} ({vectors.size} numbers a word)", vectors=vectors), None
     run = open_source(name, "cpu", (), model)
-    arrays, pipeline = by_path({"params": merge_lora(run.params), "stats": run.state["stats"]}), run._task.pipeline
+    arrays, pipeline = (
+        by_path({"params": merge_lora(run.params), "stats": run.state["stats"]}),
+        run._task.pipeline,
+    )
     if "linear" in run._weights.calibration:
         log.info("The linear path of %s is not taken over. It is solved again, on the new data alone.", name)
     start = Start(name, run._task.fitted, run.model, pipeline.named_axes(), arrays)
-    return dataclasses.replace(start, pretrained=bool(pipeline.tune), trained_on=run._hashes.get("train")), run.config
+    return dataclasses.replace(
+        start, pretrained=bool(pipeline.tune), trained_on=run._hashes.get("train")
+    ), run.config
 
 
 def _for_vectors(task: str, size: int) -> dict[str, Plain]:

@@ -14,7 +14,6 @@ import numpy as np
 
 from funcnet.layers import Params, State
 from funcnet.optim.selection import leaving_out
-from funcnet.tasks.core.tuning import in_words, untrained
 from funcnet.reports.tensorboard import tensorboard_log
 from funcnet.run.config import Config
 from funcnet.run.cross_validation import CrossValidation, cross_validate
@@ -30,6 +29,7 @@ from funcnet.tasks.core.objectives.rows import RowObjective
 from funcnet.tasks.core.predictor import Calibration, Weights
 from funcnet.tasks.core.scores import Scores, numbers_in
 from funcnet.tasks.core.setup import Start
+from funcnet.tasks.core.tuning import in_words, untrained
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
@@ -170,7 +170,9 @@ class Job:
         weights = Weights(first["params"], {"stats": first["stats"]}, self.devices)
         train = self.task.pipeline.with_features(weights, dataset.train)
         valid = dataset.valid and self.task.pipeline.with_features(weights, dataset.valid)
-        self.dataset = dataclasses.replace(dataset, train=train, valid=valid, batches=dataset.batches_of(train))
+        self.dataset = dataclasses.replace(
+            dataset, train=train, valid=valid, batches=dataset.batches_of(train)
+        )
         if report is not None:
             report.dataset = self.dataset
 

@@ -157,5 +157,7 @@ def _classes(head: Head) -> Classes:
 def _target(head: Head) -> Target:
     count = len(head.labels)
     if head.kind == "regression":
-        return Numbers(Scale([0.0] * count, [1.0] * count), count == 1, names=head.labels if count > 1 else None)
+        return Numbers(
+            Scale([0.0] * count, [1.0] * count), count == 1, names=head.labels if count > 1 else None
+        )
     return Labels([0.5] * count, names=head.labels) if head.kind == "multilabel" else _classes(head)

@@ -31,10 +31,10 @@ from funcnet.runtime.precision import stored_in
 from funcnet.serialization.arrays import DamagedFileError, by_path, fill, load_arrays, nested
 from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, MODEL_FILE, REPORT_FILE
 from funcnet.tasks import Pipeline
-from funcnet.tasks.core.task import TASKS, Task
-from funcnet.tasks.core.vectors import NO_HEAD, joined_vectors, write_vectors
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.predictor import Weights
+from funcnet.tasks.core.task import TASKS, Task
+from funcnet.tasks.core.vectors import NO_HEAD, joined_vectors, write_vectors
 from funcnet.tasks.core.writers import Predicted
 from funcnet.training.lock import LOCK_FILE
 from funcnet.util.console import log
@@ -161,10 +161,16 @@ class Run:
     ) -> None:
         """Write the predictions file to a stream, or whole to a path, whose ending chooses the format."""
         inputs = _checked(inputs, batch_size)
-        self._write(self._with_a_head().writer.write, partial(self._predicted, inputs, batch_size), inputs, out)
+        self._write(
+            self._with_a_head().writer.write, partial(self._predicted, inputs, batch_size), inputs, out
+        )
 
     def _write(
-        self, write: Callable[[Predicted, BinaryIO, str], None], predicted: Callable[[], Predicted], inputs: object, out: BinaryIO | PathLike
+        self,
+        write: Callable[[Predicted, BinaryIO, str], None],
+        predicted: Callable[[], Predicted],
+        inputs: object,
+        out: BinaryIO | PathLike,
     ) -> None:
         if not isinstance(out, str | os.PathLike):
             with self.config.computing():
@@ -195,12 +201,14 @@ class Run:
         return pipeline.predict(weights, self._for_files.stream(inputs), batch_size)
 
     def embed(self, inputs: object, *, batch_size: int | None = None) -> np.ndarray:
-        """The vector that the head reads for each text or image, `[inputs, size]`. `inputs` are as for `predict`."""
+        """The vector that the head reads for each text or image, `[inputs, size]`."""
         with self.config.computing():
             return joined_vectors(self._embedded(_checked(inputs, batch_size), batch_size))
 
-    def write_vectors(self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None) -> None:
-        """Write those of `embed`: to a `.npy` file as one array, and otherwise as `write_predictions` does."""
+    def write_vectors(
+        self, inputs: object, out: BinaryIO | PathLike, *, batch_size: int | None = None
+    ) -> None:
+        """Write those of `embed`: to a `.npy` file as one array, or else as `write_predictions` does."""
         inputs = _checked(inputs, batch_size)
         self._write(write_vectors, partial(self._embedded, inputs, batch_size), inputs, out)
 
@@ -284,7 +292,7 @@ def _checked(inputs: object, batch_size: int | None) -> object:
 def load(
     folder: PathLike, *, device: str = "auto", overrides: Sequence[str] = (), model: ModelSource = None
 ) -> Run:
-    """Open a run, or a pretrained model by `hf:NAME` or its folder. Import any registered parts of your own first.
+    """Open a run, or a pretrained model by `hf:NAME` or its folder. Import any parts of your own first.
 
     `model` is needed only if the run was given one that no config can hold, such as a Flax module.
     """
@@ -330,7 +338,9 @@ def _load_pretrained(name: str, device: str, overrides: Sequence[str]) -> Run:
         manifest["headless"] = name
     folder = model.pretrained.source.folder
     saved = jax.device_put(fill({"params": params, "stats": state["stats"]}, arrays, folder), chosen[0])
-    return Run(folder, config, task, Weights(saved["params"], new_state(saved["stats"]), chosen), manifest, keys)
+    return Run(
+        folder, config, task, Weights(saved["params"], new_state(saved["stats"]), chosen), manifest, keys
+    )
 
 
 def open_run(folder: Path, manifest: dict[str, Plain], config: Config, overridden: Sequence[str] = ()) -> Run:

@@ -123,7 +123,9 @@ def run_training(
             task, dataset = prepare(config.parts, dataclasses.replace(config.setup, start=start))
             if earlier is not None:
                 earlier.check_same_data(dataset.hashes, config)
-        config = dataclasses.replace(config.inferred(task.setup), init_from=origins.exactly(config.init_from, start))
+        config = dataclasses.replace(
+            config.inferred(task.setup), init_from=origins.exactly(config.init_from, start)
+        )
         if start and start.pretrained:  # the learning rate goes by the recipe, which went by the data
             origins.tune = task.pipeline.tune
             optimizer = read_config(source, overrides, origins.defaults, unset, model=model).optimizer

@@ -42,6 +42,8 @@ TABLE = [
     (layers.GlobalMaxPool(), SEQUENCE, "pads"),
     (layers.GlobalAveragePool(), SEQUENCE, "pads"),
     (layers.LastStep(bidirectional=True), SEQUENCE, "pads"),
+    (layers.FirstStep(), SEQUENCE, "pads"),
+    (layers.ClassToken(), SEQUENCE, "pads"),
     (layers.BatchNorm(), SEQUENCE, "pads steps"),
     (layers.LayerNorm(), SEQUENCE, "pads steps"),
     (layers.RMSNorm(), SEQUENCE, "pads steps"),
@@ -55,6 +57,11 @@ TABLE = [
     (layers.Attention(heads=2, key_heads=1, causal=True, rotary=True, max_length=7), SEQUENCE, "pads steps"),
     (
         layers.Transformer(4, layers=1, heads=1, hidden_size=2, norm="rms", activation="swiglu", bias=False),
+        SEQUENCE,
+        "pads",
+    ),
+    (
+        layers.Transformer(4, layers=1, heads=1, hidden_size=2, post_norm=True, layer_scale=True),
         SEQUENCE,
         "pads",
     ),

@@ -48,7 +48,9 @@ class Form:
         height, width = (
             np.maximum(np.round(usual * min(1, _LARGEST_DEFAULT / usual.max())), 1).astype(int).tolist()
         )
-        return dataclasses.replace(self, size=self.size or (height, width), channels=self.channels or channels)
+        return dataclasses.replace(
+            self, size=self.size or (height, width), channels=self.channels or channels
+        )
 
     def with_white(self, highest: np.ndarray) -> "Form":
         """By the deep images' highest values: 1, or the most that an even number of bits holds."""
@@ -160,7 +162,9 @@ def conform(image: "Picture", form: Form) -> np.ndarray:
     image = image.convert("L" if channels == 1 else "RGB")
     resampling = Image.Resampling[form.interpolation.upper()]
     if form.fit == "crop" and form.center:  # in whole pixels, as pretrained models' own libraries do it
-        factor = max(int(height / form.center + 1e-6) / image.height, int(width / form.center + 1e-6) / image.width)
+        factor = max(
+            int(height / form.center + 1e-6) / image.height, int(width / form.center + 1e-6) / image.width
+        )
         across, down = (int(side * factor + 1e-6) for side in image.size)
         left, top = (across - width) // 2, (down - height) // 2
         box = left * image.width / across, top * image.height / down

@@ -47,7 +47,11 @@ class PretrainedTokenizer:
 
     @cached_property
     def tokens(self) -> tuple[str, ...]:
-        return (*_XLM_SPECIAL, *pieces_of(self.tokenizer)[3:]) if self.sentencepiece else tokens_of(self._library)
+        return (
+            (*_XLM_SPECIAL, *pieces_of(self.tokenizer)[3:])
+            if self.sentencepiece
+            else tokens_of(self._library)
+        )
 
     @cached_property
     def lowercase(self) -> bool:
@@ -62,7 +66,10 @@ class PretrainedTokenizer:
         """The ids that stand before a text, and after it."""
         if self.sentencepiece:
             return [0], [2]
-        whole, inner = list(map(int, self._library.encode("a", add_special_tokens=True).ids)), self.pieces("a")
+        whole, inner = (
+            list(map(int, self._library.encode("a", add_special_tokens=True).ids)),
+            self.pieces("a"),
+        )
         at = whole.index(inner[0])
         return whole[:at], whole[at + len(inner) :]
 
@@ -90,5 +97,5 @@ class PretrainedTokenizer:
 
     def in_words(self, name: str) -> str:
         if self.sentencepiece:
-            return f"0; 1 more than each id by the SentencePiece model in {name}.tokenizer (base 64), but 3 for 0; 2."
+            return f"0; 1 + each id by SentencePiece's model {name}.tokenizer (base 64), but 3 for 0; 2."
         return f"The ids, with the special tokens, by {name}.tokenizer, which is a tokenizer.json."

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from funcnet.data.text.corpus import Corpus
 from funcnet.data.text.pretrained_tokenizer import tokenizer_of, tokens_of
 from funcnet.data.text.subwords import fitting_size, learn_subwords, pieces_of, processor_of
 from funcnet.data.text.tokens import Vocabulary
-from funcnet.util.errors import FuncnetError, import_extra
 
 _MOST_LEARNT_FROM = 32  # blocks of text
 _LATER_BYTES = re.compile("[\xa1-\xbf\u0122-\u0143]")  # of a character, as GPT-2 spells them

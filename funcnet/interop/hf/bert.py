@@ -60,9 +60,13 @@ def describe(source: Source, config: Settings) -> Description:
         weights.put("embedding", table=weights["embeddings.word_embeddings.weight"])
         # One text at a time is all of the first type.
         first_type = 0 if distilled else weights["embeddings.token_type_embeddings.weight"][0]
-        weights.put("positions", table=weights["embeddings.position_embeddings.weight"][skipped:] + first_type)
+        weights.put(
+            "positions", table=weights["embeddings.position_embeddings.weight"][skipped:] + first_type
+        )
         weights.norm("layer_norm", "embeddings.LayerNorm")
-        weights.blocks(blocks.layers, *(("layer", _DISTILBERT) if distilled else ("encoder.layer", _BERT)))
+        weights.blocks(
+            blocks.layers, *(("transformer.layer", _DISTILBERT) if distilled else ("encoder.layer", _BERT))
+        )
         if head and head.layers:
             weights.dense("pooler", _POOLERS.get(kind, "classifier.dense"))
         if head:
@@ -89,11 +93,17 @@ def _for_sentences(source: Source, described: Description) -> Description:
             pooling = source.settings(f"{module['path']}/config.json", needed=True)
             flags = (key for key, on in pooling.values.items() if key.startswith("pooling_mode_") and on)
             modes = "+".join(key.removeprefix("pooling_mode_").rpartition("_token")[0] for key in flags)
-            described = dataclasses.replace(described, pooling=[pooling.among("pooling_mode", modes, _POOLINGS)])
+            described = dataclasses.replace(
+                described, pooling=[pooling.among("pooling_mode", modes, _POOLINGS)]
+            )
         elif kind == "Normalize":
             described = dataclasses.replace(described, unit_vectors=True)
         elif kind != "Transformer" or module["path"]:
-            raise FuncnetError(f"{source.name} has the module {module['path'] or kind}, which cannot be loaded.")
+            raise FuncnetError(
+                f"{source.name} has the module {module['path'] or kind}, which cannot be loaded."
+            )
     own = source.settings("sentence_bert_config.json")
     own.require(do_lower_case=False)
-    return dataclasses.replace(described, most_tokens=min(own("max_seq_length", 2**30), described.most_tokens))
+    return dataclasses.replace(
+        described, most_tokens=min(own("max_seq_length", 2**30), described.most_tokens)
+    )

@@ -8,7 +8,11 @@ from funcnet.interop.hf.hub import Settings, Source
 from funcnet.interop.hf.weights import Weights
 from funcnet.util.errors import FuncnetError
 
-_DENSE = {"self/attention/output": "attn.c_proj", "feed_forward/up": "mlp.c_fc", "feed_forward/down": "mlp.c_proj"}
+_DENSE = {
+    "self/attention/output": "attn.c_proj",
+    "feed_forward/up": "mlp.c_fc",
+    "feed_forward/down": "mlp.c_proj",
+}
 
 
 def describe(source: Source, config: Settings) -> Description:
@@ -45,7 +49,10 @@ def describe(source: Source, config: Settings) -> Description:
             for name, matrix, bias in zip(("query", "key", "value"), *thirds, strict=True):
                 weights.put(f"transformer/{n}/self/attention/{name}", weights=matrix, bias=bias)
 
-    front = [layers.Embedding(config("vocab_size", 50257), size, init_scale=0.02), layers.Positions(max_length=most)]
+    front = [
+        layers.Embedding(config("vocab_size", 50257), size, init_scale=0.02),
+        layers.Positions(max_length=most),
+    ]
     return Description(
         reads="language",
         encoder=[*front, layers.Dropout(config("embd_pdrop", 0.1)), blocks, layers.TiedOutput()],

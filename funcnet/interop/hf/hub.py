@@ -22,12 +22,12 @@ _SMALL_FILES = (
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """One of a model's JSON files. A key that it lacks, or leaves null, has the original library's default."""
+    """One of a model's JSON files. A key that is absent or null has the original library's default."""
 
     owner: str
     values: Mapping[str, Plain]
 
-    def __call__(self, key: str, default: T) -> T:
+    def __call__(self, key: str, default: Plain) -> Plain:
         value = self.values.get(key)
         return default if value is None else value
 
@@ -72,12 +72,16 @@ class Source:
     def settings(self, file: str, needed: bool = False) -> Settings:
         if not isinstance(values := self.read(file, needed) or {}, dict):
             raise FuncnetError(f"{file} of {self.name} does not hold a JSON object.")
-        return Settings(self.name.partition("@")[0] if self.name.startswith(HUB_PREFIX) else self.name, values)
+        return Settings(
+            self.name.partition("@")[0] if self.name.startswith(HUB_PREFIX) else self.name, values
+        )
 
     def weights(self) -> list[Path]:
         names = sorted(set(self.settings(INDEX_FILE)("weight_map", {}).values())) or [WEIGHTS_FILE]
         if strays := [name for name in names if Path(name).name != name or not name.endswith(".safetensors")]:
-            raise FuncnetError(f"{INDEX_FILE} of {self.name} names {strays[0]!r}, which is no shard beside it.")
+            raise FuncnetError(
+                f"{INDEX_FILE} of {self.name} names {strays[0]!r}, which is no shard beside it."
+            )
         if self.name.startswith(HUB_PREFIX) and not all((self.folder / name).exists() for name in names):
             _fetch(self.name, names)
         if absent := [name for name in names if not (self.folder / name).exists()]:

@@ -16,7 +16,11 @@ _BLOCK = attention(*(f"self_attn.{name}_proj" for name in "qkvo")) | {
 
 
 def describe(source: Source, config: Settings) -> Description:
-    size, heads, tokens = config("hidden_size", 4096), config("num_attention_heads", 32), config("vocab_size", 32000)
+    size, heads, tokens = (
+        config("hidden_size", 4096),
+        config("num_attention_heads", 32),
+        config("vocab_size", 32000),
+    )
     config.require(
         hidden_act="silu",
         attention_bias=False,
@@ -27,7 +31,10 @@ def describe(source: Source, config: Settings) -> Description:
     )
     rotary = Settings(config.owner, {**config.values, **config("rope_parameters", {})})
     rotary.require(rope_type="default", partial_rotary_factor=1)
-    most, tied = min(config("max_position_embeddings", 2048), _MOST_TOKENS), config("tie_word_embeddings", False)
+    most, tied = (
+        min(config("max_position_embeddings", 2048), _MOST_TOKENS),
+        config("tie_word_embeddings", False),
+    )
     blocks = layers.Transformer(
         size,
         layers=config("num_hidden_layers", 32),

@@ -57,7 +57,9 @@ class Pretrained:
         with _blaming(self.source), contextlib.ExitStack() as stack:
             described.load(weights := Weights(name, paths, stack))
         if left := sorted(key for key in weights.unused if not re.match(described.spare, key)):
-            raise FuncnetError(f"{name} has weights that its config.json does not describe, such as {left[0]}.")
+            raise FuncnetError(
+                f"{name} has weights that its config.json does not describe, such as {left[0]}."
+            )
         x = np.zeros((1, *described.form.shape), np.float32) if described.form else np.zeros((1, 1), np.int32)
         params, state = jax.eval_shape(self.model.init, jax.random.key(0), x)
         return fill({"params": params, "stats": state["stats"]}, weights.ours, paths[0], dtypes=False)
@@ -71,7 +73,15 @@ def _blaming(source: Source) -> Iterator[None]:
         raise FuncnetError(f"The settings of {source.name} make no model: {error}") from error
     except FuncnetError:
         raise
-    except (safetensors.SafetensorError, OSError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ArithmeticError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+    ) as error:
         raise FuncnetError(f"{source.name} is damaged ({type(error).__name__}: {error}).") from error
 
 

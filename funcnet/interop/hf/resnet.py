@@ -40,7 +40,9 @@ def describe_timm(source: Source, config: Settings) -> Description:
         return f"{block}.conv{int(path[2]) + 1}", f"{block}.bn{int(path[2]) + 1}"
 
     form, scale = images.from_timm(config)
-    return dataclasses.replace(_resnet(64, widths, depths, bottleneck, head, names, "fc"), form=form, scale=scale)
+    return dataclasses.replace(
+        _resnet(64, widths, depths, bottleneck, head, names, "fc"), form=form, scale=scale
+    )
 
 
 def describe(source: Source, config: Settings) -> Description:
@@ -90,7 +92,9 @@ def _resnet(
             if bottleneck:
                 inner = width // 4
                 units = [_unit("0", inner, 1), _unit("1", inner, 3, stride), _unit("2", width, 1, relu=False)]
-            shortcut = _unit("shortcut", width, 1, stride, relu=False) if (before, stride) != (width, 1) else None
+            shortcut = (
+                _unit("shortcut", width, 1, stride, relu=False) if (before, stride) != (width, 1) else None
+            )
             blocks += [layers.Residual(units, shortcut=shortcut, name=str(n)), layers.Activation()]
             before = width
         encoder.append(layers.Sequential(blocks, name=f"stage_{stage}"))

@@ -14,7 +14,19 @@ from funcnet.util.types import Plain
 
 T = TypeVar("T", bound=Sized)
 _BYTEWISE = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-_SPECIAL = ("<|endoftext|>", "<s>", "</s>", "<unk>", "<pad>", "<mask>", "[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]")
+_SPECIAL = (
+    "<|endoftext|>",
+    "<s>",
+    "</s>",
+    "<unk>",
+    "<pad>",
+    "<mask>",
+    "[CLS]",
+    "[SEP]",
+    "[UNK]",
+    "[PAD]",
+    "[MASK]",
+)
 
 
 def for_an_encoder(source: Source) -> PretrainedTokenizer:
@@ -57,10 +69,14 @@ def _as_json(source: Source) -> str:
         return json.dumps(source.read("tokenizer.json", needed=True))
     parts, own = build(source), source.settings("tokenizer_config.json")
     ids = parts["model"]["vocab"]
-    added = {token: ids[token] for token in _SPECIAL if token in ids} | (source.read("added_tokens.json") or {})
+    added = {token: ids[token] for token in _SPECIAL if token in ids} | (
+        source.read("added_tokens.json") or {}
+    )
     added |= {entry["content"]: int(n) for n, entry in own("added_tokens_decoder", {}).items()}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
-    tokens = [{"id": added[token], "content": token, **flags} for token in sorted(added, key=added.__getitem__)]
+    tokens = [
+        {"id": added[token], "content": token, **flags} for token in sorted(added, key=added.__getitem__)
+    ]
     return json.dumps({"version": "1.0", "added_tokens": tokens, **parts})
 
 

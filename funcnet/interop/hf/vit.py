@@ -10,7 +10,9 @@ from funcnet.interop.hf.description import ACTIVATIONS, Description, Head, is_fo
 from funcnet.interop.hf.hub import Settings, Source
 from funcnet.interop.hf.weights import Weights, attention
 
-_ATTENTION = attention(*(f"attention.attention.{n}" for n in ("query", "key", "value")), "attention.output.dense")
+_ATTENTION = attention(
+    *(f"attention.attention.{n}" for n in ("query", "key", "value")), "attention.output.dense"
+)
 _OURS = ("self/norm", "feed_forward/norm", "feed_forward/up", "feed_forward/down")
 _THEIRS = {
     "vit": ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"),
@@ -20,7 +22,11 @@ _THEIRS = {
 
 def describe(source: Source, config: Settings) -> Description:
     config.require(num_channels=3, qkv_bias=True, use_swiglu_ffn=False)
-    kind, size, (form, scale) = config("model_type", ""), config("hidden_size", 768), images.from_transformers(source)
+    kind, size, (form, scale) = (
+        config("model_type", ""),
+        config("hidden_size", 768),
+        images.from_transformers(source),
+    )
     dino, patch = kind == "dinov2", config("patch_size", 14 if kind == "dinov2" else 16)
     rows, columns = (side // patch for side in form.shape[:2])
     blocks = layers.Transformer(
@@ -42,7 +48,9 @@ def describe(source: Source, config: Settings) -> Description:
         weights.convolution("conv2d", "embeddings.patch_embeddings.projection")
         weights.put("class_token", vector=weights["embeddings.cls_token"].ravel())
         weights.put("positions", table=_resized(weights["embeddings.position_embeddings"][0], rows, columns))
-        weights.blocks(blocks.layers, "encoder.layer", _ATTENTION | dict(zip(_OURS, _THEIRS[kind], strict=True)))
+        weights.blocks(
+            blocks.layers, "encoder.layer", _ATTENTION | dict(zip(_OURS, _THEIRS[kind], strict=True))
+        )
         weights.norm("transformer/norm", "layernorm")
         for n in range(blocks.layers if dino else 0):
             for number, branch in enumerate(("self", "feed_forward"), 1):

@@ -28,7 +28,9 @@ class Weights:
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._homes:
-            raise FuncnetError(f"{self.name} has no {name}, so it is not the model that config.json describes.")
+            raise FuncnetError(
+                f"{self.name} has no {name}, so it is not the model that config.json describes."
+            )
         self.unused.discard(name)
         file, key = self._homes[name]
         if (dtype := file.get_slice(key).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
@@ -64,9 +66,9 @@ class Weights:
                 put(f"transformer/{n}/{ours}", f"{prefix}.{n}.{theirs}")
 
 
-def attention(query: str, key: str, value: str, output: str) -> dict[str, str]:
-    names = {"query": query, "key": key, "value": value, "output": output}
-    return {f"self/attention/{ours}": theirs for ours, theirs in names.items()}
+def attention(*theirs: str) -> dict[str, str]:
+    ours = (f"self/attention/{name}" for name in ("query", "key", "value", "output"))
+    return dict(zip(ours, theirs, strict=True))
 
 
 def _plain(name: str) -> str:

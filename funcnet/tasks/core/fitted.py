@@ -17,8 +17,6 @@ from funcnet.layers import Params
 from funcnet.runtime import hosts
 from funcnet.serialization.arrays import load_arrays, nested, save_arrays
 from funcnet.serialization.formats import ENCODER_FILE
-from funcnet.tasks.core.recipes import with_recipe
-from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.batch import TRAINING, VALIDATION, Encoded
 from funcnet.tasks.core.batchers import Batches
 from funcnet.tasks.core.examples import USUAL_FRACTION, Examples, split_by_rows
@@ -26,8 +24,10 @@ from funcnet.tasks.core.folds import Fold, with_folds
 from funcnet.tasks.core.listed import conformed
 from funcnet.tasks.core.objectives.rows import LabelSetup
 from funcnet.tasks.core.options import LabelTraining
+from funcnet.tasks.core.recipes import with_recipe
 from funcnet.tasks.core.setup import Setup, Start
 from funcnet.tasks.core.task import PLAIN_VALUES, E, F, S, Task
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.files import require_own_files, write_atomically

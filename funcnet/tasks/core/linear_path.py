@@ -93,4 +93,6 @@ def with_ngram_ports(ports: Ports, about: str) -> Ports:
 
 def without_ngram_ports(ports: Ports) -> Ports:
     arrays = {name: port for name, port in ports.arrays.items() if "ngrams" not in port.shape}
-    return dataclasses.replace(ports, arrays=arrays, usual={k: v for k, v in ports.usual.items() if k != "ngrams"})
+    return dataclasses.replace(
+        ports, arrays=arrays, usual={k: v for k, v in ports.usual.items() if k != "ngrams"}
+    )

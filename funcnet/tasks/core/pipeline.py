@@ -25,9 +25,9 @@ from funcnet.tasks.core.parts import Inputs, Objective
 from funcnet.tasks.core.predictor import Predictor, Programs, Sizing, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes, Setup
-from funcnet.tasks.core.writers import TableWriter, Writer
 from funcnet.tasks.core.tuning import Features, Tune, Tuning, body_and_head, with_features
 from funcnet.tasks.core.vectors import Vectors
+from funcnet.tasks.core.writers import TableWriter, Writer
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
 from funcnet.util.types import PyTree
@@ -107,7 +107,8 @@ class Pipeline(Generic[E, S, P]):
         """The pipeline that answers with the vector that this one's head reads."""
         if not self._body.layers or not isinstance(self._body.layers[-1], Pooling):
             raise FuncnetError("Vectors come from models that give one answer for a whole text or image.")
-        training = dataclasses.replace(self.setup.training, **({"tune": None} if self.tune else {}))
+        training = self.setup.training
+        training = dataclasses.replace(training, tune=None) if isinstance(training, Tuning) else training
         inputs, setup = copy.copy(self.inputs), dataclasses.replace(self.setup, training=training)
         inputs.ports = without_ngram_ports(inputs.ports)
         return Pipeline(setup, inputs, self._body, Vectors(inputs.unit_vectors), self.batcher)

@@ -56,7 +56,9 @@ def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
     training = _sized(_with(training, tune=tune), 16 if count * epochs < 16_000 else 32, epochs)
     folds = int(np.clip(affordable / epochs - 1, 1, _FOLDS))
     every = math.ceil((training.steps or (training.epochs or 1) * count / training.batch_size) / 5)
-    return _with(training, validate_every=every, choose_steps=False, trained_folds=None if not folded else folds)
+    return _with(
+        training, validate_every=every, choose_steps=False, trained_folds=None if not folded else folds
+    )
 
 
 def _with(training: T, **keys: Plain) -> T:
@@ -65,7 +67,9 @@ def _with(training: T, **keys: Plain) -> T:
 
 
 def _sized(training: T, batch_size: int, epochs: float) -> T:
-    training = _with(training, members=1, **({} if getattr(training, "batch_tokens", 0) else {"batch_size": batch_size}))
+    training = _with(
+        training, members=1, **({} if getattr(training, "batch_tokens", 0) else {"batch_size": batch_size})
+    )
     return training if training.steps else _with(training, epochs=round(epochs, 1))
 
 

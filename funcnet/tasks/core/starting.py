@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
-from funcnet.util.settings import require
 from funcnet.data.text.tokenizer import MOST_WORDS, Tokenizer
 from funcnet.layers import Embedding, Layer
 from funcnet.layers.container import walk
 from funcnet.tasks.core.setup import Axes, Setup
+from funcnet.util.settings import require
 
 
 class Words(tuple[str, ...]):

@@ -43,6 +43,9 @@ class Vectors(Objective[object, Columns]):
     def losses(self, params: Params, outputs: PyTree, y: PyTree) -> Masked:
         raise FuncnetError(f"This model {NO_HEAD}")
 
+    def compare(self, predictor: Predictor, split: Encoded[object]) -> tuple[object, object]:
+        raise FuncnetError(f"This model {NO_HEAD}")
+
     def score(self, predictor: Predictor, split: Encoded[object]) -> Scores:
         raise FuncnetError(f"This model {NO_HEAD}")
 

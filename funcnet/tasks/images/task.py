@@ -116,9 +116,7 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
     def __init__(self, data: ImageData, scale: Scale) -> None:
         self.data, self.scale = data, scale
         mean, deviation = (np.array(part, np.float32, ndmin=4) for part in dataclasses.astuple(scale))
-        about = (
-            "From 0 to 255, grey or RGB. The image is upright, on white, and resized as fit, center and interpolation say."
-        )
+        about = "From 0 to 255, grey or RGB. Upright, on white, and resized by fit, center and interpolation."
         port = Port((BATCH, *data.form.shape), "float32", about)
         self.ports = Ports({"pixels": port}, lambda pixels: Batch((pixels - mean) / deviation))
 
@@ -197,6 +195,13 @@ TASK = Task(
     unit="images",
     of_one_file=("encoding",),
     overridable=("broken", "rename_labels", "target", "columns", "white"),
-    inherited=("data.size", "data.channels", "data.fit", "data.center", "data.interpolation", "training.members"),
+    inherited=(
+        "data.size",
+        "data.channels",
+        "data.fit",
+        "data.center",
+        "data.interpolation",
+        "training.members",
+    ),
     exported=("fit", "center", "interpolation", "white"),
 )

@@ -21,7 +21,7 @@ from funcnet.tasks.core.predictor import Predictor, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import head_axes
-from funcnet.tasks.core.words import learned_positions, loss_and_perplexity
+from funcnet.tasks.core.words import loss_and_perplexity
 from funcnet.tasks.language_model.inputs import Passages, TokenInputs
 from funcnet.tasks.language_model.options import TextSetup
 from funcnet.tasks.language_model.sampling import sample_ids

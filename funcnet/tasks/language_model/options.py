@@ -7,8 +7,8 @@ from funcnet.data.encoding import ENCODING, require_encoding
 from funcnet.data.sources import PYTHON_DOCS, Source
 from funcnet.data.splits import Splits
 from funcnet.data.text.tokens import Tokens
-from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.util.settings import PATHS, option, require, require_counts
 
 

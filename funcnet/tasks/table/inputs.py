@@ -66,7 +66,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
             )
             if fitted.encoder:
                 about = (
-                    "First, for each feature that has vectors, every number of encoder's vector for its text, "
+                    "First, for each feature that has vectors, all of encoder's vector for its text, "
                     f"brought to the length 1 and then scaled by vectors. Then the n-grams. {about}"
                 )
             self.ports = with_ngram_ports(self.ports, about)

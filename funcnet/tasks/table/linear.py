@@ -69,7 +69,9 @@ class ColumnPath(LinearPath):
         first = self.dense + self.vectors
         return [
             Recipe(np.repeat([dense, 0, _CATEGORY * dense, vector, text], sizes), first if text > 1 else None)
-            for dense, vector, text in (_WITH_VECTORS if self.vectors else _WITH_TEXT if self.ngrams else _PLAIN)
+            for dense, vector, text in (
+                _WITH_VECTORS if self.vectors else _WITH_TEXT if self.ngrams else _PLAIN
+            )
         ]
 
     def completed(self, weights: np.ndarray, solved: np.ndarray) -> np.ndarray:

@@ -6,8 +6,6 @@ import numpy as np
 
 from funcnet.data.features import Feature, texts_of
 from funcnet.data.labels import Categories
-from funcnet.tasks.table.encoder import TextEncoder
-from funcnet.util.errors import FuncnetError
 from funcnet.data.tables.inference import each_column
 from funcnet.data.tables.options import OF_ANY_FILE, OF_ONE_FILE
 from funcnet.layers import Dense, Sequential
@@ -20,11 +18,13 @@ from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import Task, adamw
+from funcnet.tasks.table.encoder import TextEncoder
 from funcnet.tasks.table.explaining import TableExplainer
 from funcnet.tasks.table.inputs import TableInputs
 from funcnet.tasks.table.options import FittedTable, TableData, TableSetup
 from funcnet.tasks.table.rows import TableRows, read_rows, useful_columns
 from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
 
 
 def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, FittedTable]:
@@ -87,7 +87,10 @@ def plan(setup: TableSetup, train: Encoded) -> LabelTraining:
 
 
 def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
-    inputs, objective = TableInputs(setup.data, fitted, setup.device), fitted.objective.bind(setup, fitted.target)
+    inputs, objective = (
+        TableInputs(setup.data, fitted, setup.device),
+        fitted.objective.bind(setup, fitted.target),
+    )
     model = Sequential([inputs.stem, *setup.body, Dense(objective.outputs, name="head")])
     batcher = RowBatcher(256 if inputs.texts else 2048, progress=setup.data.anneal_dropout)
     return Pipeline(setup, inputs, model, objective, batcher)

@@ -3,12 +3,12 @@
 import dataclasses
 
 from funcnet.data.splits import Splits
-from funcnet.data.text.token_columns import ColumnOptions
 from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
-from funcnet.tasks.core.tuning import Tuning
+from funcnet.data.text.token_columns import ColumnOptions
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.words import WordTraining
 from funcnet.util.settings import option, require_counts, require_whole
 

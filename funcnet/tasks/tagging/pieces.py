@@ -13,7 +13,6 @@ from funcnet.data.text.conll import Tagged
 from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
 from funcnet.layers import Context, Layer, Masked, Params, State, Transformer, unmask
 from funcnet.tasks.core.batch import Batch, Encoded, padded
-from funcnet.tasks.core.batchers import Augment
 from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
 from funcnet.tasks.core.setup import Axes
 from funcnet.tasks.core.starting import embedding_axes
@@ -64,7 +63,9 @@ class Pieces(Rows):
 
 
 class PieceInputs(SentenceInputs):
-    def __init__(self, setup: TaggingSetup, tags: list[str], words: PretrainedTokenizer, model: Layer) -> None:
+    def __init__(
+        self, setup: TaggingSetup, tags: list[str], words: PretrainedTokenizer, model: Layer
+    ) -> None:
         self.setup, self.tags, self.words, self.model = setup, tags, words, model
         self.room, self.fixed = room_in(model, setup.data.max_length), ("embedding",)
         about = f"{words.in_words('words')} Each word is cut by itself, with a space before it."
@@ -89,7 +90,9 @@ class PieceInputs(SentenceInputs):
     def encode(self, examples: Tagged, where: str) -> Encoded[Sentences]:
         rows = Pieces(examples.tokens, self.words, self.room)
         if len(rows.ids) > np.count_nonzero(rows.sentences.lengths):
-            log.warning("Sentences in %s of over %d pieces (data.max_length) are read in parts.", where, self.room)
+            log.warning(
+                "Sentences in %s of over %d pieces (data.max_length) are read in parts.", where, self.room
+            )
         lengths = rows.ids.lengths[:, None]
         return Encoded(len(lengths), rows.take, Sentences(examples, rows), lengths, worth=len(examples))
 

@@ -11,6 +11,7 @@ from funcnet.data.sources import Files
 from funcnet.data.splits import split_rows
 from funcnet.data.text.conll import Tagged, read_tagged
 from funcnet.data.text.entities import forbidden_moves, spelt_as
+from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.layers import Dense, Layer, Sequential
 from funcnet.layers.container import names_of, walk
@@ -19,11 +20,10 @@ from funcnet.tasks.core.batchers import BucketBatcher
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.starting import embedding_size, fit_tokenizer, pretrained_tokenizer
 from funcnet.tasks.core.task import Task, adamw
-from funcnet.tasks.core.words import WordTraining, drop_copied_sentences
+from funcnet.tasks.core.words import drop_copied_sentences
 from funcnet.tasks.tagging.inputs import SentenceInputs, TaggingInputs, TagWriter
 from funcnet.tasks.tagging.objective import Tags
 from funcnet.tasks.tagging.options import FittedTags, TaggingData, TaggingSetup, TaggingTraining
-from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
 from funcnet.tasks.tagging.pieces import PieceInputs, by_word
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
@@ -60,7 +60,9 @@ def fit(setup: TaggingSetup, train: Tagged) -> tuple[TaggingSetup, FittedTags]:
         )
     blank = Tokenizer("word", data.lowercase)
     folded = Counter(map(blank.normalized, counts.elements()))
-    words = pretrained_tokenizer(setup) or fit_tokenizer(setup, "words", blank, folded, data.max_vocabulary, data.min_count)
+    words = pretrained_tokenizer(setup) or fit_tokenizer(
+        setup, "words", blank, folded, data.max_vocabulary, data.min_count
+    )
     alphabet = fit_tokenizer(
         setup, "alphabet", Tokenizer("char"), Counter("".join(counts.elements())), None, 2
     )

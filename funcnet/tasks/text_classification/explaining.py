@@ -134,7 +134,11 @@ class TextExplainer(Explainer[FittedTexts]):
         whole = (self._words(examples.raw.texts[row]) for row in examples.rows)
         # The cost is the number of players times the text's length.
         texts = (text.in_passages(int(np.clip(64_000 / max(text.size, 1), 16, 64))) for text in whole)
-        return [record for text in texts for record in self._records([text], FOR_AN_EXAMPLE / self._effort, least=4)]
+        return [
+            record
+            for text in texts
+            for record in self._records([text], FOR_AN_EXAMPLE / self._effort, least=4)
+        ]
 
     def briefly(self, examples: Examples[Texts], background: Examples[Texts]) -> tuple[Record, list[Record]]:
         if self._effort > 1:

@@ -8,7 +8,6 @@ from funcnet.data.tables.options import TableOptions
 from funcnet.data.text.lines import Rewriting
 from funcnet.data.text.ngrams import Ngrams
 from funcnet.data.text.pretrained_tokenizer import PretrainedTokenizer
-from funcnet.tasks.core.tuning import Tuning
 from funcnet.data.text.tokenizer import Tokenizer
 from funcnet.data.text.tokens import Tokens
 from funcnet.tasks.core.examples import LabelData
@@ -16,6 +15,7 @@ from funcnet.tasks.core.layers import Ordering
 from funcnet.tasks.core.objectives import Target
 from funcnet.tasks.core.options import LabelTraining, Threshold
 from funcnet.tasks.core.setup import Layers, Setup
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.tasks.core.words import WordTraining
 from funcnet.util.settings import option, require_counts, require_whole
 

@@ -43,7 +43,9 @@ def fit(setup: TextSetup, train: Examples[Texts]) -> tuple[TextSetup, FittedText
         15 * count > sum(map(len, texts)) and unspaced_fraction(texts) < 0.2 and count >= 1.5 * len(texts)
     )
     blank = Tokenizer(data.tokens or ("word" if spaced else "char"), data.lowercase)
-    words = pretrained_tokenizer(setup) or fit_tokenizer(setup, "words", blank, texts, data.max_vocabulary, data.min_count)
+    words = pretrained_tokenizer(setup) or fit_tokenizer(
+        setup, "words", blank, texts, data.max_vocabulary, data.min_count
+    )
     setup = setup.with_data(tokens=words.unit, objective=objective.kind)
     ngrams = Ngrams.fit(texts, most_ngrams(len(objective.names or "1"))) if data.linear else None
     unit = getattr(setup.start and setup.start.fitted, "unit_vectors", False)
