@@ -174,6 +174,13 @@ FOUR_CONVOLUTIONS = [
     {"dense": {"activation": "relu"}},
 ]
 INCEPTION = [conv(24), "max_pool", "inception", "max_pool", "inception", "flatten"]
+MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
+
+
+def pretrained(kind: str, name: str, *shape: int) -> Case:
+    return Case(kind, {"name": name, "shape": shape}, peers=("pytorch", "pytorch_compiled"))
+
+
 _SAMPLERS = {"kind": "sample", "peers": ("pytorch",)}
 
 CASES = {
@@ -196,6 +203,10 @@ CASES = {
     "sampling": recurrent("gru", 256, **_SAMPLERS),
     "sampling_transformer": transformer(8, 256, **_SAMPLERS),
     "beam": translation(),
+    "minilm_tuning": pretrained("tune", MINILM, 32, 32),
+    "minilm_inference": pretrained("infer", MINILM, 32, 32),
+    "resnet_tuning": pretrained("tune", RESNET, 16, 224, 224, 3),
+    "resnet_inference": pretrained("infer", RESNET, 8, 224, 224, 3),
     "softmax_layer": Case("softmax_layer", peers=("pytorch", "pytorch_compiled", "flax")),
     "graves_step": Case("graves_step", peers=("pytorch", "pytorch_compiled", "flax")),
     "trainer": recurrent("gru", 256, kind="trainer", peers=("bare_step",)),

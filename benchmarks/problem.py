@@ -36,6 +36,13 @@ def softmax_inputs() -> tuple[np.ndarray, ...]:
     return normal(400, 250), normal(250, 127, seed=1) / 16, normal(127), np.arange(400, dtype="i") % 127
 
 
+def pretrained_inputs(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ids or images, their classes, and the weights of a head."""
+    shape, rng = problem.config["shape"], np.random.default_rng(0)
+    x, size = (rng.integers(1000, 9000, shape, "i"), 384) if len(shape) == 2 else (normal(*shape), 512)
+    return x, np.arange(len(x), dtype="i") % 5, normal(size, 5) / 20
+
+
 def task_of(config: dict):
     import benchmarks.own_cell  # noqa: F401
     from funcnet.run.reading import read_config
@@ -52,7 +59,7 @@ def pose(case: Case, device: str, folder: Path, translated: int = TRANSLATED) ->
     from funcnet.layers import Masked
 
     if case.data is None:
-        return Problem(case.kind, device)
+        return Problem(case.kind, device, case.config)
     # One card, as the peers use.
     config = case.config | {
         "data": case.data(folder),

@@ -12,11 +12,24 @@ import numpy as np
 import optax
 
 import funcnet
-from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs, task_of
-from funcnet import ops, optim
+from benchmarks.cases import ADAM
+from benchmarks.problem import (
+    CHECKED,
+    GRAVES,
+    SAMPLED,
+    Problem,
+    matrix,
+    normal,
+    pretrained_inputs,
+    softmax_inputs,
+    task_of,
+)
+from funcnet import interop, layers, ops, optim
+from funcnet.optim.selection import leaving_out
 from funcnet.run.job import STEPS_PER_CALL
 from funcnet.runtime import devices
-from funcnet.tasks.core.predictor import Weights
+from funcnet.tasks.core.batch import Batch
+from funcnet.tasks.core.predictor import Predictor, Weights
 from funcnet.training.loop import STEPS_AHEAD
 from funcnet.training.sharding import BatchSharding, count_rows
 from funcnet.training.state import TrainState
@@ -137,6 +150,51 @@ def repeated(function, state, check):
         for _ in range(calls):
             state, result = function(state)
         return check(state, result.block_until_ready())
+
+    return run, run(1)
+
+
+def _pretrained(problem: Problem):
+    x, y, head = pretrained_inputs(problem)
+    whole, params, state = interop.from_pretrained(f"hf:{problem.config['name']}")
+    body = whole.layers[:-2] if "head" in params else whole.layers
+    model = layers.Sequential([*body, layers.GlobalAveragePool(), layers.Dense(5, bias=False, name="head")])
+    x = layers.Masked(x, np.ones(x.shape, bool)) if x.ndim == 2 else x  # as the trainer has it
+    return model, params | {"head": {"weights": head}}, state, Batch(x, y)
+
+
+def tune(problem: Problem):
+    model, params, state, batch = _pretrained(problem)
+
+    def loss(params, state, batch, context):
+        logits, state = model.apply(params, state, batch.x, context=context)
+        return ops.cross_entropy(logits, batch.y, reduction="none"), state
+
+    optimizer = leaving_out(optax.adam(ADAM["learning_rate"]), ["embedding/table"])
+    stepper = Stepper(loss, optimizer, BatchSharding(_devices(problem), len(batch.y)))
+    state = stepper.to_devices(TrainState.first(params, state, optimizer, 0))
+    del params
+
+    def step(state):
+        return stepper(state, [stepper.place(batch)])
+
+    # Dropout draws differently on each side, so only the inference rows compare the texts' models.
+    run, check = repeated(step, state, lambda _, report: [float(report[0] / report[1])])
+    return run, None if len(batch.x.shape) == 2 else check
+
+
+def infer(problem: Problem):
+    model, params, state, batch = _pretrained(problem)
+    weights = Weights(*jax.device_put((params, state), _devices(problem)[0]), _devices(problem))
+    predictor = Predictor(None, None, 1, weights, None, {})
+    del params
+
+    def function(params, state, batch):
+        return model.apply(params, state, batch.x, fast=True)
+
+    def run(calls):
+        *_, (_, logits) = predictor.run(function, [(None, batch)] * calls)
+        return [float(np.abs(logits).mean())]
 
     return run, run(1)
 

@@ -9,7 +9,16 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
 from benchmarks.cases import ADAM
-from benchmarks.problem import CHECKED, GRAVES, SAMPLED, Problem, matrix, normal, softmax_inputs
+from benchmarks.problem import (
+    CHECKED,
+    GRAVES,
+    SAMPLED,
+    Problem,
+    matrix,
+    normal,
+    pretrained_inputs,
+    softmax_inputs,
+)
 from benchmarks.pytorch_layers import Model
 from funcnet.runtime.machine import usable_cores
 
@@ -73,6 +82,58 @@ def train(problem: Problem, prepare=lambda loss: loss, record: Callable[[Work], 
     norm = torch.cat([weight.grad.flatten() for weight in model.parameters()]).double().norm().item()
     work = record(steps) if record else steps
     return lambda calls: [work() for _ in range(calls)][-1].item(), [first_loss, norm]
+
+
+def _pretrained(problem: Problem):
+    """The module, its weights to train, a function that gives the logits, and the classes."""
+    x, y, head = _tensors(problem, pretrained_inputs(problem))
+    if x.ndim == 2:
+        from transformers import AutoModel
+
+        model = AutoModel.from_pretrained(problem.config["name"], add_pooling_layer=False).to(x.device)
+        model.embeddings.word_embeddings.requires_grad_(False)
+        mask = torch.ones_like(x)
+    else:
+        import timm
+
+        model = timm.create_model(f"hf-hub:{problem.config['name']}", pretrained=True, num_classes=0)
+        model, x = model.eval().to(x.device, memory_format=torch.channels_last), x.permute(0, 3, 1, 2)
+
+    def logits():
+        return (model(x, attention_mask=mask)[0].mean(1) if x.ndim == 2 else model(x)) @ head
+
+    return (
+        model,
+        [head.requires_grad_(), *(own for own in model.parameters() if own.requires_grad)],
+        logits,
+        y,
+    )
+
+
+def tune(problem: Problem, prepare=lambda function: function):
+    model, weights, logits, y = _pretrained(problem)
+    model.train(len(problem.config["shape"]) == 2)  # with dropout, but with a ResNet's statistics frozen
+    optimizer, logits = torch.optim.Adam(weights, ADAM["learning_rate"], fused=True), prepare(logits)
+
+    def run(calls):
+        for _ in range(calls):
+            optimizer.zero_grad()
+            (loss := F.cross_entropy(logits(), y)).backward()
+            optimizer.step()
+        return [loss.item()]
+
+    check = run(1)
+    return run, None if model.training else check
+
+
+def infer(problem: Problem, prepare=lambda function: function):
+    logits = prepare(_pretrained(problem)[2])
+
+    @torch.inference_mode()
+    def run(calls):
+        return [[logits() for _ in range(calls)][-1].abs().mean().item()]
+
+    return run, run(1)
 
 
 def sample(problem: Problem):

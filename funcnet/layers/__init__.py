@@ -4,7 +4,7 @@ from funcnet.layers.attention import Attention
 from funcnet.layers.attention_decoder import AttentionDecoder
 from funcnet.layers.base import Layer, LayerError, Params, Pointwise, State, register
 from funcnet.layers.basic import Activation, Dense, DropConnect, Dropout, Embedding, Softmax, SoftmaxOutput
-from funcnet.layers.branches import Inception, Parallel, Residual, SideBranch, side_loss
+from funcnet.layers.branches import Inception, Parallel, PooledStages, Residual, SideBranch, side_loss
 from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
@@ -55,6 +55,7 @@ __all__ = [
     "Parallel",
     "Params",
     "Pointwise",
+    "PooledStages",
     "Positions",
     "RMSNorm",
     "Recurrent",

@@ -85,6 +85,21 @@ class Residual(Sequential):
 
 @register
 @dataclasses.dataclass(frozen=True)
+class PooledStages(Sequential):
+    """Each of `layers` feeds the next. The output joins the mean over the positions of each one's output."""
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
+        raise FuncnetError("reads later steps, so it cannot go on step by step.")
+
+    def connect(self, wiring: Wiring, x: PyTree) -> Maskable:
+        def pooled(*ys: Maskable) -> Array:
+            return jnp.concatenate([ops.global_average_pool(y, mask=mask) for y, mask in map(unmask, ys)], 1)
+
+        return wiring.call(pooled, *[x := wiring.run(name, x) for name in names_of(self.layers)])
+
+
+@register
+@dataclasses.dataclass(frozen=True)
 class Inception(Container):
     """Four branches that keep an image's size, joined by channel. Each convolution has a bias and a ReLU.
 

@@ -29,6 +29,8 @@ def start_from(start: Start, pipeline: Pipeline, fresh: PyTree) -> tuple[PyTree,
     axes = {
         f"params/{path}": names for path, names in pipeline.named_axes().items() if f"params/{path}" in arrays
     }
+    if start.pretrained:  # on few examples, the noise in a random head would never be trained away
+        arrays |= {path: 0 * array for path, array in arrays.items() if path == "params/head/weights"}
     if start.model is not None:
         axes |= _position_axes(pipeline.model, arrays)
         _warn_of_other_settings(start.name, start.model, pipeline.model)

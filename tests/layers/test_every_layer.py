@@ -53,6 +53,7 @@ TABLE = [
     (layers.Sequential([CAUSAL, layers.LSTM(2)]), SEQUENCE, "pads steps"),
     (layers.Parallel([[Dense(2), layers.Residual([Dense(2)])], CAUSAL]), SEQUENCE, "pads steps"),
     (layers.Residual([Dense(3)], shortcut=Dense(3, bias=False)), SEQUENCE, "pads steps"),
+    (layers.PooledStages([Dense(3), Dense(2)]), SEQUENCE, "pads"),
     (layers.Positions(max_length=7), SEQUENCE, "pads steps"),
     (layers.Attention(heads=2, key_heads=1, causal=True, rotary=True, max_length=7), SEQUENCE, "pads steps"),
     (

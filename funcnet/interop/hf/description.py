@@ -49,6 +49,7 @@ class Description:
     encoder: Sequence[Layer]
     pooling: Sequence[Layer] = ()
     head: Head | None = None
+    for_transfer: Sequence[Layer] = ()  # a body with the same weights that suits a new head better
     load: Callable[[Weights], None]
     spare: str = "(?!)"  # a pattern for the weights that may be left over
     learning_rate: float  # for fine-tuning all of it

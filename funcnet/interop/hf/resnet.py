@@ -20,7 +20,7 @@ _IN_TIMM = {
     "resnet152": ((3, 8, 36, 3), True),
 }
 _Names = Callable[[tuple[str, ...]], tuple[str, str]]
-"""From a unit's path to the names of its convolution and its batch norm."""
+"""From a unit's path among the stages, or none for the stem, to the names of its convolution and norm."""
 
 
 def describe_timm(source: Source, config: Settings) -> Description:
@@ -32,9 +32,9 @@ def describe_timm(source: Source, config: Settings) -> Description:
     head = Head.of(labels, "image_classification", [layers.GlobalAveragePool()]) if named else None
 
     def names(path: tuple[str, ...]) -> tuple[str, str]:
-        if path == ("stem",):
+        if not path:
             return "conv1", "bn1"
-        block = f"layer{int(path[0][-1]) + 1}.{path[1]}"
+        block = f"layer{int(path[0]) + 1}.{path[1]}"
         if path[2] == "shortcut":
             return f"{block}.downsample.0", f"{block}.downsample.1"
         return f"{block}.conv{int(path[2]) + 1}", f"{block}.bn{int(path[2]) + 1}"
@@ -57,8 +57,8 @@ def describe(source: Source, config: Settings) -> Description:
 
     def names(path: tuple[str, ...]) -> tuple[str, str]:
         unit = "embedder.embedder"
-        if path != ("stem",):
-            unit = f"encoder.stages.{path[0][-1]}.layers.{path[1]}."
+        if path:
+            unit = f"encoder.stages.{path[0]}.layers.{path[1]}."
             unit += "shortcut" if path[2] == "shortcut" else f"layer.{path[2]}"
         return f"{unit}.convolution", f"{unit}.normalization"
 
@@ -83,7 +83,7 @@ def _resnet(
     names: _Names,
     head_name: str,
 ) -> Description:
-    encoder, before = [_unit("stem", stem, 7, 2), layers.MaxPool(3, stride=2, padding=1)], stem
+    front, stages, before = [_unit("stem", stem, 7, 2), layers.MaxPool(3, stride=2, padding=1)], [], stem
     for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
         blocks: list[layers.Layer] = []
         for n in range(depth):
@@ -97,12 +97,13 @@ def _resnet(
             )
             blocks += [layers.Residual(units, shortcut=shortcut, name=str(n)), layers.Activation()]
             before = width
-        encoder.append(layers.Sequential(blocks, name=f"stage_{stage}"))
+        stages.append(layers.Sequential(blocks, name=str(stage)))
+    encoder = [*front, layers.Sequential(stages, name="stages")]
 
     def load(weights: Weights) -> None:
         for (*unit, _), layer in list(walk(layers.Sequential(encoder)))[1:]:
             if isinstance(layer, layers.Conv2D):
-                convolution, norm = names(tuple(unit))
+                convolution, norm = names(tuple(unit[1:]))
                 weights.convolution("/".join([*unit, "conv2d"]), convolution)
                 weights.batch_norm("/".join([*unit, "batch_norm"]), norm)
         if head:
@@ -113,6 +114,8 @@ def _resnet(
         encoder=encoder,
         pooling=[layers.GlobalAveragePool()],
         head=head,
+        # Earlier stages keep the textures that the last has no use for in ImageNet.
+        for_transfer=[*front, layers.PooledStages(stages, name="stages")],
         load=load,
         spare=r".*num_batches_tracked",
         learning_rate=1e-4,
