@@ -1,6 +1,6 @@
 """Fine-tuning with the defaults, beside frozen features: `python -m benchmarks.pretrained [NAME ...]`.
 
-The baseline is the original library's pooled features, with a logistic regression of cross-validated strength.
+The baseline is a logistic regression of cross-validated strength on PyTorch's pooled features.
 """
 
 import argparse
@@ -19,6 +19,9 @@ import funcnet
 from benchmarks.cases import MINILM, RESNET
 from benchmarks.defaults import show
 from benchmarks.text_sets import drawn, lines, public
+from benchmarks.timm_resnet import resnet18
+
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], "f")
 
 
 def sentence_vectors(pairs):
@@ -34,12 +37,12 @@ def sentence_vectors(pairs):
 
 
 def image_vectors(folder):
-    import timm
-
-    model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True, num_classes=0).eval()
-    prepared = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
-    files = sorted(Path(folder).glob("*/*"))
-    vectors = [model(prepared(Image.open(file).convert("RGB"))[None])[0] for file in files]
+    model, files, vectors = resnet18().resnet, sorted(Path(folder).glob("*/*")), []
+    for image in (Image.open(file).convert("RGB") for file in files):  # as its config.json says
+        width, height = (235 * side // min(image.size) for side in image.size)
+        x = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC), "f") / 255
+        x = (x[(height - 224) // 2 :, (width - 224) // 2 :][:224, :224] - MEAN) / DEVIATION
+        vectors.append(model(torch.tensor(x).permute(2, 0, 1)[None]).pooler_output.ravel())
     return torch.stack(vectors).numpy(), [file.parent.name for file in files]
 
 

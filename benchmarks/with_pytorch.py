@@ -94,13 +94,12 @@ def _pretrained(problem: Problem):
         model.embeddings.word_embeddings.requires_grad_(False)
         mask = torch.ones_like(x)
     else:
-        import timm
+        from benchmarks.timm_resnet import resnet18
 
-        model = timm.create_model(f"hf-hub:{problem.config['name']}", pretrained=True, num_classes=0)
-        model, x = model.eval().to(x.device, memory_format=torch.channels_last), x.permute(0, 3, 1, 2)
+        model, x = resnet18().resnet.to(x.device, memory_format=torch.channels_last), x.permute(0, 3, 1, 2)
 
     def logits():
-        return (model(x, attention_mask=mask)[0].mean(1) if x.ndim == 2 else model(x)) @ head
+        return (model(x, attention_mask=mask)[0].mean(1) if x.ndim == 2 else model(x)[1].flatten(1)) @ head
 
     return (
         model,

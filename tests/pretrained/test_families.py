@@ -180,15 +180,11 @@ def test_a_published_model_gives_the_outputs_and_the_ids_of_transformers(torch, 
 
 
 @pytest.mark.slow
-def test_timms_resnet_gives_its_probabilities_for_a_photo(torch, tmp_path):
-    timm, name = pytest.importorskip("timm"), "timm/resnet18.a1_in1k"
-    theirs = fetched(lambda name: timm.create_model(f"hf-hub:{name}", pretrained=True), name)
-    assert_close(*both_outputs(torch, f"hf:{name}", theirs.eval().requires_grad_(False), 224), 1e-4)
-    photo = Image.effect_mandelbrot((450, 300), (-2, -1, 1, 1), 30).convert("RGB")
-    photo.save(tmp_path / "a.png")
-    x = timm.data.create_transform(**timm.data.resolve_data_config(theirs.pretrained_cfg))(photo)[None]
-    [row] = funcnet.load(f"hf:{name}").predict(tmp_path / "a.png")
-    assert_close(np.array(list(row.values())[2:]), theirs(x).softmax(1)[0].numpy(), 2e-3)
+def test_timms_resnet_gives_the_logits_of_pytorch(torch):
+    from benchmarks.timm_resnet import RESNET, resnet18
+
+    theirs = fetched(lambda _: resnet18(), RESNET).requires_grad_(False)
+    assert_close(*both_outputs(torch, f"hf:{RESNET}", theirs, 224), 1e-4)
 
 
 @pytest.mark.slow

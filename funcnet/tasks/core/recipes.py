@@ -51,7 +51,8 @@ def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
     if open_ended and training.tune is None and each < (1 if count >= _MANY else wanted / 2):
         tune = "head"
     if tune == "head":
-        return _sized(_with(training, tune=tune), 32, max(30, 20_000 / count))
+        folds = _FOLDS if folded and count < _MANY else None
+        return _sized(_with(training, tune=tune, trained_folds=folds), 32, max(30, 20_000 / count))
     epochs = float(np.clip(each, 1, wanted))
     training = _sized(_with(training, tune=tune), 16 if count * epochs < 16_000 else 32, epochs)
     folds = int(np.clip(affordable / epochs - 1, 1, _FOLDS))
