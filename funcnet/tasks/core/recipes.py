@@ -26,7 +26,7 @@ T = TypeVar("T", bound=TrainingOptions)
 
 _SECONDS = 360  # of training, to aim for
 _OF_A_CORE, _OF_A_GPU = 50e9, 5e12  # FLOP/s; convolutions reach half
-_PADDING = 1.2
+_PADDING = 1.25
 _MANY = 2000  # examples, on which even one epoch of fine-tuning beats a head
 _FOLDS = 5
 
@@ -47,19 +47,18 @@ def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
     rate = _OF_A_GPU if devices.is_accelerator(chosen[0]) else _OF_A_CORE * usable_cores()
     # The gradient takes twice the outputs' work, or once without that of the weights.
     affordable = _SECONDS * rate / ((2 if tune == "lora" else 3) * _work(pipeline, train))
-    wanted, each = float(np.clip(350 / count**0.5, 2, 12)), affordable / (2 if folded else 1)
-    if open_ended and training.tune is None and each < (1 if count >= _MANY else wanted / 2):
+    wanted = max(float(np.clip(300 / count**0.5, 2, 5)), min(1600 / count, 30))
+    each = affordable / (2 if folded else 1)
+    if open_ended and training.tune is None and each < (1 if count >= _MANY else wanted * 3 / 4):
         tune = "head"
     if tune == "head":
-        folds = _FOLDS if folded and count < _MANY else None
-        return _sized(_with(training, tune=tune, trained_folds=folds), 32, max(30, 20_000 / count))
+        training = _with(training, tune=tune, trained_folds=_FOLDS if folded and count < _MANY else None)
+        return _sized(training, train, 32, max(30, 20_000 / count))
     epochs = float(np.clip(each, 1, wanted))
-    training = _sized(_with(training, tune=tune), 16 if count * epochs < 16_000 else 32, epochs)
-    folds = int(np.clip(affordable / epochs - 1, 1, _FOLDS))
-    every = math.ceil((training.steps or (training.epochs or 1) * count / training.batch_size) / 5)
-    return _with(
-        training, validate_every=every, choose_steps=False, trained_folds=None if not folded else folds
-    )
+    rows, folds = 16 if count * epochs < 10_000 else 32, int(np.clip(affordable / epochs - 1, 1, _FOLDS))
+    training = _sized(_with(training, tune=tune, choose_steps=False), train, rows, epochs)
+    every = math.ceil((training.steps or (training.epochs or 1) * count / (training.batch_size or rows)) / 5)
+    return _with(training, validate_every=every, trained_folds=folds if folded else None)
 
 
 def _with(training: T, **keys: Plain) -> T:
@@ -67,11 +66,13 @@ def _with(training: T, **keys: Plain) -> T:
     return dataclasses.replace(training, **{k: v for k, v in keys.items() if getattr(training, k, 0) is None})
 
 
-def _sized(training: T, batch_size: int, epochs: float) -> T:
-    training = _with(
-        training, members=1, **({} if getattr(training, "batch_tokens", 0) else {"batch_size": batch_size})
-    )
-    return training if training.steps else _with(training, epochs=round(epochs, 1))
+def _sized(training: T, train: Encoded, rows: int, epochs: float) -> T:
+    """Texts get a budget of tokens, as batches of so many rows would be padded to fewer widths."""
+    if not len(train.lengths):
+        training = _with(training, batch_size=rows)
+    elif not training.batch_size:
+        training = _with(training, batch_tokens=math.ceil(rows * _PADDING * train.lengths.mean()))
+    return _with(training, members=1, epochs=None if training.steps else round(epochs, 1))
 
 
 def _fits(pipeline: Pipeline, chosen: list[jax.Device]) -> bool:
