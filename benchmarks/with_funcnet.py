@@ -25,9 +25,10 @@ from benchmarks.problem import (
     task_of,
 )
 from funcnet import interop, layers, ops, optim
-from funcnet.optim.selection import leaving_out
+from funcnet.optim.named import Optimizer
 from funcnet.run.job import STEPS_PER_CALL
 from funcnet.runtime import devices
+from funcnet.serialization.settings import from_values
 from funcnet.tasks.core.batch import Batch
 from funcnet.tasks.core.predictor import Predictor, Weights
 from funcnet.training.loop import STEPS_AHEAD
@@ -170,7 +171,9 @@ def tune(problem: Problem):
         logits, state = model.apply(params, state, batch.x, context=context)
         return ops.cross_entropy(logits, batch.y, reduction="none"), state
 
-    optimizer = leaving_out(optax.adam(ADAM["learning_rate"]), ["embedding/table"])
+    optimizer = from_values(Optimizer, ADAM).for_tuning(
+        1, 1, ["embedding"] if "embedding" in params else [], [], 1
+    )
     stepper = Stepper(loss, optimizer, BatchSharding(_devices(problem), len(batch.y)))
     state = stepper.to_devices(TrainState.first(params, state, optimizer, 0))
     del params

@@ -24,7 +24,7 @@ def eval_params(opt_state: PyTree, params: PyTree) -> PyTree:
 
         def leaf(z: np.ndarray, y: np.ndarray, state: ScheduleFreeState = state) -> np.ndarray:
             # A frozen array must come back to the bit, and the formula rounds.
-            if isinstance(z, optax.MaskedNode) or z.size < y.size or np.array_equal(z, y.astype(z.dtype)):
+            if isinstance(z, optax.MaskedNode) or np.array_equal(z, y.astype(z.dtype)):
                 return y
             return np.asarray(schedule_free_eval_params(state._replace(z=z), y), y.dtype)
 

@@ -2,13 +2,17 @@
 
 import dataclasses
 import inspect
+from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
+import jax
 import optax
+from jax.tree_util import KeyPath
 
 from funcnet.optim.members import for_each_member
 from funcnet.optim.schedules import Cosine, Schedule
-from funcnet.optim.selection import add_l2, decay_weights, freeze
+from funcnet.optim.selection import add_l2, decay_weights, freeze, is_frozen
 from funcnet.util.errors import FuncnetError
 from funcnet.util.registry import Named, Registry
 from funcnet.util.settings import option, require_not_negative, require_positive
@@ -50,6 +54,22 @@ class Optimizer(Named):
     def build(self, steps: int, members: int = 1) -> optax.GradientTransformation:
         """With several `members`, every array of weights has them on its first axis."""
         return self.with_rate(self.rate(steps), members)
+
+    def for_tuning(
+        self, steps: int, members: int, untrained: Sequence[str], head: Sequence[str], head_speed: float
+    ) -> optax.GradientTransformation:
+        """With no state for the `untrained` arrays, and the rate times `head_speed` for the `head`'s layers."""
+        plain = dataclasses.replace(self, frozen=())
+        quick = dataclasses.replace(plain, learning_rate=self.learning_rate * head_speed)
+
+        def group(path: KeyPath, _: object) -> str:
+            return "untrained" if is_frozen(path, untrained) else "head" if is_frozen(path, head) else "body"
+
+        rules = {"body": plain.build(steps, members), "head": quick.build(steps, members)}
+        parted = optax.multi_transform(
+            rules | {"untrained": optax.set_to_zero()}, partial(jax.tree.map_with_path, group)
+        )
+        return freeze(parted, [*untrained, *self.frozen])
 
     def with_rate(self, rate: optax.Schedule, members: int = 1) -> optax.GradientTransformation:
         rule = self.rule(rate)

@@ -83,30 +83,6 @@ def freeze(
     return freezing
 
 
-def leaving_out(
-    optimizer: optax.GradientTransformation, paths: Sequence[str]
-) -> optax.GradientTransformation:
-    """As `freeze`, for arrays at these very paths, which the optimizer never sees and keeps no state for."""
-    inner, left = optax.with_extra_args_support(optimizer), set(paths)
-
-    def shrunk(tree: PyTree) -> PyTree:
-        return jax.tree.map_with_path(
-            lambda at, x: jnp.zeros(1, x.dtype) if path_name(at) in left and x.size > 1 else x, tree
-        )
-
-    def update(
-        gradients: PyTree, state: PyTree, params: PyTree = None, **extra: object
-    ) -> tuple[PyTree, PyTree]:
-        updates, state = inner.update(shrunk(gradients), state, shrunk(params), **extra)
-        return jax.tree.map_with_path(
-            lambda at, own, like: jnp.zeros_like(like) if path_name(at) in left else own, updates, gradients
-        ), state
-
-    freezing = Freezing(lambda params: inner.init(shrunk(params)), update)
-    freezing.patterns = (*paths, *frozen_patterns(optimizer))
-    return freezing
-
-
 def is_spared(path: KeyPath, weights: Array) -> bool:
     return jnp.ndim(weights) < 2 or re.search(r"(^|[/_])(bias|scale)$", path_name(path)) is not None
 

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from funcnet.layers import Params, State
-from funcnet.optim.selection import leaving_out
 from funcnet.reports.tensorboard import tensorboard_log
 from funcnet.run.config import Config
 from funcnet.run.cross_validation import CrossValidation, cross_validate
@@ -29,7 +28,7 @@ from funcnet.tasks.core.objectives.rows import RowObjective
 from funcnet.tasks.core.predictor import Calibration, Weights
 from funcnet.tasks.core.scores import Scores, numbers_in
 from funcnet.tasks.core.setup import Start
-from funcnet.tasks.core.tuning import in_words, untrained
+from funcnet.tasks.core.tuning import HEAD_SPEED, head_names, in_words, untrained
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
@@ -69,7 +68,7 @@ class Job:
         self.folds: CrossValidation | None = None
         self.per_fold: Scores | None = None
         self._loss = KeepsItsStep(task.pipeline.loss)
-        self._optimizer = config.optimizer.build(self.steps, getattr(training, "members", 1))
+        self._optimizer = config.optimizer.build(self.steps, members := getattr(training, "members", 1))
         self.params, self.state = first_weights(config, task.pipeline, self.devices[0])
         if start is not None and (start.model or start.vectors):
             first, said = start_from(
@@ -80,7 +79,8 @@ class Job:
             self.notes.append(said)
         if tune := (pipeline := task.pipeline).tune:
             left = untrained(pipeline.model, self.params, tune, pipeline.inputs.fixed)
-            self._optimizer = leaving_out(self._optimizer, left)
+            head = [] if config.task == "language_model" else head_names(pipeline.model)
+            self._optimizer = config.optimizer.for_tuning(self.steps, members, left, head, HEAD_SPEED[tune])
             self.notes.append(in_words(tune, self.params, left))
 
     def weights(self, result: Result) -> Weights:

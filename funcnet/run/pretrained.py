@@ -89,6 +89,7 @@ class ForTask:
             return {"task": self.task}
         values, rate = self._settings(), self._described.learning_rate
         values["model"] = to_values(self._described.for_transfer) or values["model"]
+        rate *= 2 if self.task == "tagging" else 1  # a batch has a target for every word
         rate = {"lora": 10 * rate, "head": 3e-3}.get(tune or "all", rate)
         if self.task != "language_model":
             return values | {"optimizer": adamw(rate, 0.01, clip_norm=1.0, schedule={"warmup_steps": 30})}

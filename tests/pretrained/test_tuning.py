@@ -18,6 +18,7 @@ from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import by_path, load_arrays
 from funcnet.tasks.core import recipes
 from funcnet.tasks.core.fitted import prepare
+from funcnet.tasks.core.tuning import HEAD_SPEED
 from tests.support import TEXT, assert_close, assert_identical
 from tests.test_export import by_onnx
 
@@ -62,7 +63,7 @@ def test_lora_trains_adapters_alone_and_is_merged_on_export(tiny, tmp_path):
         not changed(run, source) and run.params["transformer"]["1"]["feed_forward"]["up"]["lora"]["up"].all()
     )
     moments = load_arrays(next(run.folder.glob("checkpoints/*")))[0]
-    assert {own.size for path, own in moments.items() if "/mu/" in path and "query/weights" in path} == {1}
+    assert {path.split("/")[-1] for path in moments if "/mu/" in path and "query" in path} == {"down", "up"}
 
     run.export(tmp_path / "m.onnx")
     words, content = run._task.fitted.words, (tmp_path / "m.onnx").read_bytes()
@@ -73,7 +74,12 @@ def test_lora_trains_adapters_alone_and_is_merged_on_export(tiny, tmp_path):
     assert b"lora" not in content
 
 
-def test_a_head_learns_as_on_the_frozen_model_itself_and_resumes_without_its_source(tiny, tmp_path):
+@pytest.fixture
+def one_rate(monkeypatch):
+    monkeypatch.setitem(HEAD_SPEED, "all", 1)
+
+
+def test_a_head_learns_as_on_the_frozen_model_itself_and_resumes_without_its_source(tiny, tmp_path, one_rate):
     source = shutil.copytree(tiny("resnet")[0], tmp_path / "resnet")
     pixels = np.random.default_rng(0).integers(256, size=(24, 20, 20, 3), dtype="u1")
     data = {"train": (pixels, np.arange(24) % 3), "valid": None, "crop": 0}
@@ -90,7 +96,7 @@ def test_a_head_learns_as_on_the_frozen_model_itself_and_resumes_without_its_sou
     assert_identical(resumed.state["stats"], plain.state["stats"])
 
 
-def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path):
+def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path, one_rate):
     source = shutil.copytree(tiny("bert")[0], tmp_path / "bert")
     settings = json.loads((source / "config.json").read_text()) | {"hidden_dropout_prob": 0}
     (source / "config.json").write_text(json.dumps(settings))

@@ -18,6 +18,8 @@ from funcnet.util.types import PyTree
 
 Tune = Literal["all", "lora", "head"]
 HEAD = "head"
+# Against the learning rate. While a new head is slow, the body is bent to fit it.
+HEAD_SPEED: dict[Tune, float] = {"all": 20, "lora": 3, "head": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +49,16 @@ def body_and_head(model: Layer) -> tuple[Sequential, Sequential]:
     return Sequential(layers[:at]), Sequential(layers[at:])
 
 
+def head_names(model: Layer) -> list[str]:
+    return names_of(body_and_head(model)[1].layers)
+
+
 def untrained(model: Layer, params: Params, tune: Tune | None, fixed: Sequence[str]) -> list[str]:
     """The paths of the arrays that stay as they are. Those of the `fixed` layers always do."""
-    own = names_of(body_and_head(model)[1].layers)
     if tune in (None, "all"):
         return [path for path in by_path(params) if tune and path.partition("/")[0] in fixed]
     paths = outside_lora(params) if tune == "lora" else by_path(params)
-    return [path for path in paths if path.partition("/")[0] not in own]
+    return [path for path in paths if path.partition("/")[0] not in head_names(model)]
 
 
 def with_features(split: Encoded, features: Sequence[PyTree]) -> Encoded:
