@@ -58,7 +58,7 @@ class Optimizer(Named):
     def for_tuning(
         self, steps: int, members: int, untrained: Sequence[str], head: Sequence[str], head_speed: float
     ) -> optax.GradientTransformation:
-        """With no state for the `untrained` arrays, and the rate times `head_speed` for the `head`'s layers."""
+        """With no state for the `untrained` arrays, and `head_speed` times the rate for the `head`."""
         plain = dataclasses.replace(self, frozen=())
         quick = dataclasses.replace(plain, learning_rate=self.learning_rate * head_speed)
 

@@ -20,9 +20,10 @@ from funcnet.serialization.arrays import by_path
 from funcnet.serialization.settings import to_values
 from funcnet.tasks.core.examples import LabelData
 from funcnet.tasks.core.fitted import FittedTask
+from funcnet.tasks.core.recipes import learning_rate
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import TASKS
-from funcnet.tasks.core.tuning import Tune
+from funcnet.tasks.core.tuning import Tune, Tuning
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import require
@@ -62,14 +63,14 @@ class Origins:
         """For the keys that a config with this `task`, or none, leaves unset."""
         if self._resumed is not None:
             return to_values(self._resumed)
-        self._task = task
+        self._task = self._task or task
         with _naming_the_key():
             if is_pretrained(name):
                 return self._pretrained(name, task).defaults(self.tune)
             start, earlier = self._open(name)
         if earlier is None:
             return _for_vectors(task or Config.task, start.vectors.size if start.vectors else 0)
-        return _inherited(earlier, task)
+        return _inherited(earlier, task, self.tune)
 
     def exactly(self, name: str | None, start: Start | None) -> str | None:
         """`name`, with the revision that it stands for on the hub."""
@@ -99,7 +100,9 @@ def _open(name: str, model: ModelSource) -> tuple[Start, Config | None]:
         log.info("The linear path of %s is not taken over. It is solved again, on the new data alone.", name)
     start = Start(name, run._task.fitted, run.model, pipeline.named_axes(), arrays)
     return dataclasses.replace(
-        start, pretrained=bool(pipeline.tune), trained_on=run._hashes.get("train")
+        start,
+        pretrained=bool(getattr(run.config.training, "head_speed", None)),
+        trained_on=run._hashes.get("train"),
     ), run.config
 
 
@@ -115,7 +118,7 @@ def _for_vectors(task: str, size: int) -> dict[str, Plain]:
     return {"data": {"tokens": "word"}} | ({"model": model} if model else {})
 
 
-def _inherited(earlier: Config, task: str | None) -> dict[str, Plain]:
+def _inherited(earlier: Config, task: str | None, tune: Tune | None) -> dict[str, Plain]:
     """Its task and model, and the keys that decide what the weights mean."""
     values, ours = to_values(earlier), TASKS.get(task or earlier.task, earlier.parts)
     found: dict[str, Plain] = {"task": earlier.task} | (
@@ -124,8 +127,14 @@ def _inherited(earlier: Config, task: str | None) -> dict[str, Plain]:
     # Of the same data, the same examples are then held out. Folds would score those that it has learnt.
     if isinstance(earlier.data, LabelData) and issubclass(ours.data, LabelData):
         found |= {"data": {"valid": earlier.data.valid}} if isinstance(earlier.data.valid, float) else {}
-    if ours is earlier.parts and (tune := getattr(earlier.training, "tune", None)):  # and its small steps
-        found |= {"optimizer": values["optimizer"], "training": {"tune": tune}}
+    if (
+        isinstance(earlier.training, Tuning)
+        and earlier.training.head_speed
+        and issubclass(ours.training, Tuning)
+    ):
+        # It came from a pretrained model, and needs small steps still.
+        rate = {} if tune in (None, earlier.training.tune) else {"learning_rate": learning_rate(tune)}
+        found |= {"optimizer": values["optimizer"] | rate, "training": {"tune": earlier.training.tune}}
     for key in ours.inherited:
         section, name = key.split(".")
         if key in earlier.parts.inherited and not (

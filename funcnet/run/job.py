@@ -28,7 +28,7 @@ from funcnet.tasks.core.objectives.rows import RowObjective
 from funcnet.tasks.core.predictor import Calibration, Weights
 from funcnet.tasks.core.scores import Scores, numbers_in
 from funcnet.tasks.core.setup import Start
-from funcnet.tasks.core.tuning import HEAD_SPEED, head_names, in_words, untrained
+from funcnet.tasks.core.tuning import centred, head_names, in_words, require_learnt, untrained, with_features
 from funcnet.training import Result, fit
 from funcnet.training.averaging import with_average
 from funcnet.training.loop import Callback
@@ -71,16 +71,16 @@ class Job:
         self._optimizer = config.optimizer.build(self.steps, members := getattr(training, "members", 1))
         self.params, self.state = first_weights(config, task.pipeline, self.devices[0])
         if start is not None and (start.model or start.vectors):
-            first, said = start_from(
-                start, task.pipeline, {"params": self.params, "stats": self.state["stats"]}
-            )
+            fresh = {"params": self.params, "stats": self.state["stats"]}
+            first, said = start_from(start, task.pipeline, fresh)
             self.params = first["params"]
             self.state = {**self.state, "stats": first["stats"]}
             self.notes.append(said)
         if tune := (pipeline := task.pipeline).tune:
             left = untrained(pipeline.model, self.params, tune, pipeline.inputs.fixed)
-            head = [] if config.task == "language_model" else head_names(pipeline.model)
-            self._optimizer = config.optimizer.for_tuning(self.steps, members, left, head, HEAD_SPEED[tune])
+            require_learnt(left, self.params, start)
+            head, speed = head_names(pipeline.model), getattr(training, "head_speed", None) or 1
+            self._optimizer = config.optimizer.for_tuning(self.steps, members, left, head, speed)
             self.notes.append(in_words(tune, self.params, left))
 
     def weights(self, result: Result) -> Weights:
@@ -167,9 +167,14 @@ class Job:
     def _compute_features(self, resumed: Path | None, report: LiveReport | None) -> None:
         dataset, first = self.dataset, {"params": self.params, "stats": self.state["stats"]}
         first = Store(resumed).saved_weights(first) if resumed else first
-        weights = Weights(first["params"], {"stats": first["stats"]}, self.devices)
-        train = self.task.pipeline.with_features(weights, dataset.train)
-        valid = dataset.valid and self.task.pipeline.with_features(weights, dataset.valid)
+        pipeline, weights = self.task.pipeline, Weights(first["params"], first, self.devices)
+        stats, features = centred(first["stats"], pipeline.features(weights, dataset.train))
+        self.state, weights = (
+            {**self.state, "stats": stats},
+            dataclasses.replace(weights, state={"stats": stats}),
+        )
+        train = with_features(dataset.train, features)
+        valid = dataset.valid and with_features(dataset.valid, pipeline.features(weights, dataset.valid))
         self.dataset = dataclasses.replace(
             dataset, train=train, valid=valid, batches=dataset.batches_of(train)
         )

@@ -10,7 +10,7 @@ from funcnet.interop.hf import tokenizers
 from funcnet.interop.hf.description import Description, Head
 from funcnet.interop.hf.hub import HUB_PREFIX
 from funcnet.interop.hf.models import Pretrained
-from funcnet.layers import Dropout, Layer
+from funcnet.layers import BatchNorm, Dropout, Layer
 from funcnet.run.config import Config
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import by_path
@@ -18,9 +18,10 @@ from funcnet.serialization.formats import MANIFEST_FILE
 from funcnet.serialization.settings import to_values
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.objectives import Classes, Labels, Numbers, Target
+from funcnet.tasks.core.recipes import learning_rate
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.task import adamw
-from funcnet.tasks.core.tuning import Tune
+from funcnet.tasks.core.tuning import CENTRED, Tune
 from funcnet.util.errors import FuncnetError
 from funcnet.util.types import Plain
 
@@ -90,7 +91,9 @@ class ForTask:
         values, rate = self._settings(), self._described.learning_rate
         values["model"] = to_values(self._described.for_transfer) or values["model"]
         rate *= 2 if self.task == "tagging" else 1  # a batch has a target for every word
-        rate = {"lora": 10 * rate, "head": 3e-3}.get(tune or "all", rate)
+        rate = learning_rate(tune, rate)
+        if self.task.endswith("classification") and (self._described.for_transfer or not self.head):
+            values["model"].append(to_values(BatchNorm(frozen=True, name=CENTRED)))
         if self.task != "language_model":
             return values | {"optimizer": adamw(rate, 0.01, clip_norm=1.0, schedule={"warmup_steps": 30})}
         length = min(self._described.most_tokens, 128)

@@ -116,6 +116,10 @@ def _apply_overrides(document: Document, overrides: Sequence[str], inherit: Inhe
     if document.values["model"] is None:
         document.values["model"] = copy.deepcopy(task.default_model)
     _add_default_optimizer(document.values, inherited.get("optimizer", task.default_optimizer))
+    if "optimizer" in inherited and isinstance(given := document.values["optimizer"], str | dict):
+        # Under any other rule too, weights that are good already need small steps.
+        small = {key: inherited["optimizer"][key] for key in ("learning_rate", "clip_norm")}
+        document.values["optimizer"] = small | ({"name": given} if isinstance(given, str) else given)
     _name_the_schedule(document.values)
     for section in ("data", "training"):
         _add_inherited(document.values, section, inherited.get(section, {}))

@@ -23,7 +23,16 @@ _WRITTEN = (
     f"{LOCK_FILE}*", "*.json", "*.jsonl", "*.html", "*.safetensors", "checkpoints", "checkpoints/*",
     "tensorboard", "profile", "profile/**/*",
 )  # fmt: skip
-_KEPT_IF_UNSET = ("min_valid", "loss", "calibrate", "folds", "trained_folds", "choose_steps", "tune")
+_KEPT_IF_UNSET = (
+    "min_valid",
+    "loss",
+    "calibrate",
+    "folds",
+    "trained_folds",
+    "choose_steps",
+    "tune",
+    "head_speed",
+)
 _USUAL_LOSS = (None, "squared")
 # Data paths, and the keys that say how to read them, are free because the data is compared by its hash.
 _FREE_ON_RESUME = (

@@ -132,7 +132,9 @@ class Run:
             named = {"split": self.config.data.held_out_name()}
             split = self._task.own_split(named["split"], self._hashes)
         with self.config.computing():
-            return {**named, **pipeline.evaluate(self._weights, split, batch_size)}
+            scores = {**named, **pipeline.evaluate(self._weights, split, batch_size)}
+        # Of a pretrained model, neither the commonest class nor the mean is known.
+        return {key: value for key, value in scores.items() if self._hashes or key != "baselines"}
 
     def _cross_validated(self) -> dict[str, Plain]:
         """The model has learnt from all its data, so the folds' answers are scored."""

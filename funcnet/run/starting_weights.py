@@ -13,6 +13,7 @@ from funcnet.serialization.arrays import by_path
 from funcnet.tasks import Pipeline
 from funcnet.tasks.core.setup import Start
 from funcnet.tasks.core.starting import Words
+from funcnet.tasks.core.tuning import CENTRED
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.types import PyTree
@@ -71,7 +72,7 @@ def _put_weights(start: Start, arrays: dict[str, np.ndarray], axes: dict[str, Na
             else 0
         )
         kept += copied if path.startswith("params/") else 0
-        if f"/{ADAPTER}/" in path:
+        if f"/{ADAPTER}/" in path or _layer_of(path) == CENTRED:  # these start with no effect
             continue
         if not copied:
             fresh_paths.append(path)

@@ -28,6 +28,7 @@ from funcnet.runtime import devices, hosts
 from funcnet.serialization.formats import CONFIG_FILE
 from funcnet.serialization.settings import to_values
 from funcnet.tasks.core.fitted import Dataset, prepare
+from funcnet.tasks.core.tuning import Tuning
 from funcnet.training import Result
 from funcnet.training.lock import sole_writer
 from funcnet.training.loop import Callback
@@ -106,6 +107,7 @@ def run_training(
             source = folder / CONFIG_FILE
             announce_sources(earlier.config)
         origins = Origins(earlier.config if earlier and Store(folder).checkpoints() else None, folder, given)
+        origins.tune = getattr(earlier.config.training, "tune", None) if earlier else None
         unset = earlier.defaults() if earlier else None
         config = read_config(source, overrides, origins.defaults, unset, model=model)
         if earlier is not None:
@@ -120,13 +122,18 @@ def run_training(
             earlier.blaming_changes(config) if earlier else contextlib.nullcontext(),
         ):
             start = origins.start(config.init_from)
+            if start and start.pretrained and isinstance(config.training, Tuning):
+                usual = origins.defaults(str(config.init_from), config.task)["optimizer"]["learning_rate"]
+                start = dataclasses.replace(start, rate_given=config.optimizer.learning_rate != usual)
             task, dataset = prepare(config.parts, dataclasses.replace(config.setup, start=start))
             if earlier is not None:
                 earlier.check_same_data(dataset.hashes, config)
         config = dataclasses.replace(
             config.inferred(task.setup), init_from=origins.exactly(config.init_from, start)
         )
-        if start and start.pretrained:  # the learning rate goes by the recipe, which went by the data
+        if (
+            start and start.pretrained and task.pipeline.tune
+        ):  # the learning rate goes by the recipe, which went by the data
             origins.tune = task.pipeline.tune
             optimizer = read_config(source, overrides, origins.defaults, unset, model=model).optimizer
             config = dataclasses.replace(config, optimizer=optimizer)

@@ -18,7 +18,6 @@ from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import by_path, load_arrays
 from funcnet.tasks.core import recipes
 from funcnet.tasks.core.fitted import prepare
-from funcnet.tasks.core.tuning import HEAD_SPEED
 from tests.support import TEXT, assert_close, assert_identical
 from tests.test_export import by_onnx
 
@@ -29,14 +28,14 @@ TAGGED = [
 ]
 
 
-def tuned(folder, source, data, training, **more):
+def tuned(folder, source, data, training, resume=False, **more):
     config = {
         "init_from": str(source),
         "data": data,
         "device": "cpu",
         "training": {"report": False} | training,
     }
-    return funcnet.train(config | more, out=folder, progress=False)
+    return funcnet.train(config | more, out=folder, resume=resume, progress=False)
 
 
 def changed(run, source):
@@ -74,29 +73,37 @@ def test_lora_trains_adapters_alone_and_is_merged_on_export(tiny, tmp_path):
     assert b"lora" not in content
 
 
-@pytest.fixture
-def one_rate(monkeypatch):
-    monkeypatch.setitem(HEAD_SPEED, "all", 1)
-
-
-def test_a_head_learns_as_on_the_frozen_model_itself_and_resumes_without_its_source(tiny, tmp_path, one_rate):
+def test_a_head_on_kept_features_is_the_whole_models_and_resumes_without_its_source(tiny, tmp_path):
     source = shutil.copytree(tiny("resnet")[0], tmp_path / "resnet")
-    pixels = np.random.default_rng(0).integers(256, size=(24, 20, 20, 3), dtype="u1")
-    data = {"train": (pixels, np.arange(24) % 3), "valid": None, "crop": 0}
-    optimizer = {"learning_rate": 0.01, "schedule": "constant"}
-    tuned(tmp_path / "a", source, data, {"steps": 2, "batch_size": 8, "tune": "head"}, optimizer=optimizer)
-    frozen = optimizer | {"frozen": ["st*"]}
-    plain = tuned(
-        tmp_path / "b", source, data, {"steps": 5, "batch_size": 8, "tune": "all"}, optimizer=frozen
-    )
+    pixels = np.random.default_rng(0).integers(256, size=(36, 20, 20, 3), dtype="u1")
+    data = {"train": (pixels[:24], np.arange(24) % 3), "valid": (pixels[24:], np.arange(12) % 3)}
+    optimizer, training = {"schedule": "constant"}, {"batch_size": 8, "tune": "head", "validate_every": 5}
+    training |= {"calibrate": False, "min_valid": 99}
+    tuned(tmp_path / "a", source, data, training | {"steps": 2}, optimizer=optimizer)
+    whole = tuned(tmp_path / "b", source, data, training | {"steps": 5}, optimizer=optimizer)
+    assert whole.outcome["best"]["loss"] == pytest.approx(whole.evaluate()["loss"], 1e-4)
+    assert abs(whole.embed(pixels[:24]).mean(0)).max() < 1e-3
     shutil.rmtree(source)
-    config = {"init_from": str(source), "data": data, "device": "cpu", "optimizer": optimizer}
-    resumed = funcnet.train(config, out=tmp_path / "a", resume=True, overrides=["training.steps=5"])
-    assert_close(resumed.params, plain.params)
-    assert_identical(resumed.state["stats"], plain.state["stats"])
+    resumed = tuned(tmp_path / "a", source, data, training | {"steps": 5}, resume=True, optimizer=optimizer)
+    assert_identical((resumed.params, resumed.state), (whole.params, whole.state))
+
+    origins = Origins(None, Path())
+    origins.tune = "all"
+    later = read_config({"init_from": str(whole.folder), "optimizer": "lion"}, inherit=origins.defaults)
+    assert later.optimizer.learning_rate == 5e-5 < whole.config.optimizer.learning_rate
 
 
-def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path, one_rate):
+def test_random_weights_are_never_frozen(tmp_path):
+    config = {
+        "task": "text_classification",
+        "data": {"train": LABELLED},
+        "model": [{"embedding": {"size": 2}}],
+    }
+    with pytest.raises(FuncnetError, match="would leave embedding/table random"):
+        funcnet.train(config, out=tmp_path, overrides=["training.tune=head"])
+
+
+def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path):
     source = shutil.copytree(tiny("bert")[0], tmp_path / "bert")
     settings = json.loads((source / "config.json").read_text()) | {"hidden_dropout_prob": 0}
     (source / "config.json").write_text(json.dumps(settings))
@@ -106,7 +113,7 @@ def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path, one
             tmp_path / tune,
             source,
             {"train": TAGGED},
-            {"steps": 3, "batch_size": 8, "tune": tune, "validate_every": 3},
+            {"steps": 3, "batch_size": 8, "tune": tune, "head_speed": 1, "validate_every": 3},
             task="tagging",
             model=model,
             optimizer={"learning_rate": 0.01, "frozen": ["positions", "layer_norm", "transformer"]},

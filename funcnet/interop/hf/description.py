@@ -10,6 +10,7 @@ from funcnet.interop.hf.hub import Settings
 from funcnet.interop.hf.weights import Weights
 from funcnet.layers import Layer
 from funcnet.layers.transformer import FeedForward
+from funcnet.util.errors import FuncnetError
 
 ACTIVATIONS: dict[str, FeedForward] = {
     "gelu": "gelu",
@@ -62,3 +63,10 @@ class Description:
 def is_for(config: Settings, job: str) -> bool:
     """Whether it was saved with the head for a `job`, such as `TokenClassification`."""
     return any(name.endswith(f"For{job}") for name in config("architectures", []))
+
+
+def require_language_model(config: Settings) -> None:
+    if any(
+        is_for(config, job) for job in ("SequenceClassification", "TokenClassification", "QuestionAnswering")
+    ):
+        raise FuncnetError(f"{config.owner} is a {config('architectures', [])[0]}, which cannot be loaded.")

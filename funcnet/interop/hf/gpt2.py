@@ -3,7 +3,7 @@
 import numpy as np
 
 from funcnet import layers
-from funcnet.interop.hf.description import ACTIVATIONS, Description
+from funcnet.interop.hf.description import ACTIVATIONS, Description, require_language_model
 from funcnet.interop.hf.hub import Settings, Source
 from funcnet.interop.hf.weights import Weights
 from funcnet.util.errors import FuncnetError
@@ -16,6 +16,7 @@ _DENSE = {
 
 
 def describe(source: Source, config: Settings) -> Description:
+    require_language_model(config)
     config.require(
         scale_attn_weights=True,
         scale_attn_by_inverse_layer_idx=False,

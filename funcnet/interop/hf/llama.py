@@ -3,7 +3,7 @@
 import numpy as np
 
 from funcnet import layers
-from funcnet.interop.hf.description import Description
+from funcnet.interop.hf.description import Description, require_language_model
 from funcnet.interop.hf.hub import Settings, Source
 from funcnet.interop.hf.weights import Weights, attention
 
@@ -21,6 +21,7 @@ def describe(source: Source, config: Settings) -> Description:
         config("num_attention_heads", 32),
         config("vocab_size", 32000),
     )
+    require_language_model(config)
     config.require(
         hidden_act="silu",
         attention_bias=False,

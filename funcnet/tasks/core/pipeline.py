@@ -25,7 +25,7 @@ from funcnet.tasks.core.parts import Inputs, Objective
 from funcnet.tasks.core.predictor import Predictor, Programs, Sizing, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes, Setup
-from funcnet.tasks.core.tuning import Features, Tune, Tuning, body_and_head, with_features
+from funcnet.tasks.core.tuning import Features, Tune, Tuning, body_and_head
 from funcnet.tasks.core.vectors import Vectors
 from funcnet.tasks.core.writers import TableWriter, Writer
 from funcnet.util.errors import FuncnetError
@@ -99,9 +99,9 @@ class Pipeline(Generic[E, S, P]):
     def _features(self, params: Params, state: State, batch: Batch) -> tuple[PyTree, State]:
         return self._body.apply(params, state, batch.x, inputs=batch.inputs, fast=True)
 
-    def with_features(self, weights: Weights, split: Encoded[S]) -> Encoded[S]:
-        """`split` with the body's work done, for as long as its weights stay as they are."""
-        return with_features(split, self.predictor(weights).each(split, self._features))
+    def features(self, weights: Weights, split: Encoded[S]) -> list[PyTree]:
+        """What the head reads of each example."""
+        return self.predictor(weights).each(split, self._features)
 
     def embedder(self) -> "Pipeline":
         """The pipeline that answers with the vector that this one's head reads."""

@@ -20,6 +20,7 @@ from funcnet.tasks.core.interface import BATCH
 from funcnet.tasks.core.options import InferredTraining, LabelTraining, TrainingOptions
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.tuning import Tune, Tuning
+from funcnet.util.settings import require
 from funcnet.util.types import Plain
 
 T = TypeVar("T", bound=TrainingOptions)
@@ -29,18 +30,28 @@ _OF_A_CORE, _OF_A_GPU = 50e9, 5e12  # FLOP/s; convolutions reach half
 _PADDING = 1.25
 _MANY = 2000  # examples, on which even one epoch of fine-tuning beats a head
 _FOLDS = 5
+_HEAD_SPEED = {"all": 20.0, "lora": 3.0}  # while a new head is slow, the body is bent to fit it
+
+
+def learning_rate(tune: Tune | None, for_all: float = 5e-5) -> float:
+    return {"lora": 10 * for_all, "head": 1e-3}.get(tune or "all", for_all)
 
 
 def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
     """The config's `training` section, with what it leaves open chosen for a pretrained model."""
     setup, training = pipeline.setup, pipeline.setup.training
     assert isinstance(training, Tuning)
+    require(
+        getattr(training, "members", None) in (None, 1),
+        "training.members",
+        "must be 1 for a pretrained model.",
+    )
     chosen = devices.select(setup.device)
     has_dense = any(isinstance(layer, Attention) for _, layer in walk(pipeline.model))
     lean: Tune = "lora" if has_dense else "head"
     tune = training.tune or ("all" if _fits(pipeline, chosen) else lean)
     if not isinstance(training, InferredTraining):
-        return _with(training, tune=tune)
+        return _with(training, tune=tune, head_speed=1.0)
 
     count, open_ended = train.count, training.steps is None and training.epochs is None
     folded = isinstance(training, LabelTraining) and not setup.data.valid and training.folds != 0
@@ -49,14 +60,19 @@ def with_recipe(pipeline: Pipeline, train: Encoded) -> TrainingOptions:
     affordable = _SECONDS * rate / ((2 if tune == "lora" else 3) * _work(pipeline, train))
     wanted = max(float(np.clip(300 / count**0.5, 2, 5)), min(1600 / count, 30))
     each = affordable / (2 if folded else 1)
-    if open_ended and training.tune is None and each < (1 if count >= _MANY else wanted * 3 / 4):
+    may_freeze = open_ended and training.tune is None and not (setup.start and setup.start.rate_given)
+    if may_freeze and each < (1 if count >= _MANY else wanted * 3 / 4):
         tune = "head"
     if tune == "head":
-        training = _with(training, tune=tune, trained_folds=_FOLDS if folded and count < _MANY else None)
+        training = _with(
+            training, tune=tune, head_speed=1.0, trained_folds=_FOLDS if folded and count < _MANY else None
+        )
         return _sized(training, train, 32, max(30, 20_000 / count))
     epochs = float(np.clip(each, 1, wanted))
     rows, folds = 16 if count * epochs < 10_000 else 32, int(np.clip(affordable / epochs - 1, 1, _FOLDS))
-    training = _sized(_with(training, tune=tune, choose_steps=False), train, rows, epochs)
+    training = _sized(
+        _with(training, tune=tune, head_speed=_HEAD_SPEED[tune], choose_steps=False), train, rows, epochs
+    )
     every = math.ceil((training.steps or (training.epochs or 1) * count / (training.batch_size or rows)) / 5)
     return _with(training, validate_every=every, trained_folds=folds if folded else None)
 

@@ -38,6 +38,7 @@ class Start:
     vectors: WordVectors | None = None
     resumed: bool = False
     pretrained: bool = False  # so it is fine-tuned by a recipe
+    rate_given: bool = False  # a config that has its own learning rate means to fine-tune
     trained_on: str | None = None  # the hash of its training split
 
 

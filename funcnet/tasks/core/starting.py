@@ -38,6 +38,7 @@ def pretrained_tokenizer(setup: Setup) -> PretrainedTokenizer | None:
         return None
     own = getattr(setup.data, "tokens", None) in (None, "subword")
     require(own, "data.tokens", "must be subword, as a pretrained model has a tokenizer of its own.")
+    require(setup.body is not None, "model", "must be given, to take a pretrained encoder to another task.")
     return words
 
 

@@ -8,18 +8,18 @@ import jax
 import numpy as np
 
 from funcnet.data.buckets import BatchIndex
-from funcnet.layers import Layer, Masked, Params, Sequential, outside_lora
+from funcnet.layers import BatchNorm, Layer, Masked, Params, Sequential, outside_lora
 from funcnet.layers.container import names_of
 from funcnet.serialization.arrays import by_path
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.options import TrainingOptions
-from funcnet.util.settings import option, require, require_counts
+from funcnet.tasks.core.setup import Start
+from funcnet.util.settings import option, require, require_counts, require_positive
 from funcnet.util.types import PyTree
 
 Tune = Literal["all", "lora", "head"]
 HEAD = "head"
-# Against the learning rate. While a new head is slow, the body is bent to fit it.
-HEAD_SPEED: dict[Tune, float] = {"all": 20, "lora": 3, "head": 1}
+CENTRED = "centred"  # a frozen batch norm before a new head, whose statistics `centred` sets
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,10 +28,13 @@ class Tuning(TrainingOptions):
 
     tune: Tune | None = option(None, "all, lora or head; null is all, or chosen for a pretrained model")
     lora_rank: int = option(8, "of each adapter")
+    head_speed: float | None = option(None, "with tune, a factor on the head's learning rate; likewise 1")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "lora_rank")
+        require_positive(self, "head_speed")
+        require(self.tune or not self.head_speed, "head_speed", "needs tune to be set.")
         alone = self.tune in (None, "all") or getattr(self, "members", None) in (None, 1)
         require(alone, "members", f"must be 1 with tune: {self.tune}.")
 
@@ -59,6 +62,27 @@ def untrained(model: Layer, params: Params, tune: Tune | None, fixed: Sequence[s
         return [path for path in by_path(params) if tune and path.partition("/")[0] in fixed]
     paths = outside_lora(params) if tune == "lora" else by_path(params)
     return [path for path in paths if path.partition("/")[0] not in head_names(model)]
+
+
+def require_learnt(untrained: Sequence[str], params: Params, start: Start | None) -> None:
+    """Weights that stay as they are must not be random."""
+    if not untrained or (start and start.resumed):
+        return
+    earlier, own = start.arrays if start else {}, by_path(params)
+    for path in untrained:
+        fits = np.shape(earlier.get(f"params/{path}", ())) == own[path].shape
+        problem = f"would leave {path} random, as init_from does not give it. Set it to all."
+        require(fits or path.startswith(f"{CENTRED}/"), "training.tune", problem)
+
+
+def centred(stats: PyTree, features: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
+    """The statistics and the features once `CENTRED` is fitted. A large mean slows a head's training."""
+    if CENTRED not in stats or stats[CENTRED]["batches"]:
+        return stats, features
+    vectors = np.stack(features)
+    mean, variance = vectors.mean(0), np.full_like(vectors[0], vectors.var(0).mean())
+    own = {"mean": mean, "variance": variance, "batches": np.ones((), np.int32)}
+    return stats | {CENTRED: own}, list((vectors - mean) / np.sqrt(variance + BatchNorm.eps))
 
 
 def with_features(split: Encoded, features: Sequence[PyTree]) -> Encoded:

@@ -42,6 +42,7 @@ class TextTraining(Tuning):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_counts(self, "sequence_length")
+        require(self.tune != "head", "tune", "is all or lora for a language model.")
         if self.steps is None and self.epochs is None:
             object.__setattr__(self, "steps", 2000)
 

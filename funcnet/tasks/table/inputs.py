@@ -117,6 +117,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
             if names := [f.name for f in self.features if ("text" if f.ngrams else f.kind) == kind]:
                 more = f" and {len(names) - 50} more" if len(names) > 50 else ""
                 lines.append(f"{kind}: {', '.join(names[:50])}{more}")
+        lines += ["The texts are read by a frozen, pretrained encoder too."] if self.fitted.encoder else []
         return "\n  ".join(
             [*lines, "data.types.COLUMN=number, date, category or text changes a column's type."]
         )
