@@ -44,6 +44,7 @@ def changed(run, source):
     return {path for path in ours.keys() & theirs.keys() if not np.array_equal(ours[path], theirs[path])}
 
 
+@pytest.mark.slow
 def test_the_whole_model_is_tuned_and_the_run_needs_it_no_more(tiny, tmp_path):
     source = shutil.copytree(tiny("bert")[0], tmp_path / "bert")
     run = tuned(tmp_path / "run", source, {"train": LABELLED}, {"steps": 4})
@@ -54,6 +55,7 @@ def test_the_whole_model_is_tuned_and_the_run_needs_it_no_more(tiny, tmp_path):
     assert again.predict(LINES[:2]) == run.predict(LINES[:2])
 
 
+@pytest.mark.slow
 def test_lora_trains_adapters_alone_and_is_merged_on_export(tiny, tmp_path):
     source, data = tiny("bert")[0], {"train": TAGGED, "valid": None}
     training, optimizer = {"steps": 10, "tune": "lora", "lora_rank": 2}, {"learning_rate": 0.03}
@@ -103,6 +105,7 @@ def test_random_weights_are_never_frozen(tmp_path):
         funcnet.train(config, out=tmp_path, overrides=["training.tune=head"])
 
 
+@pytest.mark.slow
 def test_a_taggers_head_learns_as_on_the_frozen_model_itself(tiny, tmp_path):
     source = shutil.copytree(tiny("bert")[0], tmp_path / "bert")
     settings = json.loads((source / "config.json").read_text()) | {"hidden_dropout_prob": 0}
@@ -143,6 +146,7 @@ def test_the_recipe_suits_the_machine(tiny, monkeypatch, patch, training, tune):
     assert task.setup.training.tune == tune and bool(dataset.folds) == (not training)
 
 
+@pytest.mark.slow
 def test_a_language_model_keeps_its_tokenizer_and_takes_lora(tiny, book):
     source, training = tiny("llama")[0], {"steps": 2, "tune": "lora"}
     run = tuned("run", source, {"train": "book.txt", "valid": None}, training)

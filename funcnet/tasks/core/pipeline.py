@@ -108,7 +108,8 @@ class Pipeline(Generic[E, S, P]):
         if not self._body.layers or not isinstance(self._body.layers[-1], Pooling):
             raise FuncnetError("Vectors come from models that give one answer for a whole text or image.")
         training = self.setup.training
-        training = dataclasses.replace(training, tune=None) if isinstance(training, Tuning) else training
+        if isinstance(training, Tuning):
+            training = dataclasses.replace(training, tune=None, head_speed=None)
         inputs, setup = copy.copy(self.inputs), dataclasses.replace(self.setup, training=training)
         inputs.ports = without_ngram_ports(inputs.ports)
         return Pipeline(setup, inputs, self._body, Vectors(inputs.unit_vectors), self.batcher)

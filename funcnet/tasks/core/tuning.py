@@ -34,7 +34,7 @@ class Tuning(TrainingOptions):
         super().__post_init__()
         require_counts(self, "lora_rank")
         require_positive(self, "head_speed")
-        require(self.tune or not self.head_speed, "head_speed", "needs tune to be set.")
+        require(bool(self.tune) or not self.head_speed, "head_speed", "needs tune to be set.")
         alone = self.tune in (None, "all") or getattr(self, "members", None) in (None, 1)
         require(alone, "members", f"must be 1 with tune: {self.tune}.")
 
