@@ -137,10 +137,8 @@ class ClassToken(AcrossPositions):
     def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         values, mask = unmask(x)
         first = jnp.broadcast_to(params["vector"].astype(values.dtype), (x.shape[0], 1, x.shape[2]))
-        values = jnp.concatenate([first, choose(mask, values)], 1)
-        return remask(
-            values, None if mask is None else jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)
-        ), state
+        mask = None if mask is None else jnp.concatenate([mask.any(1, keepdims=True), mask], 1)
+        return remask(choose(mask, jnp.concatenate([first, values], 1)), mask), state
 
 
 @register

@@ -38,7 +38,7 @@ from funcnet.training.step import KeepsItsStep
 from funcnet.training.store import Store
 from funcnet.util.console import log
 from funcnet.util.settings import require
-from funcnet.util.types import Plain
+from funcnet.util.types import Plain, PyTree
 
 if TYPE_CHECKING:
     from funcnet.tasks.core.stacking import Stack
@@ -167,14 +167,16 @@ class Job:
     def _compute_features(self, resumed: Path | None, report: LiveReport | None) -> None:
         dataset, first = self.dataset, {"params": self.params, "stats": self.state["stats"]}
         first = Store(resumed).saved_weights(first) if resumed else first
-        pipeline, weights = self.task.pipeline, Weights(first["params"], first, self.devices)
-        stats, features = centred(first["stats"], pipeline.features(weights, dataset.train))
-        self.state, weights = (
-            {**self.state, "stats": stats},
-            dataclasses.replace(weights, state={"stats": stats}),
-        )
-        train = with_features(dataset.train, features)
-        valid = dataset.valid and with_features(dataset.valid, pipeline.features(weights, dataset.valid))
+
+        def cached(split: Encoded) -> Encoded:
+            def compute(params: Params, stats: State) -> list[PyTree]:
+                return self.task.pipeline.features(Weights(params, {"stats": stats}, self.devices), split)
+
+            first["stats"], features = centred(first["params"], first["stats"], compute)
+            return with_features(split, features)
+
+        train, valid = cached(dataset.train), dataset.valid and cached(dataset.valid)
+        self.state = {**self.state, "stats": first["stats"]}
         self.dataset = dataclasses.replace(
             dataset, train=train, valid=valid, batches=dataset.batches_of(train)
         )

@@ -1,14 +1,16 @@
 """Which of a model's weights are trained: all, LoRA's adapters, or the head on features that are kept."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from funcnet import ops
 from funcnet.data.buckets import BatchIndex
 from funcnet.layers import BatchNorm, Layer, Masked, Params, Sequential, outside_lora
+from funcnet.layers.base import Stats
 from funcnet.layers.container import names_of
 from funcnet.serialization.arrays import by_path
 from funcnet.tasks.core.batch import Batch, Encoded
@@ -75,14 +77,25 @@ def require_learnt(untrained: Sequence[str], params: Params, start: Start | None
         require(fits or path.startswith(f"{CENTRED}/"), "training.tune", problem)
 
 
-def centred(stats: PyTree, features: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
-    """The statistics and the features once `CENTRED` is fitted. A large mean slows a head's training."""
-    if CENTRED not in stats or stats[CENTRED]["batches"]:
-        return stats, features
-    vectors = np.stack(features)
-    mean, variance = vectors.mean(0), np.full_like(vectors[0], vectors.var(0).mean())
-    own = {"mean": mean, "variance": variance, "batches": np.ones((), np.int32)}
-    return stats | {CENTRED: own}, list((vectors - mean) / np.sqrt(variance + BatchNorm.eps))
+def centred(
+    params: Params, stats: Stats, compute: Callable[[Params, Stats], list[PyTree]]
+) -> tuple[Stats, list[PyTree]]:
+    """The statistics, with `CENTRED` fitted if it is not yet, and the features that `compute` then gives.
+
+    A large mean slows a head's training. The layer is applied here, so that a resumed run rounds alike.
+    """
+    if CENTRED not in stats:
+        return stats, compute(params, stats)
+    own, zeros = stats[CENTRED], np.zeros_like(stats[CENTRED]["mean"])
+    neutral = (
+        {"scale": zeros + 1, "bias": zeros},
+        own | {"mean": zeros, "variance": zeros + 1 - BatchNorm.eps},
+    )
+    vectors = np.stack(compute(params | {CENTRED: neutral[0]}, stats | {CENTRED: neutral[1]}))
+    if not own["batches"]:
+        own = {"mean": vectors.mean(0), "variance": zeros + vectors.var(0).mean(), "batches": np.int32(1)}
+    vectors = ops.batch_norm(vectors, own["mean"], own["variance"], **params[CENTRED], eps=BatchNorm.eps)
+    return stats | {CENTRED: own}, list(np.asarray(vectors))
 
 
 def with_features(split: Encoded, features: Sequence[PyTree]) -> Encoded:

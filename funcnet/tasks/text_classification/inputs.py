@@ -90,7 +90,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
     def _encoded(self, texts: list[str], targets: Targets, doubts: _Doubts) -> Encoded[Targets]:
         if isinstance(self.words, PretrainedTokenizer):
             ids, counts = self.words.encode(texts, doubts.unknown, self.room)
-            marks = sum(map(len, self.words.around))
+            whole, marks = ids, sum(map(len, self.words.around))
         else:
             whole, marks = self.words.encode(texts, doubts.unknown, end=True), 1
             ids, counts = whole.cut(self.room), whole.lengths - 1
@@ -104,7 +104,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
             targets,
             ids.lengths[:, None],
             shown=lambda n: {"text": texts[n]},
-            echo=ids,
+            echo=whole,
             ngrams=(lambda rows: ngrams.encode([texts[row] for row in rows])) if ngrams else None,
         )
 
@@ -126,7 +126,7 @@ class TextInputs(Inputs[Examples[Texts], Targets]):
     def augmentation(self, train: Encoded[Targets]) -> Augment:
         if isinstance(self.words, PretrainedTokenizer):
             return super().augmentation(train)
-        return self.setup.training.word_dropper(train.echo.flat)
+        return self.setup.training.word_dropper(train.echo.cut(self.room).flat)
 
     def describe(self) -> str:
         return f"vocabulary {len(self.words):,} ({self.words.unit})"
