@@ -108,7 +108,9 @@ def test_a_transformer_on_arrays_sees_the_order(tmp_path):
     data = {"train": (x, x[:, 0, 0] > x[:, 3, 0])}
     model = [{"dense": {"size": 16}}, {"transformer": {"size": 16, "layers": 1}}]
     assert trained(tmp_path / "run", "arrays", data, model, {"steps": 300}).evaluate()["accuracy"] > 0.9
-    assert "added_positions" not in str(prepared("arrays", data | {"ordered": False}, model=model)[0].model)
+    assert "added_positions" not in str(
+        prepared("arrays", data | {"ordered": False}, model=model)[0].pipeline.model
+    )
 
 
 def test_an_overlong_line_is_answered_in_pieces():

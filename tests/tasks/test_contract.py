@@ -177,7 +177,7 @@ def test_scores_and_predictions_do_not_depend_on_the_batch_size(case):
         pipeline.writer.write(predicted, out := io.BytesIO(), ".jsonl")
         records = as_json(list(pipeline.writer.records(predicted)))
         assert len(out.getvalue().splitlines()) == len(records) > 0
-        return pipeline.evaluate(weights, dataset.valid, batch_size), records
+        return pipeline.evaluate(weights, dataset.valid or dataset.train, batch_size), records
 
     scores, records = results(None)
     assert set(pipeline.objective.monitors) <= set(scores) and np.isfinite(scores["loss"])
@@ -201,11 +201,12 @@ def test_it_takes_a_users_loss_and_metric_and_resumes(case, tmp_path):
 
     how = {"steps": 4, "validate_every": 2, "log_every": 2, "min_valid": 0, "report": False}
     config = config_of(case, loss={"name": "constant", "value": 7}, monitor="later_is_better", **how)
-    config["data"] = {key: value for key, value in config["data"].items() if key != "quantiles"}
+    config["data"] = config["data"] | ({"quantiles": []} if case == "forecast" else {})
     records = []
     run = funcnet.train(config, out=tmp_path / "run", callbacks=[records.append], progress=False)
     assert_close([record["loss"] for record in records if record["split"] == "train"], [7.0, 7.0])
-    assert (run.outcome["best"]["step"], run.outcome["best"]["later_is_better"]) == (4, 2)
+    # A calibrated model is scored once more.
+    assert (run.outcome["best"]["step"], run.outcome["best"]["later_is_better"]) == (4, len(seen))
     again = funcnet.train(config, out=run.folder, resume=True, overrides=["training.steps=6"], progress=False)
     assert again.outcome["best"]["step"] == 6
 
