@@ -47,7 +47,7 @@ def test_the_outputs_are_those_of_transformers(torch, tiny, name):
 
 
 @pytest.mark.parametrize("name", ["bert", "roberta"])
-def test_the_older_tokenizer_files_give_the_ids_of_transformers(tiny, name):
+def test_the_older_tokenizer_files_give_the_ids_of_transformers(torch, tiny, name):
     from transformers import AutoTokenizer
 
     ours, theirs = (
