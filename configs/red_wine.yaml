@@ -7,7 +7,3 @@ data:
     name: wine/winequality-red.csv
   test: 0.1
   target: quality
-  # The last model is kept: with so few rows, they are worth more for training than for validation.
-  valid: null
-training:
-  epochs: 60
