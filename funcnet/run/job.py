@@ -104,7 +104,8 @@ class Job:
             found = CrossValidation.load(folder, config if goes_on else None) if resume else None
             if not found and resume and config.init_from and Store(folder).checkpoints():
                 # The weights that the folds would start from may be gone, so their answers stand.
-                found = (found := CrossValidation.load(folder, None)) and found.extended(config, steps)
+                earlier = CrossValidation.load(folder, None)
+                found = earlier.extended(config, steps) if earlier else None
             outcome = found or cross_validate(
                 config, pipeline, dataset, self._stack, steps, self._fit_fold, progress
             )

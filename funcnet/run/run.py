@@ -1,12 +1,11 @@
 """A run folder as an object: load, evaluate, predict, generate."""
 
 import dataclasses
-import functools
 import gzip
 import os
 import secrets
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -194,7 +193,7 @@ class Run:
     def _predicted(self, inputs: object, batch_size: int | None) -> Predicted:
         return self._with_a_head().predict(self._weights, self._for_files.stream(inputs), batch_size)
 
-    @functools.cached_property
+    @cached_property
     def _embedder(self) -> tuple[Pipeline, Weights]:
         return self._task.pipeline.embedder(), dataclasses.replace(self._weights, calibration={})
 

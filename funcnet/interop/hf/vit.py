@@ -27,7 +27,8 @@ def describe(source: Source, config: Settings) -> Description:
         config("hidden_size", 768),
         images.from_transformers(source),
     )
-    dino, patch = kind == "dinov2", config("patch_size", 14 if kind == "dinov2" else 16)
+    dino = kind == "dinov2"
+    patch = config("patch_size", 14 if dino else 16)
     rows, columns = (side // patch for side in form.shape[:2])
     blocks = layers.Transformer(
         size,
@@ -40,9 +41,8 @@ def describe(source: Source, config: Settings) -> Description:
         layer_scale=dino,
     )
     head = None
-    if is_for(config, "ImageClassification"):
-        pooling: layers.Layer = layers.FirstStep()
-        head = None if dino else Head.of(config, "image_classification", [pooling])
+    if is_for(config, "ImageClassification") and not dino:
+        head = Head.of(config, "image_classification", [layers.FirstStep()])
 
     def load(weights: Weights) -> None:
         weights.convolution("conv2d", "embeddings.patch_embeddings.projection")

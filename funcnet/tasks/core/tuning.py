@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-import jax
 import numpy as np
 
 from funcnet import ops
@@ -58,12 +57,13 @@ def head_names(model: Layer) -> list[str]:
     return names_of(body_and_head(model)[1].layers)
 
 
-def untrained(model: Layer, params: Params, tune: Tune | None, fixed: Sequence[str]) -> list[str]:
+def untrained(model: Layer, params: Params, tune: Tune, fixed: Sequence[str]) -> list[str]:
     """The paths of the arrays that stay as they are. Those of the `fixed` layers always do."""
-    if tune in (None, "all"):
-        return [path for path in by_path(params) if tune and path.partition("/")[0] in fixed]
+    if tune == "all":
+        return [path for path in by_path(params) if path.partition("/")[0] in fixed]
     paths = outside_lora(params) if tune == "lora" else by_path(params)
-    return [path for path in paths if path.partition("/")[0] not in head_names(model)]
+    head = head_names(model)
+    return [path for path in paths if path.partition("/")[0] not in head]
 
 
 def require_learnt(untrained: Sequence[str], params: Params, start: Start | None) -> None:
@@ -115,8 +115,7 @@ def with_features(split: Encoded, features: Sequence[PyTree]) -> Encoded:
 
 
 def in_words(tune: Tune, params: Params, left: Sequence[str]) -> str:
-    count = sum(array.size for array in jax.tree.leaves(params))
-    count -= sum(by_path(params)[path].size for path in left)
+    count = sum(array.size for path, array in by_path(params).items() if path not in left)
     what = {
         "all": "Fine-tuning the whole model",
         "lora": "Fine-tuning by LoRA",
