@@ -146,20 +146,23 @@ class Model(nn.Module):
         return lambda x, _: x
 
     def _columns(self, params, settings):
-        slope, pieces, scale, bias, table = (
-            self.own(params[key]) for key in ("slope", "pieces", "wave_scale", "wave_bias", "table")
+        slope, pieces, scale, bias, table, gate = (
+            self.own(params[key]) for key in ("slope", "pieces", "wave_scale", "wave_bias", "table", "gate")
         )
         bins, sizes = torch.tensor(settings["bins"]), torch.tensor(settings["categories"]) + 2
         self.register_buffer("edges", torch.arange(float(bins.max())))
         self.register_buffer("typical", (1 - (self.edges + 0.5) / bins[:, None]).clamp(0, 1))
+        for name, bounds in zip(("low", "high"), zip(*settings["bounds"], strict=True), strict=True):
+            self.register_buffer(name, torch.tensor(bounds))
         self.register_buffer("starts", sizes.cumsum(0) - sizes)
 
         def run(x, _):
-            values = x["values"][..., None]
+            values = x["values"].clamp(self.low, self.high)[..., None]
             basis = 0.2 * ((x["places"][..., None] - self.edges).clamp(0, 1) - self.typical)
             lines = 0.5 * values * slope + torch.einsum("bnk,nkd->bnd", basis, pieces[:, :-1])
-            return torch.cat(
-                [lines, 0.5 * torch.cos(values * scale + bias), F.embedding(x["ids"] + self.starts, table)], 1
+            waves = 0.5 * torch.cos(values * scale + bias)
+            return (
+                6 * gate * torch.cat([lines, waves, F.embedding(x["ids"] + self.starts, table)], 1)
             ).flatten(1)
 
         return run

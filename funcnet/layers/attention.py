@@ -15,7 +15,7 @@ from funcnet.layers.context import Context, key_for
 from funcnet.layers.positions import max_length_of, positions_of, require_sequence
 from funcnet.layers.recomputing import in_stretches
 from funcnet.ops.attending import weighted_values, with_faults_in_keys
-from funcnet.ops.kernels.attention import trained_attention
+from funcnet.ops.kernels.attention import fast_attention
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require, require_counts, require_positive
@@ -80,7 +80,7 @@ class Attention(AttentionSettings):
         beams = context.inputs.get(key_value_cache.BEAMS, 1)
         if self.memory is not None:
             return key_value_cache.of_memory(
-                self._keys_and_values(params, context.inputs[self.memory]), beams
+                self._keys_and_values(params, context.inputs[self.memory], context.fast), beams
             )
         if not self.causal:
             raise FuncnetError("reads later steps, so it cannot go on step by step. Set causal.")
@@ -90,13 +90,13 @@ class Attention(AttentionSettings):
 
     def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         (inputs, mask), carry = unmask(x), state["carry"]
-        queries = self._in_heads(project(params["query"], choose(mask, inputs)), None)
+        queries = self._in_heads(project(params["query"], choose(mask, inputs), context.fast), None)
         if self.memory is not None:
             source = context.inputs[self.memory]
-            read, allowed = carry or self._keys_and_values(params, source), unmask(source)[1]
+            read, allowed = carry or self._keys_and_values(params, source, context.fast), unmask(source)[1]
             allowed = allowed[:, None] if carry and allowed is not None else allowed
         else:
-            read, allowed = self._keys_and_values(params, x), mask
+            read, allowed = self._keys_and_values(params, x, context.fast), mask
             if self.causal:
                 read["keys"], read["values"] = with_faults_in_keys(read["keys"], read["values"])
             positions, seen = positions_of(x, carry.get("seen"))
@@ -114,7 +114,7 @@ class Attention(AttentionSettings):
             summed, side = self._attend_in_stretches(queries, read, allowed, context), {}
         else:
             summed, side = self._attend(queries, read, allowed, self.causal, context)
-        y = project(params["output"], summed.reshape(inputs.shape))
+        y = project(params["output"], summed.reshape(inputs.shape), context.fast)
         return remask(choose(mask, y), mask), {**state, "carry": carry, "side": side}
 
     def _attend(
@@ -123,10 +123,11 @@ class Attention(AttentionSettings):
         keys, values = read["keys"], read["values"]
         # With a kernel, XLA drops these unless something reads them.
         side = {"weights": (weights := ops.attention_weights(queries, keys, mask=real, causal=causal))}
-        if not (context.fast and context.train):
+        if not context.fast:
             return weighted_values(drop(weights, self.dropout, context), values, real), side
-        factors = drop(jnp.ones_like(weights), self.dropout, context) if may_drop(self.dropout) else None
-        return trained_attention(queries, keys, values, real, causal, factors), side
+        drops = context.train and may_drop(self.dropout)
+        factors = drop(jnp.ones_like(weights), self.dropout, context) if drops else None
+        return fast_attention(queries, keys, values, real, causal, factors, context.train), side
 
     def _attend_in_stretches(
         self, queries: Array, read: dict[str, Array], real: Array | None, context: Context
@@ -148,9 +149,9 @@ class Attention(AttentionSettings):
     def _in_heads(self, x: Array, heads: int | None) -> Array:
         return x.reshape(*x.shape[:2], heads or self.heads, x.shape[2] // (heads or self.heads))
 
-    def _keys_and_values(self, params: Params, source: Maskable) -> dict[str, Array]:
+    def _keys_and_values(self, params: Params, source: Maskable, fast: bool) -> dict[str, Array]:
         values, mask = unmask(source)
         return {
-            f"{name}s": self._in_heads(project(params[name], choose(mask, values)), self.key_heads)
+            f"{name}s": self._in_heads(project(params[name], choose(mask, values), fast), self.key_heads)
             for name in ("key", "value")
         }

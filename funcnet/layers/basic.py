@@ -16,6 +16,7 @@ from funcnet.layers.base import Layer, Maskable, Params, Pointwise, Shaped, Stat
 from funcnet.layers.context import Context, key_for
 from funcnet.ops.activations import ActivationLike, ActivationName, as_activation
 from funcnet.ops.initializers import INITIALIZERS, BiasInitializerName, InitializerName
+from funcnet.ops.kernels.dense import fast_dense
 from funcnet.util.errors import FuncnetError, SettingError, suggest
 from funcnet.util.settings import option, require, require_counts, require_fraction, require_positive
 
@@ -59,14 +60,14 @@ def affine_weights(
     return params[name], params["bias"] if layer.bias else None
 
 
-def project(params: Params, x: Array) -> Array:
-    """`x @ weights + bias`, and what LoRA's adapter adds if there is one."""
-    y = ops.dense(x, params["weights"], params.get("bias"))
-    return (
-        y + ops.dense(ops.dense(x, params[ADAPTER]["down"]), params[ADAPTER]["up"])
-        if ADAPTER in params
-        else y
-    )
+def project(params: Params, x: Array, fast: bool, activation: ActivationLike = "identity") -> Array:
+    """`activation` of `x @ weights + bias`, and of what LoRA's adapter adds if there is one."""
+    if fast and activation == "relu" and ADAPTER not in params:
+        return fast_dense(x, params["weights"], params.get("bias"), rectified=True)
+    y = (fast_dense if fast else ops.dense)(x, params["weights"], params.get("bias"))
+    if ADAPTER in params:
+        y += ops.dense(ops.dense(x, params[ADAPTER]["down"]), params[ADAPTER]["up"])
+    return as_activation(activation)(y)
 
 
 def require_activation(layer: Layer, key: str, names: object = ActivationName) -> None:
@@ -151,8 +152,11 @@ class _Affine(Pointwise):
         return affine_params(self, key, (*x.shape[-1:], self.size), x, "weights"), {}
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
+        return self._activated(params, x, context, "identity")
+
+    def _activated(self, params: Params, x: Array, context: Context, activation: ActivationLike) -> Array:
         affine_weights(self, params, "weights", (None, self.size))
-        return project(params, x)
+        return project(params, x, context.fast, activation)
 
 
 @register
@@ -168,7 +172,7 @@ class Dense(_Affine):
         require_activation(self, "activation")
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
-        return as_activation(self.activation)(super().transform(params, x, context))
+        return self._activated(params, x, context, self.activation)
 
 
 @register

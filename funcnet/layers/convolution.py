@@ -1,17 +1,17 @@
 """Convolution layers."""
 
 import dataclasses
-from functools import partial
 from typing import ClassVar, cast
 
+import chex
 import jax.numpy as jnp
 from jax import Array
 
-from funcnet import ops
 from funcnet.layers.base import Carry, Layer, Maskable, Params, Shaped, State, Stats, register
 from funcnet.layers.basic import affine_params, affine_weights, require_activation, require_numbers
 from funcnet.layers.context import Context
 from funcnet.ops.activations import ActivationLike, as_activation
+from funcnet.ops.convolution import convolve
 from funcnet.ops.initializers import BiasInitializerName, InitializerName
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.ops.sliding import Padding, Sizes, Slide, explicit_padding, per_axis, slides
@@ -98,12 +98,15 @@ class _Convolution(Layer):
             x, padding = jnp.concatenate([recent.astype(x.dtype), x], 1), "valid"
             state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
         how = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
-        convolve = ops.conv1d if self._axes == 1 else partial(ops.conv2d, fast=context.fast)
+        how |= {"padding": padding, "fast": context.fast, "rectified": self.activation == "relu"}
+        chex.assert_rank(x, self._axes + 2)
+        chex.assert_type(x, float)
         along = slides(x.shape[1:-1], self.kernel_size, self.stride, padding, self.dilation)
         x, _, mask = slide_over(x, mask, along, padding)
         expected = (*per_axis(self.kernel_size, self._axes, "kernel_size"), None, self.channels)
-        y = convolve(x, *affine_weights(self, params, "kernel", expected), padding=padding, **how)
-        return remask(choose(mask, as_activation(self.activation)(y)), mask), state
+        y = convolve(x, *affine_weights(self, params, "kernel", expected), **how)
+        y = y if how["rectified"] else as_activation(self.activation)(y)
+        return remask(choose(mask, y), mask), state
 
 
 @register("conv1d")

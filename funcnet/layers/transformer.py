@@ -20,6 +20,7 @@ from funcnet.layers.normalization import LayerNorm, RMSNorm
 from funcnet.layers.pooling import AcrossPositions
 from funcnet.layers.positions import require_sequence
 from funcnet.layers.sequential import Sequential
+from funcnet.ops.kernels.dense import fast_dense
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option, require_counts, require_positive
@@ -152,4 +153,4 @@ class TiedOutput(Pointwise):
         table = context.shared(self.table)
         if x.shape[-1] != table.shape[1]:
             raise FuncnetError(f"needs the width of {self.table}, {table.shape[1]}.")
-        return ops.dense(x, table.T)
+        return (fast_dense if context.fast else ops.dense)(x, table.T)

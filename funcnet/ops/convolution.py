@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from funcnet.ops.activations import relu
 from funcnet.ops.arithmetic import add_bias
 from funcnet.ops.checks import check
-from funcnet.ops.kernels.convolution import Convolve, convolution_kernels
+from funcnet.ops.kernels.convolution import convolution_kernels
 from funcnet.ops.kernels.dispatch import dispatch
 from funcnet.ops.sliding import Padding, Sizes, per_axis, slides
 from funcnet.runtime.precision import multiplies_in_half
@@ -40,7 +41,7 @@ def conv2d(
     `fast` allows Winograd's method on the CPU. It errs by about 1e-6 of the largest output in each tile
     of 4 × 4, so equal outputs may come out unequal, and a NaN spoils its whole tiles.
     """
-    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups, fast)
+    return convolve(x, kernel, bias, stride, padding, flip, dilation, groups, fast)
 
 
 @partial(jax.jit, static_argnames=_STATIC)
@@ -57,10 +58,11 @@ def conv1d(
     groups: int = 1,
 ) -> Array:
     """`conv2d` along one axis: `x` is `[B, T, C]` and `kernel` `[width, C / groups, O]`."""
-    return _convolve(x, kernel, bias, stride, padding, flip, dilation, groups)
+    return convolve(x, kernel, bias, stride, padding, flip, dilation, groups)
 
 
-def _convolve(
+@partial(jax.jit, static_argnames=(*_STATIC, "fast", "rectified"))
+def convolve(
     x: Array,
     kernel: Array,
     bias: Array | None,
@@ -70,7 +72,9 @@ def _convolve(
     dilation: Sizes,
     groups: int,
     fast: bool = False,
+    rectified: bool = False,
 ) -> Array:
+    """`conv1d` or `conv2d`, and `relu` if `rectified`, which a kernel does in the same pass."""
     axes, needed = x.ndim - 2, kernel.shape[-2] * groups
     problem = f"The kernel needs {needed} input channels, but x has {x.shape[-1]}"
     chex.assert_shape(x, (..., needed), custom_message=problem)
@@ -79,7 +83,7 @@ def _convolve(
     letters, gaps = "HW"[:axes], per_axis(dilation, axes, "dilation")
     # Convolutions know no dot algorithms, so their operands are rounded here.
     halved = multiplies_in_half()
-    convolve: Convolve = partial(
+    by_xla = partial(
         lax.conv_general_dilated,
         window_strides=[slide.stride for slide in along],
         padding="SAME" if padding == "same" else [(slide.before, slide.after) for slide in along],
@@ -88,9 +92,12 @@ def _convolve(
         feature_group_count=groups,
         precision=lax.Precision.DEFAULT if halved else None,
     )
-    dtype, tunable = jnp.bfloat16 if halved else x.dtype, groups == max(gaps) == 1 and not halved
-    kernels = partial(convolution_kernels, convolve, x, kernel, along, fast) if tunable else lambda _: ()
-    y = dispatch(
-        convolve, kernels, x.astype(dtype), (jnp.flip(kernel, range(axes)) if flip else kernel).astype(dtype)
-    )
-    return add_bias(y.astype(x.dtype), bias)
+    dtype = jnp.bfloat16 if halved else x.dtype
+
+    def plain(x: Array, kernel: Array, bias: Array | None) -> Array:
+        y = add_bias(by_xla(x.astype(dtype), kernel.astype(dtype)).astype(x.dtype), bias)
+        return relu(y) if rectified else y
+
+    kernels = partial(convolution_kernels, x, kernel, along, gaps, rectified, fast)
+    kernel = jnp.flip(kernel, range(axes)) if flip else kernel
+    return dispatch(plain, kernels, x, kernel, bias) if groups == 1 else plain(x, kernel, bias)

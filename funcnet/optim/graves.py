@@ -1,5 +1,6 @@
 """RMSProp as in Graves (2013), "Generating Sequences With Recurrent Neural Networks", equations 38 to 41."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,12 +9,22 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from funcnet.ops.kernels.dispatch import dispatch
+from funcnet.ops.kernels.graves import graves_kernels
+
 
 class GravesRMSPropState(NamedTuple):
     count: Array  # type: ignore[assignment]  # optax's name for it, which hides tuple.count
     mean_square: optax.Updates
     mean: optax.Updates
     delta: optax.Updates
+
+
+def _moved(settings: Array, n: Array, m: Array, delta: Array, g: Array) -> list[Array]:
+    rate, decay, rest, momentum, eps = settings
+    n, m = decay * n + rest * (g * g), decay * m + rest * g
+    # Under a steady gradient, rounding takes n - m² below -ε.
+    return [n, m, momentum * delta - rate * g * jax.lax.rsqrt(jnp.maximum(n - m * m, 0) + eps)]
 
 
 def graves_rmsprop(
@@ -43,18 +54,16 @@ def graves_rmsprop(
     ) -> tuple[optax.Updates, GravesRMSPropState]:
         rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
 
-        def blend(old: Array, new: Array) -> Array:
-            return (decay * old + (1 - decay) * new).astype(old.dtype)
+        def move(n: Array, m: Array, delta: Array, gradient: Array) -> list[Array]:
+            settings = jnp.array([rate, decay, 1 - decay, momentum, eps], n.dtype)
+            arrays = (settings, n, m, delta, jnp.asarray(gradient, n.dtype))
+            return dispatch(_moved, partial(graves_kernels, n), *arrays, reversible=False)
 
-        def move(delta: Array, g: Array, n: Array, m: Array) -> Array:
-            # Under a steady gradient, rounding takes n - m² below -ε.
-            scale = jax.lax.rsqrt(jnp.maximum(n - m * m, 0) + eps)
-            return (momentum * delta - rate * g * scale).astype(n.dtype)
-
-        wide = jax.tree.map(lambda g, m: jnp.asarray(g, m.dtype), gradients, state.mean)
-        mean_square = jax.tree.map(lambda n, g: blend(n, g * g), state.mean_square, wide)
-        mean = jax.tree.map(blend, state.mean, wide)
-        updates = delta = jax.tree.map(move, state.delta, wide, mean_square, mean)
+        moved = jax.tree.map(move, *state[1:], gradients)
+        mean_square, mean, delta = (
+            jax.tree.map(lambda _, found, place=place: found[place], state.mean, moved) for place in range(3)
+        )
+        updates = delta
         if params is not None:
             updates = jax.tree.map(lambda d, w: (d - rate * weight_decay * w).astype(d.dtype), delta, params)
         elif isinstance(weight_decay, jax.core.Tracer):

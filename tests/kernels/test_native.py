@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -56,6 +57,24 @@ def test_other_cells_stay_plain(name):
     assert not both_ways((cells.OTHERS | cells.ELEMENTWISE).get(name, cells.rounded)(33))[2]
 
 
+@pytest.mark.parametrize("name", ["lstm", pytest.param("gru", marks=slow)])
+def test_a_lookup_with_a_mask_and_an_unknown_id(name):
+    model = layers.Sequential([layers.Embedding(7, 5), cells.ELEMENTWISE[name](33)])
+    ids, mask = np.random.default_rng(0).integers(7, size=(13, 11)), normal(1, 13, 11) > -1
+    params = weights_for(model, ids)
+
+    def loss(fast, params, ids):
+        y = model.apply(params, {}, layers.Masked(ids, mask), fast=fast)[0].values
+        return (y * normal(2, *y.shape)).sum(), y
+
+    tuned, plain = (jax.jit(jax.grad(partial(loss, fast), has_aux=True)) for fast in (True, False))
+    ids[~mask] = 99
+    assert "funcnet_backward" in tuned.lower(params, ids).as_text()
+    assert_close(tuned(params, ids), plain(params, ids), 1e-4)
+    ids[0, 3:] = -1
+    np.testing.assert_allclose(tuned(params, ids)[1], plain(params, ids)[1], atol=1e-4)
+
+
 def test_saturated_gates_and_nan():
     x = normal(0, 4, 5, 5) * np.float32([1, 30, 1e4, 1e30])[:, None, None]
     x[0, 2, 0], params = np.nan, weights_for(layers.LSTM(33), x)["0"]
@@ -78,7 +97,7 @@ def test_a_crf_with_gaps_forbidden_moves_and_large_scores(kernel, tags, scale):
     )
     if tags > 1:
         moves[0, 1], chosen[chosen == 1] = crf_kernels.NEVER, 2
-    assert library._load(crf_kernels._library())
+    assert crf_kernels._library().load()
 
     def both(function):
         def run(floats, *others):
@@ -102,7 +121,7 @@ def test_a_crfs_nan_and_unknown_tag_spoil_only_their_rows():
 @pytest.fixture
 def new_machine(monkeypatch, tmp_path):
     def forget():
-        library.compiler.cache_clear(), library._load.cache_clear(), ops.lstm.clear_cache()
+        library.compiler.cache_clear(), library._loading.cache_clear(), ops.lstm.clear_cache()
 
     monkeypatch.setenv("FUNCNET_CACHE", str(tmp_path))
     forget()
@@ -151,6 +170,9 @@ from tests.kernels.test_native import *
 library.FLAGS.append({flags!r})
 test_cells_with_a_mask_and_a_carry("lstm", 33, 13, 11)
 test_a_crf_with_gaps_forbidden_moves_and_large_scores(crf_kernels._native, 17, 1)
+test_a_lookup_with_a_mask_and_an_unknown_id("lstm")
+from tests.kernels.test_native_layers import run_all
+run_all()
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=os.environ | environment, check=True)
 

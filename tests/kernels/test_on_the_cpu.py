@@ -47,32 +47,6 @@ def test_attention(settings, steps, masked):
     assert_close(*(with_gradients(partial(attend, fast), params, x) for fast in (True, False)), 1e-4)
 
 
-def plain_convolution(x, kernel, stride, pads):
-    return lax.conv_general_dilated(x, kernel, stride, pads, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-
-
-@pytest.mark.parametrize(
-    ("images", "kernel", "stride", "pads", "in_scan"),
-    [
-        ((2, 7, 9), (3, 2, 2, 7), (1, 1), ((0, 0), (0, 0)), False),
-        ((2, 7, 9), (3, 2, 2, 7), (2, 3), ((1, 1), (0, 1)), False),
-        ((2, 7, 9), (1, 1, 9, 3), (1, 1), ((0, 0), (0, 0)), False),
-        ((7, 13, 10), (3, 3, 31, 37), (1, 1), ((0, 2), (2, 1)), False),
-        ((18, 31, 33), (3, 3, 37, 21), (1, 1), ((1, 1), (0, 0)), True),
-    ],
-)
-def test_a_convolution_as_products(images, kernel, stride, pads, in_scan):
-    x, kernel = normal(0, *images, kernel[2]), normal(1, *kernel)
-    tuned = partial(ops.conv2d, stride=stride, padding=pads, fast=True)
-    program = str(jax.make_jaxpr(jax.grad(lambda kernel: tuned(x, kernel).sum()))(kernel))
-    assert "conv_general_dilated" not in program
-    assert ("scan" in program) == in_scan
-    plain = partial(plain_convolution, stride=stride, pads=pads)
-    found, wanted = (jax.tree.leaves(with_gradients(function, x, kernel)) for function in (tuned, plain))
-    for ours, theirs in zip(found, wanted, strict=True):
-        assert np.abs(ours - theirs).max() < 1e-5 * np.abs(theirs).max()
-
-
 @pytest.mark.parametrize(
     ("model", "shape"),
     [

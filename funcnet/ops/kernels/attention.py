@@ -1,8 +1,9 @@
-"""Attention's kernels for training.
+"""Attention's kernels: cuDNN's, attention.cc on a CPU, or one for XLA.
 
-The `[steps, sources]` scores are most of the work, so they are never transposed or normalised.
+The `[steps, sources]` scores are most of the work, so that one never transposes or normalises them.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,17 +12,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from funcnet.ops.attending import attention_weights, weighted_values
+from funcnet.ops.kernels.cpu.library import NOTHING, Library, library_of, parts_for, suits
 from funcnet.ops.kernels.cudnn import cudnn_kernels
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
 from funcnet.ops.masks import choose, widen
 
 _Saved = tuple[Array, Array, Array, Array, Array | None, Array, Array]
 
+_NATIVE_FROM = 2**15  # scores, below which building a kernel takes longer than it saves
+_FEWEST_QUERIES = 4  # they fill its vectors
 _HALVED_FROM = 64  # steps; with fewer, the second launch costs more than it saves
 
 
-def trained_attention(
-    queries: Array, keys: Array, values: Array, real: Array | None, causal: bool, factors: Array | None
+def fast_attention(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    real: Array | None,
+    causal: bool,
+    factors: Array | None,
+    train: bool,
 ) -> Array:
     """`attention` with the mask `real`, and each weight times dropout's `factors`, `[B, H, T, S]`."""
     plain, tuned = partial(_plain, causal), partial(_unnormalised, causal)
@@ -29,9 +39,13 @@ def trained_attention(
     bare = real is None and factors is None
 
     def kernels(platform: str) -> Iterator[Kernel]:
-        if platform == "cuda" and bare:
+        large = _scores(queries, keys) >= _NATIVE_FROM and queries.shape[1] >= _FEWEST_QUERIES
+        if large and suits(platform, *arrays):
+            yield _library().as_kernel("native", partial(_natively, causal))
+        if platform == "cuda" and bare and train:
             yield from cudnn_kernels(plain, tuned, arrays, causal)
-        yield Kernel("unnormalised", tuned)
+        if train:
+            yield Kernel("unnormalised", tuned)
 
     return dispatch(plain, kernels, *arrays, *(() if bare else (real, factors)))
 
@@ -46,6 +60,48 @@ def _plain(
 ) -> Array:
     weights = attention_weights(queries, keys, mask=real, causal=causal)
     return weighted_values(weights if factors is None else weights * factors, values, real)
+
+
+def _library() -> Library:
+    return library_of("attention.cc", "forward", "backward")
+
+
+def _scores(queries: Array, keys: Array) -> int:
+    return math.prod(queries.shape[:3]) * keys.shape[1]
+
+
+def _natively(
+    causal: bool,
+    queries: Array,
+    keys: Array,
+    values: Array,
+    real: Array | None = None,
+    factors: Array | None = None,
+) -> Array:
+    allowed = NOTHING
+    if real is not None:
+        allowed = real[..., None] if real.ndim == 2 else real.mT
+        keys, values = (choose(allowed.any(2), x) for x in (keys, values))
+    others = allowed.astype(keys.dtype), NOTHING if factors is None else factors.mT.astype(keys.dtype)
+    return _native(causal, queries, keys, values, *others)
+
+
+def _call(entry: str, causal: bool, shapes: list[tuple[int, ...]], *arrays: Array) -> list[Array]:
+    queries, keys, values = arrays[:3]
+    flops = 2 * _scores(queries, keys) * (keys.shape[3] + values.shape[3]) * (1 if entry == "forward" else 2)
+    return _library().call(entry, shapes, *arrays, flops=flops, parts=parts_for(flops), settings=[causal])
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _native(causal: bool, *arrays: Array) -> Array:
+    return _call("forward", causal, [(*arrays[0].shape[:3], arrays[2].shape[3])], *arrays)[0]
+
+
+def _native_backward(causal: bool, arrays: tuple[Array, ...], d_summed: Array) -> tuple[Array | None, ...]:
+    return *_call("backward", causal, [x.shape for x in arrays[:3]], *arrays, d_summed), None, None
+
+
+_native.defvjp(lambda causal, *arrays: (_native(causal, *arrays), arrays), _native_backward)
 
 
 def _unnormalised(

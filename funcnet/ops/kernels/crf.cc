@@ -5,12 +5,12 @@
 
 constexpr float NEVER = -1e30f;
 
-static bool run(const Call& call) {
+static void run(const Call& call) {
   const Index B = call.size(0, 0), T = call.size(0, 1), K = call.size(0, 2), wide = round_up(K + 1, W);
-  const bool differentiates = call.buffers[6];
+  const bool differentiates = call.data(6);
   // For each step: the totals before it, and for each tag the largest score into it and the sum of their powers.
   const Zeros moves((K + 1) * wide), steps((T + 1) * 3 * wide), d_moves((K + 1) * wide), slopes(2 * wide);
-  if (!moves.items || !steps.items || !d_moves.items || !slopes.items) return false;
+  if (Memory::lacking) return;
   for (Index i = 0; i <= K; i++) copy(moves.items + i * wide, call.data(1) + i * K, K);
   const float* last = call.data(2);
   for (Index row = 0; row < B; row++) {
@@ -77,7 +77,6 @@ static bool run(const Call& call) {
     if (next >= 0) d_moves.items[K * wide + next] += 1;
     for (Index i = 0; i <= K; i++) copy(call.data(7) + (row * (K + 1) + i) * K, d_moves.items + i * wide, K);
   }
-  return true;
 }
 
 ENTRY(likelihood, run)

@@ -1,6 +1,5 @@
 """A CRF's likelihood and its gradient: by crf.cc, or in one scan that runs both ways, with no scatter-add."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from funcnet.ops.kernels.cpu.library import Library, compiler
+from funcnet.ops.kernels.cpu.library import Library, compiler, library_of
 from funcnet.ops.kernels.dispatch import Kernel
-from funcnet.ops.kernels.foreign import source_of
 
 Arrays = Sequence[Array]
 
@@ -27,9 +25,8 @@ def crf_kernels(emissions: Array, platform: str) -> Iterator[Kernel]:
         yield Kernel("forward_backward", _likelihood)
 
 
-@functools.cache
 def _library() -> Library:
-    return Library(source_of("cpu/vectors.h", "cpu/call.h", "crf.cc"), ("likelihood",))
+    return library_of("crf.cc", "likelihood")
 
 
 @jax.custom_vjp

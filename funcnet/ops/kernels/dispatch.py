@@ -25,12 +25,18 @@ class Kernel:
     """`function` stands in for the plain op. With `passes`, only if that holds as the program is lowered.
 
     XLA cannot split a `foreign` one over devices, so it is for one device, or for inside `jax.shard_map`.
+    If it is `expected` to pass, no other is traced in reserve, and the plain op runs should it fail.
     """
 
     name: str
     function: Callable[..., object]
     passes: Callable[[], bool] | None = None
     foreign: bool = False
+    expected: bool = False
+
+    @property
+    def needs_a_reserve(self) -> bool:
+        return self.passes is not None and not self.expected
 
 
 Kernels = Callable[[str], Iterable[Kernel]]
@@ -71,7 +77,7 @@ def dispatch(plain: Callable[..., T], kernels: Kernels, *arguments: PyTree, reve
     programs: dict[Callable[..., object], ClosedJaxpr] = {}
     choices = []
     for platform, found in offered.items():
-        for kernel in found if found and not found[-1].passes else [*found, Kernel(PLAIN, plain)]:
+        for kernel in found if found and not found[-1].needs_a_reserve else [*found, Kernel(PLAIN, plain)]:
             if (function := kernel.function) not in programs:
                 programs[function] = definition if function is plain else trace(function)[0]
             choices.append(
@@ -101,11 +107,11 @@ def _are_ordinary(arrays: list[Array]) -> bool:
 
 
 def _in_reach(kernels: Iterable[Kernel]) -> list[Kernel]:
-    """Up to the first that has no trial to pass."""
+    """Up to the first that needs no reserve."""
     found = []
     for kernel in kernels:
         found.append(kernel)
-        if kernel.passes is None:
+        if not kernel.needs_a_reserve:
             break
     return found
 

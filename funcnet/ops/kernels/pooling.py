@@ -1,4 +1,4 @@
-"""Max pooling in windows that tile an image."""
+"""Max pooling: on a CPU by pooling.cc, or else in windows that tile an image."""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -8,16 +8,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from funcnet.ops.kernels.cpu.library import Library, library_of, parts_for, suits
 from funcnet.ops.kernels.dispatch import Kernel
 from funcnet.ops.kernels.fusion import barrier_for
 from funcnet.ops.sliding import Slide
 
+_NATIVE_FROM = 2**16  # cells, below which building a kernel takes longer than it saves
+_FEWEST_CHANNELS = 4  # they fill its vectors
+_COST = 32  # of a cell, in a product's FLOPs
+
 
 def max_pool_kernels(x: Array, along: list[Slide], platform: str) -> Iterator[Kernel]:
+    if x.size >= _NATIVE_FROM and x.shape[-1] >= _FEWEST_CHANNELS and suits(platform, x):
+        yield _library().as_kernel("native", partial(_natively, along))
     if x.ndim == 4 and all(map(_tiles, along, x.shape[1:-1])):
         (rows, height, width, channels), (down, across) = x.shape, (slide.span for slide in along)
         shape = (rows, height // down, down, width // across, across, channels)
         yield Kernel("tiles", lambda x: _largest_in_tiles(platform, x.reshape(shape)))
+
+
+def _library() -> Library:
+    return library_of("pooling.cc", "forward", "backward")
+
+
+def _natively(along: list[Slide], x: Array) -> Array:
+    if x.ndim == 3:
+        return _natively([Slide(1, 1, 0, 0), *along], x[:, None])[:, 0]
+    down, across = along
+    settings = (down.span, across.span, down.stride, across.stride, down.before, across.before)
+    shape, inputs = (len(x), down.count(x.shape[1]), across.count(x.shape[2]), x.shape[3]), x.shape
+    call = partial(_library().call, parts=parts_for(_COST * x.size), settings=settings)
+    pool = jax.custom_vjp(lambda x: call("forward", [shape], x)[0])
+    pool.defvjp(
+        lambda x: tuple(call("forward", [shape, shape], x)),  # type: ignore[arg-type, return-value]
+        lambda places, d_y: tuple(call("backward", [inputs], d_y, places)),
+    )
+    return pool(x)
 
 
 def larger(best: Array, cell: Array) -> Array:

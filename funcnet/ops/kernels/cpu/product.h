@@ -1,50 +1,119 @@
 // Matrix products on one core, in tiles that fill the registers.
 constexpr int PANEL = REGISTERS > 16 ? 3 : 2, TILE = REGISTERS > 16 ? 8 : 6;  // vectors and rows
+constexpr Index BAND = 8 * TILE;  // rows that meet a panel while it is in the nearest cache
 
-struct Left { const float* first; Index row, inner; };     // and the strides between its rows, and along them
-struct Right { const float* first; Index panel, inner; };  // and those between its panels, and down them
-struct Result { float* first; Index row; bool adds; };
+// Where the nth of some floats lies. Listed ones make a convolution a product, with no copy of its windows.
+struct Every {
+  Index stride;
+  Index operator[](Index n) const { return n * stride; }
+};
+struct Listed {
+  const int* offsets;
+  Index operator[](Index n) const { return offsets[n]; }
+};
 
-template <int V, int R>
-static void tiles(Left left, const float* right, Index down, Result result, Index rows, Index inner) {
-  for (; rows >= R; rows -= R, left.first += R * left.row, result.first += R * result.row) {
-    Real sums[R][V] = {};
-    const float *a = left.first, *b = right;
-#pragma GCC unroll 2
-    for (Index k = 0; k < inner; k++, a += left.inner, b += down)
-      EACH(r, R) EACH(v, V) sums[r][v] += a[r * left.row] * at(b + v * W);
-    EACH(r, R) EACH(v, V) {
-      Real& place = at(result.first + r * result.row + v * W);
-      place = result.adds ? place + sums[r][v] : sums[r][v];
+template <typename Rows = Every, typename Inner = Rows>
+struct Left { const float* first; Rows rows; Inner inner; };
+struct Right { const float* first; Index across, down; };  // the strides between its vectors
+
+template <int V, int R, typename Inner>
+__attribute__((noinline)) static void tile(const float* const* starts, Inner along, Right right, Index inner,
+                                           Real (*result)[PANEL]) {
+  Real sums[R][V] = {};
+  const float *rows[R], *b = right.first;
+  EACH(r, R) rows[r] = starts[r];
+  for (Index k = 0; k < inner; k++, b += right.down) {
+    const Index offset = along[k];
+    Real vectors[V];
+    EACH(v, V) vectors[v] = at(b + v * right.across);
+    EACH(r, R) EACH(v, V) sums[r][v] += rows[r][offset] * vectors[v];
+  }
+  EACH(r, R) EACH(v, V) result[r][v] = sums[r][v];
+}
+
+template <int R, typename Inner>
+INLINE void tile_of(int vectors, const float* const* starts, Inner along, Right right, Index inner, Real (*result)[PANEL]) {
+  (vectors == 1 ? tile<1, R, Inner> : vectors == 2 ? tile<2, R, Inner> : tile<PANEL, R, Inner>)(starts, along, right, inner, result);
+}
+
+// [rows, inner] times [inner, columns], whose last vector must be there in whole.
+// `take(row, column, vector)` gets the result.
+template <typename Rows, typename Inner, typename Take>
+static void multiply(Left<Rows, Inner> left, Right right, Index rows, Index inner, Index columns, Take take) {
+  for (Index band = 0; band < rows; band += BAND)
+    for (Index column = 0, vectors; column < columns; column += vectors * W) {
+      const Index rest = (columns - column + W - 1) / W;
+      vectors = rest == 4 ? 2 : least(rest, PANEL);
+      const Right panel{right.first + column / W * right.across, right.across, right.down};
+      for (Index row = band; row < least(rows, band + BAND); row += TILE) {
+        const Index count = least(rows - row, TILE);
+        const float* starts[TILE];
+        EACH(r, TILE) starts[r] = left.first + left.rows[row + least(r, count - 1)];
+        Real sums[TILE][PANEL];
+        (count > TILE / 2 ? tile_of<TILE, Inner> : tile_of<TILE / 2, Inner>)(vectors, starts, left.inner, panel, inner, sums);
+        for (Index r = 0; r < count; r++)
+          for (Index v = 0; v < vectors; v++) take(row + r, column + v * W, sums[r][v]);
+      }
+    }
+}
+
+// Takes a result into a matrix of `columns`, or adds it to what is there.
+struct Into {
+  float* first;
+  Index row, columns;
+  bool adds;
+
+  LAMBDA void operator()(Index r, Index column, Real sum) const {
+    float* to = first + r * row + column;
+    store(to, adds ? sum + load(to, columns - column) : sum, columns - column);
+  }
+};
+
+// A matrix that is read by vectors. Where it has a `gate`, it is 0 unless that is open, as a ReLU's gradient is.
+struct Matrix {
+  const float* first;
+  Index row;
+  const float* gate;
+
+  Matrix from(Index r, Index column) const { return {first + r * row + column, row, gate ? gate + r * row + column : gate}; }
+  LAMBDA Real operator()(Index r, Index column, Index count) const {
+    const Real value = load(first + r * row + column, count);
+    return !gate ? value : load(gate + r * row + column, count) <= 0.f ? ZERO : value;
+  }
+};
+
+// Room for a right operand of up to [inner, columns], in which each column of vectors is contiguous.
+struct Packed : Memory {
+  Index across;
+
+  // The odd length keeps the columns out of each other's cache sets.
+  Packed(Index inner, Index columns) : Memory((inner | 1) * round_up(columns, W)), across((inner | 1) * W) {}
+  operator Right() const { return {items, across, W}; }
+  Real& vector(Index k, Index column) const { return at(items + column / W * across + k * W); }
+
+  const Packed& of(Matrix matrix, Index inner, Index columns) const {
+    for (Index k = 0; k < inner; k++)
+      for (Index column = 0; column < columns; column += W) vector(k, column) = matrix(k, column, columns - column);
+    return *this;
+  }
+
+  const Packed& of_transposed(Matrix matrix, Index inner, Index columns) const {
+    for (Index column = 0; column < columns; column += W)
+      for (Index k = 0; k < inner; k += W) {
+        Real block[W];
+        for (int n = 0; n < W; n++) block[n] = column + n < columns ? matrix(column + n, k, inner - k) : ZERO;
+        transpose(block);
+        for (int n = 0; n < least(W, inner - k); n++) vector(k + n, column) = block[n];
+      }
+    return *this;
+  }
+
+  // Adds the sum of each column to `totals`.
+  void sum_into(float* totals, Index inner, Index columns) const {
+    for (Index column = 0; column < columns; column += W) {
+      Real sum = ZERO;
+      for (Index k = 0; k < inner; k++) sum += vector(k, column);
+      Into{totals, 0, columns, true}(0, column, sum);
     }
   }
-  if constexpr (R > 1) tiles<V, (R > 4 ? 4 : R / 2)>(left, right, down, result, rows, inner);
-}
-
-// [rows, inner] times [inner, columns], in whole vectors: the right operand and the result need room for that.
-// A panel stays in the cache while all rows pass by.
-static void multiply(Left left, Right right, Result result, Index rows, Index inner, Index columns) {
-  for (; columns > (PANEL - 1) * W; columns -= PANEL * W, right.first += right.panel, result.first += PANEL * W)
-    tiles<PANEL, TILE>(left, right.first, right.inner, result, rows, inner);
-  for (; columns > 0; columns -= W, right.first += W, result.first += W)
-    tiles<1, TILE>(left, right.first, right.inner, result, rows, inner);
-}
-
-// A copy of a matrix [inner, columns], or of one's transpose, in which each panel is contiguous.
-struct Panels : Memory {
-  Index inner;
-
-  Panels(const float* matrix, Index inner, Index columns, bool transposed)
-      : Memory(inner * round_up(columns, PANEL * W)), inner(inner) {
-    const Index down = transposed ? 1 : columns, across = transposed ? inner : 1;
-    for (Index first = 0; items && first < columns; first += PANEL * W)
-      for (Index k = 0; k < inner; k++) {
-        float* to = items + first * inner + k * PANEL * W;
-        const float* from = matrix + k * down + first * across;
-        if (!transposed && first + PANEL * W <= columns) copy(to, from, PANEL * W);
-        else for (Index n = 0; n < PANEL * W && first + n < columns; n++) to[n] = from[n * across];
-      }
-  }
-
-  operator Right() const { return {items, inner * PANEL * W, PANEL * W}; }
 };

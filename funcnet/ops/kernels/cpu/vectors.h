@@ -1,12 +1,18 @@
 // Arithmetic on the processor's widest vectors.
+#define PAIRS_4(n) n, n + W, n + 1, n + 1 + W
+#define PAIRS_8(n) PAIRS_4(n), PAIRS_4(n + 2)
 #if defined(__AVX512F__)
 constexpr int W = 16, REGISTERS = 32;
+#define PAIRS(n) PAIRS_8(n), PAIRS_8(n + 4)
 #elif defined(__AVX__)
 constexpr int W = 8, REGISTERS = 16;
+#define PAIRS PAIRS_8
 #elif defined(__aarch64__)
 constexpr int W = 4, REGISTERS = 32;
+#define PAIRS PAIRS_4
 #else
 constexpr int W = 4, REGISTERS = 16;
+#define PAIRS PAIRS_4
 #endif
 typedef float Real __attribute__((vector_size(4 * W), aligned(4), may_alias));
 typedef int Whole __attribute__((vector_size(4 * W)));
@@ -17,6 +23,7 @@ typedef int Whole __attribute__((vector_size(4 * W)));
 #define ONE ALL(1.f)
 #define FROM_BITS(bits) ((Real)(Whole{} + (int)(bits)))
 #define ARRAY(name, count) name[count ? count : 1]
+#define LAMBDA __attribute__((always_inline))
 #define EACH(name, count) _Pragma("GCC unroll 32") for (int name = 0; name < count; name++)
 
 // e^x = scale (1 + rest), where scale is a power of two, for x from -87 to 88.
@@ -44,3 +51,56 @@ INLINE Real tanhf(Real x) {
 }
 
 INLINE Real& at(const float* address) { return *(Real*)address; }
+
+// A vector of which only the first `count` numbers exist. The rest read as 0, and are not written.
+INLINE Real load(const float* from, long long count) {
+  if (count >= W) return at(from);
+#if defined(__AVX512F__)
+  return __builtin_ia32_loadups512_mask(from, ZERO, (1 << count) - 1);
+#else
+  Real value = ZERO;
+  for (int n = 0; n < count; n++) value[n] = from[n];
+  return value;
+#endif
+}
+INLINE void store(float* to, Real value, long long count) {
+  if (count >= W) return void(at(to) = value);
+#if defined(__AVX512F__)
+  __builtin_ia32_storeups512_mask(to, value, (1 << count) - 1);
+#else
+  for (int n = 0; n < count; n++) to[n] = value[n];
+#endif
+}
+
+INLINE bool any(Whole truths) {
+#if defined(__AVX512F__)
+  return __builtin_ia32_cmpd512_mask(truths, Whole{}, 4, -1);
+#else
+  int found = 0;
+  EACH(n, W) found |= truths[n];
+  return found;
+#endif
+}
+
+INLINE Real root(Real x) {
+  EACH(n, W) x[n] = __builtin_sqrtf(x[n]);  // the compiler joins these
+  return x;
+}
+
+INLINE Real relu(Real x) { return x <= 0.f ? ZERO : x; }
+
+// Vectors in turn from the first halves of two, and from their second halves.
+INLINE void interleave(Real a, Real b, Real& low, Real& high) {
+#if defined(__clang__)
+  low = __builtin_shufflevector(a, b, PAIRS(0)), high = __builtin_shufflevector(a, b, PAIRS(W / 2));
+#else
+  low = __builtin_shuffle(a, b, Whole{PAIRS(0)}), high = __builtin_shuffle(a, b, Whole{PAIRS(W / 2)});
+#endif
+}
+INLINE void transpose(Real (&rows)[W]) {
+  EACH(round, __builtin_ctz(W)) {
+    Real next[W];
+    EACH(n, W / 2) interleave(rows[n], rows[n + W / 2], next[2 * n], next[2 * n + 1]);
+    EACH(n, W) rows[n] = next[n];
+  }
+}

@@ -44,8 +44,13 @@ def kernels_for(
         return Kernel("persistent", partial(by, cell(), engine, 1), trial.passes, foreign=True)
 
     def natively() -> Kernel:
-        engine, library = native.native(cell(True).core, cell(True).features, reverse)
-        return library.as_kernel("native", partial(by, cell(True), engine, 1))
+        engine, library = native.native(cell(True).core, cell(True).features, reverse, isinstance(xs, Lookup))
+
+        def recur(carry: PyTree, xs: Array | Lookup, mask: Array | None) -> tuple[Array, PyTree]:
+            own = partial(engine, lookup=xs) if isinstance(xs, Lookup) else engine
+            return by(cell(True), own, 1, carry, xs, mask)
+
+        return library.as_kernel("native", recur)
 
     def unrolled() -> Kernel:
         engine = partial(scan.scan, scan.Loop(steps, reverse, scan.UNROLL))
@@ -56,7 +61,7 @@ def kernels_for(
             yield on_a_card
         if platform != "cpu" and steps > 1:
             yield unrolled
-        if platform == "cpu" and steps >= _SHORTEST and not isinstance(xs, Lookup) and native.may_suit(carry):
+        if platform == "cpu" and steps >= _SHORTEST and native.may_suit(carry):
             yield natively
         if platform == "cpu" and on_cpu is not None:
             yield lambda: on_cpu

@@ -1,5 +1,6 @@
 """A small elementwise cell over a whole sequence in one call on a CPU, which is generated from the cell."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -7,10 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import get_abstract_mesh
 
-from funcnet.ops.kernels.cpu.library import Library, compiler
+from funcnet.ops.kernels.cpu.library import HEADERS, Library, compiler
 from funcnet.ops.kernels.foreign import source_of
-from funcnet.ops.kernels.recurrent.cell import Arrays, Core, Engine, Operands, UnsuitedError
+from funcnet.ops.kernels.recurrent.cell import Arrays, Core, Operands, UnsuitedError
 from funcnet.ops.kernels.recurrent.elementwise import Elementwise, packed, unpacked
+from funcnet.ops.kernels.recurrent.projection import project
+from funcnet.ops.lookup import Lookup
 from funcnet.runtime.precision import multiplies_in_half
 from funcnet.util.types import PyTree
 
@@ -26,8 +29,14 @@ def may_suit(carry: PyTree) -> bool:
     return wide and not multiplies_in_half() and compiler() is not None
 
 
-def native(core: Core, features: int, reverse: bool) -> tuple[Engine, Library]:
-    """An engine for a projected cell, with the batch first, and the library that it calls."""
+def native(
+    core: Core, features: int, reverse: bool, of_lookup: bool
+) -> tuple[Callable[..., tuple[Arrays, Arrays]], Library]:
+    """An engine for a projected cell, with the batch first, and the library that it calls.
+
+    If `of_lookup`, it also takes a `lookup`, whose rows the cell must multiply as they are. It multiplies the
+    table in their place.
+    """
     inputs, _, weights, states = core.one_step
     if weights is None or len(states[0].shape) != 2 or weights.shape[0] < _NARROWEST:
         raise UnsuitedError("it has no product to speak of")
@@ -37,32 +46,40 @@ def native(core: Core, features: int, reverse: bool) -> tuple[Engine, Library]:
     cell = Elementwise(core)
     if not cell.calls <= _ON_VECTORS:
         raise UnsuitedError("it calls a function that is not written for vectors")
-    before = source_of("cpu/vectors.h", "cpu/call.h", "cpu/product.h")
+    before = source_of(*HEADERS) + f"constexpr bool LOOKUP = {int(of_lookup)};\n"
     library = Library(before + cell.source + source_of("recurrent/native.cc"), ("forward", "backward"))
 
-    def engine(_: Core, operands: Operands, mask: Array | None) -> tuple[Arrays, Arrays]:
+    def engine(
+        _: Core, operands: Operands, mask: Array | None, lookup: Lookup | None = None
+    ) -> tuple[Arrays, Arrays]:
         (z, projection), constants, weights, states = operands
-        real = jnp.ones(z.shape[:2], bool) if mask is None else mask
+        ids = jnp.zeros(z.shape[:2], jnp.int32)
+        if lookup is not None:
+            projection, rows = project(lookup, projection, None, mask)
+            z, ids = jnp.zeros((*ids.shape, 0), z.dtype), jnp.transpose(rows).astype(jnp.int32)  # type: ignore[arg-type]
+        ids = ids if mask is None else jnp.where(mask, ids, -1)
         arrays = ([z], constants, [projection], [weights], states)
         given = (packed(part, (1,)) for part in arrays)  # type: ignore[arg-type]
-        outputs, last = _recur(library, cell, real, jnp.array([reverse]), *given)
+        outputs, last = _recur(library, cell, ids, jnp.array([reverse]), *given)
         return unpacked(outputs, cell.outputs), unpacked(last, states)
 
     return engine, library
 
 
-def _flops(mask: Array, projection: Array, weights: Array) -> int:
-    return 2 * mask.size * (projection.size + weights.size)
+def _flops(ids: Array, _: Array, z: Array, __: Array, projection: Array, weights: Array) -> int:
+    return 2 * (z.size * projection.shape[1] + ids.size * weights.size)
 
 
 def _forward(
     library: Library, cell: Elementwise, *given: Array, keeps: bool = True
 ) -> tuple[tuple[Array, Array], Arrays]:
-    (mask, _, _, _, projection, weights, first), (x, _, g, s, y) = given, cell.counts
-    shapes = [(*mask.shape, y * cell.size), first.shape]
+    (ids, _, z, *_, first), (x, _, g, s, y) = given, cell.counts
+    shapes = [(*ids.shape, y * cell.size), first.shape]
     if keeps:
-        shapes.append((mask.size, sum(-(-count * cell.size // 16) * 16 for count in (x, g, s))))
-    outputs, last, *kept = library.call("forward", shapes, *given, flops=_flops(mask, projection, weights))
+        shapes.append(
+            (ids.size, sum(-(-count * cell.size // 16) * 16 for count in (x if z.size else 0, g, s)))
+        )
+    outputs, last, *kept = library.call("forward", shapes, *given, flops=_flops(*given[:6]))
     return (outputs, last), (*given[:-1], *kept)
 
 
@@ -70,7 +87,7 @@ def _backward(
     library: Library, _: Elementwise, saved: Arrays, cotangents: Arrays
 ) -> tuple[Array | None, ...]:
     shapes = [array.shape for array in (*saved[2:6], cotangents[1])]
-    flops = 2 * _flops(saved[0], *saved[4:6])
+    flops = 2 * _flops(*saved[:6])
     return None, None, *library.call("backward", shapes, *saved, *cotangents, flops=flops)
 
 

@@ -18,7 +18,7 @@ _CACHE_BYTES = 2**21  # more than a core has to itself
 
 
 def project(
-    xs: Array | Lookup, weights: Array, bias: Array, mask: Array | None
+    xs: Array | Lookup, weights: Array, bias: Array | None, mask: Array | None
 ) -> tuple[Array, Array | None]:
     """`xs @ weights + bias` with time first; or for a lookup a table of such rows, and ids `[T, B]`."""
     if not isinstance(xs, Lookup):
