@@ -48,9 +48,12 @@ def text(symbols: int, length: int = 200_000) -> Callable[[Path], dict]:
     return data
 
 
-def images(side: int, channels: int) -> Callable[[Path], dict]:
-    x = np.random.default_rng(0).standard_normal((128, side, side, channels), "f")
-    return lambda _: {"train": {"x": x, "y": np.arange(128) % 10}, "valid": None}
+def images(count: int, side: int, channels: int) -> Callable[[Path], dict]:
+    def data(_: Path) -> dict:
+        x = np.random.default_rng(0).standard_normal((count, side, side, channels), "f")
+        return {"train": {"x": x, "y": np.arange(count) % 10}, "valid": None}
+
+    return data
 
 
 def sentences(count: int, median: float, words: int, seed: int = 0) -> list[list[str]]:
@@ -117,7 +120,9 @@ def transformer(batch: int, steps: int, width: int = 128, layers: int = 4, **mor
 
 def convolutional(model: list, side: int, channels: int, batch: int = 128) -> Case:
     return Case(
-        "train", {"task": "arrays", "model": model, "training": {"batch_size": batch}}, images(side, channels)
+        "train",
+        {"task": "arrays", "model": model, "training": {"batch_size": batch}},
+        images(max(batch, 128), side, channels),
     )
 
 
@@ -127,9 +132,9 @@ def tagger(count: int, width: int = 100) -> Case:
     return Case("train", config, tagged(count), ("pytorch",), whole_epoch=True)
 
 
-def table_model(rows: int) -> Case:
+def table_model(rows: int, batch: int = 256) -> Case:
     model = [{"dense": {"size": 128, "activation": "relu"}}] * 2
-    config = {"task": "table", "model": model, "training": {"batch_size": 256, "members": 1}}
+    config = {"task": "table", "model": model, "training": {"batch_size": batch, "members": 1}}
     return Case("train", config, table(rows), ("pytorch", "pytorch_compiled"), whole_epoch=True)
 
 
@@ -200,6 +205,13 @@ CASES = {
     "transformer_64": transformer(32, 64),
     "transformer_256": transformer(8, 256),
     "table": table_model(32_768),
+    # With fewer rows than cores, the kernels split the work that the devices cannot.
+    "small_batch_convolutions": convolutional(FOUR_CONVOLUTIONS, 128, 3, batch=1),
+    "small_batch_transformer": transformer(1, 512, 256),
+    "tenfold_lstm": recurrent("lstm", 256, 64, 1280),
+    "tenfold_convolutions": convolutional(FOUR_CONVOLUTIONS, 32, 3, batch=1280),
+    "tenfold_transformer": transformer(8, 2560),
+    "tenfold_table": table_model(327_680, 2560),
     "sampling": recurrent("gru", 256, **_SAMPLERS),
     "sampling_transformer": transformer(8, 256, **_SAMPLERS),
     "beam": translation(),

@@ -15,7 +15,11 @@ def test_flax_computes_the_same_loss(tmp_path):
     assert with_flax.train(problem)[1] == pytest.approx(with_funcnet.train(problem)[1][:1], 1e-5)
 
 
-@pytest.mark.parametrize("case", [cases.tagger(40, 4), cases.translation(8, 1, 4)], ids=["tagger", "beam"])
+@pytest.mark.parametrize(
+    "case",
+    [cases.tagger(40, 4), cases.translation(8, 1, 4), cases.table_model(512)],
+    ids=["tagger", "beam", "table"],
+)
 @pytest.mark.slow
 def test_pytorch_computes_the_same(torch, case, tmp_path):
     from benchmarks import with_pytorch

@@ -59,6 +59,18 @@ def _tidy_after_compiling(event: str, duration_secs: float, **_: str | int) -> N
         return_freed_memory()
 
 
+@functools.cache
+def cpu_compiler_options() -> dict[str, bool]:
+    """XLA's older emitters, while it has them. Their loops are as fast, and take half the time to compile."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        with on_the_host():
+            jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", name):
         raise SettingError("device", f"{name!r} is not a device. Choose from: auto, cpu, gpu, gpu:N.")

@@ -84,7 +84,8 @@ class Stepper:
         params, opt_state = (self.sharding.layout(state.params, x) for x in (state.params, state.optimizer))
         layout = TrainState._make([params, WHOLE, BY_ROW, opt_state, WHOLE, WHOLE])
         sums = Packing(state.params, self._frozen).layout(params)
-        jit = partial(self.sharding.jit, compiler_options=COMPILER_OPTIONS if self.accelerated else None)
+        options = COMPILER_OPTIONS if self.accelerated else devices.cpu_compiler_options()
+        jit = partial(self.sharding.jit, compiler_options=options)
         # Two programs, so that each further shape of batch compiles only the first.
         self.differentiate = jit(
             self._differentiate, (params, STEP_STATE, BY_ROW, None), (STEP_STATE, sums), donate_argnums=3

@@ -46,7 +46,9 @@ def convolution_kernels(
         return
     down, across = [Slide(1, 1, 0, 0), *along][-2:]
     gap_down, gap_across = (1, *gaps)[-2:]
-    settings = _Settings(down.stride, across.stride, down.before, across.before, gap_down, gap_across, rectified)
+    settings = _Settings(
+        down.stride, across.stride, down.before, across.before, gap_down, gap_across, rectified
+    )
     tiled = fast and not strided and max(gaps) == 1 and _winograd_pays(len(x), lengths, kernel)
     library = library_of("winograd.cc" if tiled else "convolution.cc", "forward", "gradient")
 
