@@ -79,7 +79,7 @@ static void convolve(const Call& call) {
       multiply(left, kernel, count * g.J, g.taps, wide, [=](Index r, Index c, Real sum) LAMBDA {
         sum += load(bias + c, wide - c);
         store(y + r * O + c, rectifies ? relu(sum) : sum, wide - c);
-      });
+      }, {y, O});
     }
   }
 }

@@ -27,7 +27,7 @@ static void apply(const Call& call, bool back) {
       multiply(Left<>{x + k, {inner}, {1}}, block, rows, deep, wide, [=](Index r, Index c, Real sum) LAMBDA {
         sum += k ? load(y + r * columns + c, wide - c) : bias ? load(bias + column + c, wide - c) : ZERO;
         store(y + r * columns + c, rectifies ? relu(sum) : sum, wide - c);
-      });
+      }, {y, columns});
     }
 }
 

@@ -1,5 +1,6 @@
 // Matrix products on one core, in tiles that fill the registers.
 constexpr int PANEL = REGISTERS > 16 ? 3 : 2, TILE = REGISTERS > 16 ? 8 : 6;  // vectors and rows
+constexpr int SHORT = 4;  // rows in a tile at the end
 constexpr Index BAND = 8 * TILE;  // rows that meet a panel while it is in the nearest cache
 
 // Where the nth of some floats lies. Listed ones make a convolution a product, with no copy of its windows.
@@ -37,22 +38,25 @@ INLINE void tile_of(int vectors, const float* const* starts, Inner along, Right 
 }
 
 // [rows, inner] times [inner, columns], whose last vector must be there in whole.
-// `take(row, column, vector)` gets the result.
+// `take(row, column, vector)` gets the result. Where it will go, if that is `far`, is fetched meanwhile.
+struct Far { const float* first; Index row; };
 template <typename Rows, typename Inner, typename Take>
-static void multiply(Left<Rows, Inner> left, Right right, Index rows, Index inner, Index columns, Take take) {
+static void multiply(Left<Rows, Inner> left, Right right, Index rows, Index inner, Index columns, Take take, Far far = {}) {
   for (Index band = 0; band < rows; band += BAND)
     for (Index column = 0, vectors; column < columns; column += vectors * W) {
-      const Index rest = (columns - column + W - 1) / W;
+      const Index rest = (columns - column + W - 1) / W, end = least(rows, band + BAND);
       vectors = rest == 4 ? 2 : least(rest, PANEL);
       const Right panel{right.first + column / W * right.across, right.across, right.down};
-      for (Index row = band; row < least(rows, band + BAND); row += TILE) {
-        const Index count = least(rows - row, TILE);
+      for (Index row = band, count; row < end; row += count) {
+        count = end - row > TILE && end - row <= 2 * SHORT ? SHORT : least(end - row, TILE);
         const float* starts[TILE];
         EACH(r, TILE) starts[r] = left.first + left.rows[row + least(r, count - 1)];
+        if (far.first)
+          for (Index r = row; r < row + count; r++)
+            EACH(line, (PANEL * W + 15) / 16) __builtin_prefetch(far.first + r * far.row + column + 16 * line, 1);
         Real sums[TILE][PANEL];
-        (count > TILE / 2 ? tile_of<TILE, Inner> : tile_of<TILE / 2, Inner>)(vectors, starts, left.inner, panel, inner, sums);
-        for (Index r = 0; r < count; r++)
-          for (Index v = 0; v < vectors; v++) take(row + r, column + v * W, sums[r][v]);
+        (count > SHORT ? tile_of<TILE, Inner> : tile_of<SHORT, Inner>)(vectors, starts, left.inner, panel, inner, sums);
+        for (Index r = 0; r < count; r++) EACH(v, PANEL) if (v < vectors) take(row + r, column + v * W, sums[r][v]);
       }
     }
 }
@@ -68,6 +72,11 @@ struct Into {
     store(to, adds ? sum + load(to, columns - column) : sum, columns - column);
   }
 };
+
+template <typename Rows, typename Inner>
+INLINE void multiply(Left<Rows, Inner> left, Right right, Index rows, Index inner, Index columns, Into into) {
+  multiply(left, right, rows, inner, columns, into, {into.first, into.row});
+}
 
 // A matrix that is read by vectors. Where it has a `gate`, it is 0 unless that is open, as a ReLU's gradient is.
 struct Matrix {

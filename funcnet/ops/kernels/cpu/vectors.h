@@ -57,6 +57,8 @@ INLINE Real load(const float* from, long long count) {
   if (count >= W) return at(from);
 #if defined(__AVX512F__)
   return __builtin_ia32_loadups512_mask(from, ZERO, (1 << count) - 1);
+#elif defined(__AVX2__)
+  return __builtin_ia32_maskloadps256((const Real*)from, Whole{0, 1, 2, 3, 4, 5, 6, 7} < int(count));
 #else
   Real value = ZERO;
   for (int n = 0; n < count; n++) value[n] = from[n];
@@ -67,6 +69,11 @@ INLINE void store(float* to, Real value, long long count) {
   if (count >= W) return void(at(to) = value);
 #if defined(__AVX512F__)
   __builtin_ia32_storeups512_mask(to, value, (1 << count) - 1);
+#elif defined(__AVX2__)  // whose masked store is slow on AMD's processors
+  typedef float Half __attribute__((vector_size(16), aligned(4), may_alias));
+  Half rest{value[0], value[1], value[2], value[3]};
+  if (count >= 4) *(Half*)to = rest, rest = Half{value[4], value[5], value[6], value[7]}, to += 4, count -= 4;
+  EACH(n, 3) if (n < count) to[n] = rest[n];
 #else
   for (int n = 0; n < count; n++) to[n] = value[n];
 #endif
