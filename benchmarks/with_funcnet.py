@@ -81,7 +81,7 @@ def train(problem: Problem):
     if stepper.is_quick(state, *dataset.batches.shapes or batches[:1]):
         run = run_several
     else:
-        stepper.compile_for(state, dataset.batches.shapes)
+        stepper.compile_for(state, dataset.batches.shapes or batches[:1])
     check = run(1, batches[:1])
     run(1)
     run.flops = lambda: len(stepper.sharding.devices) * sum(stepper.flops(state, batch) for batch in batches)

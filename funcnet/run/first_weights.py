@@ -8,6 +8,7 @@ import numpy as np
 from funcnet.layers import Params, State
 from funcnet.optim.selection import check_patterns
 from funcnet.run.config import Config
+from funcnet.runtime.devices import cpu_compiler_options
 from funcnet.runtime.machine import require_memory
 from funcnet.runtime.precision import stored_in
 from funcnet.tasks import Pipeline
@@ -23,7 +24,8 @@ def first_weights(config: Config, pipeline: Pipeline, device: jax.Device) -> tup
         return stored_in(config.precision, first)
 
     # It runs once, so optimising it would cost more than it saves.
-    init, seed = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0}), np.uint32(config.seed)
+    options = {"xla_backend_optimization_level": 0, **cpu_compiler_options()}
+    init, seed = jax.jit(draw, compiler_options=options), np.uint32(config.seed)
     with jax.default_device(device):
         shapes = init.eval_shape(seed)[0]
         size = sum(math.prod(like.shape) * like.dtype.itemsize for like in jax.tree.leaves(shapes))

@@ -156,7 +156,7 @@ class Loop:
         if self.steps_per_call > 1 and self.stepper.is_quick(state, *shapes):
             return self.steps_per_call
         left = math.inf if self.options.steps is None else self.options.steps - self.progress.step
-        if left > 2 * len(shapes) > 2:  # a shorter training may never meet some of them
+        if left > 2 * len(shapes):  # a shorter training may never meet some of them
             self.stepper.compile_for(state, itertools.takewhile(lambda _: not self.signals, shapes))
         return 1
 

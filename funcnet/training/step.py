@@ -135,10 +135,10 @@ class Stepper:
         with ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE)) as threads:
             for batch in batches:
                 arguments = (state.params, state.step_state, self.place(batch), None)
-                self._begin(self.differentiate, arguments, (arguments[2], True), threads.submit)
-                if (self.update, kind_of(())) not in self._pending:
+                if (self.update, kind_of(())) not in self._pending:  # first, as it waits for no kernel
                     found = self._traced(self.differentiate, arguments).out_info
                     self._begin(self.update, (state, *found), (), threads.submit)
+                self._begin(self.differentiate, arguments, (arguments[2], True), threads.submit)
 
     def _traced(self, function: Wrapped, arguments: PyTree) -> Traced:
         with products_in(self.precision):
