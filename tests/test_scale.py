@@ -14,6 +14,8 @@ import funcnet
 from funcnet import FuncnetError, layers, ops, optim, training
 from funcnet.cli import main
 from funcnet.layers import Context, Masked
+from funcnet.ops.kernels import attention
+from funcnet.ops.kernels.cpu.library import compiler
 from funcnet.run.sweep.values import parse_grid
 from funcnet.runtime import machine as host
 from funcnet.runtime.precision import products_in
@@ -74,13 +76,21 @@ def test_recomputing_changes_no_gradient(body):
     )
 
 
-@pytest.mark.parametrize("layer", [layers.GRU(64), BLOCK])
-def test_recomputing_makes_room_for_ten_times_the_length(layer):
-    def needed(steps, remat):
-        function, params = gradient_of(layer, x := jax.ShapeDtypeStruct((4, steps, 4), np.float32), remat)
-        return function.lower(params, x).compile().memory_analysis().temp_size_in_bytes
+def needed(layer, steps, remat):
+    function, params = gradient_of(layer, x := jax.ShapeDtypeStruct((4, steps, 4), np.float32), remat)
+    return function.lower(params, x).compile().memory_analysis().temp_size_in_bytes
 
-    assert needed(2000, True) < 5 * needed(200, False)
+
+@pytest.mark.parametrize("layer", [layers.GRU(64), BLOCK])
+def test_recomputing_makes_room_for_ten_times_the_length(layer, monkeypatch):
+    monkeypatch.setattr(attention, "suits", lambda *_: False)  # that kernel keeps no scores to begin with
+    assert needed(layer, 2000, True) < 5 * needed(layer, 200, False)
+
+
+@pytest.mark.skipif(not compiler() or jax.default_backend() != "cpu", reason="needs a CPU and a C++ compiler")
+@pytest.mark.slow
+def test_attentions_memory_on_a_cpu_grows_with_the_length_and_not_its_square():
+    assert needed(BLOCK, 2000, False) < 20 * needed(BLOCK, 200, False)  # the square would give 100
 
 
 def test_a_step_that_cannot_fit_names_the_keys_to_turn_and_leaves_no_folder(book, monkeypatch):

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from funcnet import layers, ops, optim
 from funcnet.ops.kernels import trial
-from funcnet.ops.kernels.cpu.library import compiler
+from funcnet.ops.kernels.cpu.library import compiler, library_of
 from funcnet.ops.kernels.dispatch import kernels_are_on
 from funcnet.runtime import devices
 from funcnet.runtime.versions import versions
@@ -47,6 +47,8 @@ def describe_kernels() -> list[str]:
     if not kernels_are_on():
         return ["Kernels: off, by FUNCNET_KERNELS"]
     built = f"built by {compiler()}" if compiler() else "none, for want of a C++ compiler such as g++"
+    if compiler() and not library_of("graves.cc", "step").load():
+        built = f"none, as {compiler()} cannot build them"
     found = [
         f"  {kernel}, on the {card}: {'used' if used else 'not used'}, as {reason}"
         for kernel, card, used, reason in trial.verdicts()

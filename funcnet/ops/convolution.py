@@ -78,6 +78,8 @@ def convolve(
     axes, needed = x.ndim - 2, kernel.shape[-2] * groups
     problem = f"The kernel needs {needed} input channels, but x has {x.shape[-1]}"
     chex.assert_shape(x, (..., needed), custom_message=problem)
+    if bias is not None:
+        chex.assert_shape(bias, kernel.shape[-1:], custom_message="bias needs one number per output channel")
     chex.assert_is_divisible(kernel.shape[-1], groups)
     along = slides(x.shape[1:-1], kernel.shape[:-2], stride, padding, dilation)
     letters, gaps = "HW"[:axes], per_axis(dilation, axes, "dilation")

@@ -57,7 +57,7 @@ def graves_rmsprop(
         def move(n: Array, m: Array, delta: Array, gradient: Array) -> list[Array]:
             settings = jnp.array([rate, decay, 1 - decay, momentum, eps], n.dtype)
             arrays = (settings, n, m, delta, jnp.asarray(gradient, n.dtype))
-            return dispatch(_moved, partial(graves_kernels, n), *arrays, reversible=False)
+            return dispatch(_moved, partial(graves_kernels, arrays[1:]), *arrays, reversible=False)
 
         moved = jax.tree.map(move, *state[1:], gradients)
         mean_square, mean, delta = (

@@ -61,7 +61,7 @@ def _tidy_after_compiling(event: str, duration_secs: float, **_: str | int) -> N
 
 @functools.cache
 def cpu_compiler_options() -> dict[str, bool]:
-    """XLA's older emitters, while it has them. Their loops are as fast, and take half the time to compile."""
+    """XLA's older emitters, while it has them. Their loops are as fast, and compile sooner in less memory."""
     options = {"xla_cpu_use_fusion_emitters": False}
     try:
         with on_the_host():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from funcnet import layers, ops
+from funcnet.cli.parity import describe_kernels
 from funcnet.ops import crf
 from funcnet.ops.kernels import crf as crf_kernels
 from funcnet.ops.kernels.cpu import library
@@ -138,6 +140,20 @@ def test_without_a_working_compiler_the_scan_runs(new_machine, monkeypatch, capl
     assert names == {"lstm_scan"}
     assert_close(found, wanted, 1e-4)
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == lines
+
+
+def test_a_library_that_was_cut_short_is_built_again(new_machine, tmp_path):
+    source = 'extern "C" int answer() { return 8; }'
+    kept = Path(library._built(source)._name)
+    whole = kept.read_bytes()
+    kept.unlink()  # as this process has it mapped
+    kept.write_bytes(whole[:5000])
+    assert library._built(source).answer() == 8 and kept.read_bytes() == whole
+
+
+def test_the_doctor_says_that_a_compiler_cannot_link(new_machine, monkeypatch):
+    monkeypatch.setattr(library, "FLAGS", [*library.FLAGS, "-lno_such_library"])
+    assert "cannot build them" in describe_kernels()[0]
 
 
 def test_a_library_is_kept_once_and_only_where_no_other_user_can_write(new_machine, tmp_path):

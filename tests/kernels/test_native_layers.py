@@ -1,7 +1,10 @@
 """The native kernels of dense layers, convolution, pooling and attention, against float64 or the plain op."""
 
 import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +12,12 @@ import numpy as np
 import pytest
 from jax import lax
 
-from funcnet import ops, optim
+from funcnet import layers, ops, optim
 from funcnet.ops.convolution import convolve
 from funcnet.ops.kernels import attention, convolution, dense, graves, pooling
 from funcnet.ops.kernels.cpu import library
 from funcnet.ops.kernels.dispatch import kernels_taken
+from funcnet.util.errors import FuncnetError
 from tests.support import assert_close, assert_identical, normal
 
 pytestmark = [
@@ -185,6 +189,27 @@ def test_mapped_twice_over_some_arguments_and_again_alike():
     assert_identical(found, with_gradients(mapped, x, kernels, kernel="native"))
     with jax.enable_x64():
         assert_close(found, with_gradients(mapped, x.astype(float), kernels.astype(float)), 1e-3)
+
+
+def test_a_bias_that_would_broadcast_is_refused():
+    layer, x = layers.Conv2D(8, 3), normal(0, 2, 5, 5, 3)
+    with pytest.raises(FuncnetError, match="bias needs"):
+        layer.apply({"kernel": normal(1, 3, 3, 3, 8), "bias": jnp.ones(1)}, {}, x)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
+def test_a_thread_that_ends_leaves_no_scratch_memory():
+    x, weights = jnp.ones((32, 512)), jnp.ones((512, 192))
+
+    def resident_after(threads):
+        for _ in range(threads):
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(lambda: dense.fast_dense(x, weights).block_until_ready()).result()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+    before = resident_after(20)
+    assert resident_after(300) - before < 40e6  # each packs 0.4 MB
 
 
 def run_all():

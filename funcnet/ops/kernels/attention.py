@@ -40,7 +40,7 @@ def fast_attention(
 
     def kernels(platform: str) -> Iterator[Kernel]:
         large = _scores(queries, keys) >= _NATIVE_FROM and queries.shape[1] >= _FEWEST_QUERIES
-        if large and suits(platform, *arrays):
+        if large and len({len(x) for x in arrays}) == 1 and suits(platform, *arrays):
             yield _library().as_kernel("native", partial(_natively, causal))
         if platform == "cuda" and bare and train:
             yield from cudnn_kernels(plain, tuned, arrays, causal)
@@ -81,6 +81,7 @@ def _natively(
     allowed = NOTHING
     if real is not None:
         allowed = real[..., None] if real.ndim == 2 else real.mT
+        allowed = jnp.broadcast_to(allowed, (*keys.shape[:2], allowed.shape[2]))
         keys, values = (choose(allowed.any(2), x) for x in (keys, values))
     others = allowed.astype(keys.dtype), NOTHING if factors is None else factors.mT.astype(keys.dtype)
     return _native(causal, queries, keys, values, *others)

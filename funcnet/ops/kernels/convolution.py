@@ -84,7 +84,7 @@ def _run(
     bias: Array,
     gate: Array = NOTHING,
 ) -> Array:
-    flops, shape = _flops((len(x), *lengths), kernel), (len(x), *lengths, len(bias))
+    flops, shape = _flops((len(x), *lengths), kernel), (len(x), *lengths, kernel.shape[3])
     how = {"flops": flops, "parts": parts_for(flops)}
     return library.call("forward", [shape], x, kernel, bias, gate, settings=settings, **how)[0]
 

@@ -1,6 +1,6 @@
 """A step of Graves's RMSProp on a CPU, by graves.cc, where XLA makes a pass for each result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jax import Array
 
@@ -11,8 +11,9 @@ _NATIVE_FROM = 2**17  # weights; fewer stay in the cache between the passes
 _COST = 64  # of a weight, in a product's FLOPs
 
 
-def graves_kernels(gradient: Array, platform: str) -> Iterator[Kernel]:
-    if gradient.size >= _NATIVE_FROM and suits(platform, gradient):
+def graves_kernels(arrays: Sequence[Array], platform: str) -> Iterator[Kernel]:
+    alike = len({array.shape for array in arrays}) == 1  # it does not broadcast
+    if alike and arrays[0].size >= _NATIVE_FROM and suits(platform, *arrays):
         yield _library().as_kernel("native", _natively)
 
 

@@ -25,9 +25,13 @@ struct Call {
 };
 
 // Floats that are aligned for vectors, until the end of a scope. Ask `lacking` before using any.
-// A thread keeps its blocks, as malloc is slow on the heap that a compiler leaves behind.
+// A thread keeps its blocks until it ends, as malloc is slow on the heap that a compiler leaves behind.
 struct Memory {
-  struct Block { char* start; Index count; };
+  struct Block {
+    char* start;
+    Index count;
+    ~Block() { __builtin_free(start); }
+  };
   static inline thread_local Block blocks[12];
   static inline thread_local int taken;
   static inline thread_local bool lacking;
@@ -37,7 +41,7 @@ struct Memory {
     Block& block = blocks[taken++];
     if (!block.start || block.count < count) {
       __builtin_free(block.start);
-      block = {(char*)__builtin_calloc(4 * count + 64, 1), count};
+      block.start = (char*)__builtin_calloc(4 * count + 64, 1), block.count = count;
     }
     lacking |= !block.start;
     items = (float*)(block.start + (-(Index)block.start & 63));

@@ -147,16 +147,19 @@ def _compile(program: str, source: str, *arguments: str) -> str:
 
 def _built(source: str) -> ctypes.CDLL:
     macros = _macros(program := str(compiler()))
-    name = f"{hashlib.sha256(repr((FLAGS, macros, source)).encode()).hexdigest()[:32]}.so"
-    folder = _own_folder()
-    if folder is not None and (folder / name).exists():
-        with contextlib.suppress(OSError):  # a damaged one is built again
-            return ctypes.CDLL(str(folder / name))
+    key, folder = _digest(repr((FLAGS, macros, source)).encode()), _own_folder()
+    for path in folder.glob(f"{key}-*.so") if folder else ():
+        with contextlib.suppress(OSError):
+            if path.stem == f"{key}-{_digest(path.read_bytes())}":  # loading a damaged one kills the process
+                return ctypes.CDLL(str(path))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        _compile(program, source, "-shared", "-fPIC", "-o", str(path := Path(scratch, name)))
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+        _compile(program, source, "-shared", "-fPIC", "-o", str(path := Path(scratch, f"{key}.so")))
+        name = f"{key}-{_digest(path.read_bytes())}.so"
         return ctypes.CDLL(str(path if folder is None else path.replace(folder / name)))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _own_folder() -> Path | None:
