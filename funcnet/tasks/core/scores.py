@@ -15,6 +15,7 @@ from funcnet.util.types import Plain
 
 Scores = dict[str, Plain]
 _SCORED_AT_ONCE = 1 << 22  # outputs
+_ROUNDING = 2e-6  # by which the scores of equal inputs differ with their places in a batch
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
@@ -41,7 +42,8 @@ def areas(scores: np.ndarray, positive: np.ndarray) -> dict[str, float]:
     """The area under the ROC curve, and the average precision. Equal scores count as one threshold."""
     if positive.all() or not positive.any():
         return {"auc": math.nan, "pr_auc": math.nan}
-    places = np.unique(-scores, return_inverse=True)[1]
+    distinct, places = np.unique(-scores, return_inverse=True)
+    places = np.cumsum(np.r_[False, ~np.isclose(distinct[1:], distinct[:-1], _ROUNDING, 0)])[places]
     hits, misses = np.bincount(places, positive), np.bincount(places, ~positive)
     found, wrong = np.cumsum(hits), np.cumsum(misses)
     return {
