@@ -16,7 +16,7 @@ from benchmarks.cases import CASES
 from benchmarks.problem import Problem, matrix, pose
 from benchmarks.race import Entrant, race
 
-_LAYOUT = "{:<22}{:<26}{:<26}{:<20}{:>10}{:>9}{:>10}"
+_LAYOUT = "{:<26}{:<26}{:<26}{:<20}{:>10}{:>9}{:>10}"
 
 
 class Track:

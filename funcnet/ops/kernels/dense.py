@@ -13,6 +13,7 @@ from funcnet.ops.kernels.cpu.library import NOTHING, Library, library_of, parts_
 from funcnet.ops.kernels.dispatch import Kernel, dispatch
 
 _NATIVE_FROM = 2**20  # multiplications, below which building a kernel takes longer than it saves
+_MOST_WEIGHTS = 2**19  # with more, the product is all of the work, and XLA's is as fast
 _FEWEST_ROWS = 32  # with fewer, packing the weights is most of the work
 
 
@@ -29,7 +30,8 @@ def fast_dense(x: Array, weights: Array, bias: Array | None = None, *, rectified
 
     def kernels(platform: str) -> Iterator[Kernel]:
         large = weights.ndim == 2 and x.size * weights.shape[1] >= _NATIVE_FROM
-        if large and x.size >= _FEWEST_ROWS * len(weights) and suits(platform, x, weights):
+        fits = weights.size <= _MOST_WEIGHTS and x.size >= _FEWEST_ROWS * len(weights)
+        if large and fits and suits(platform, x, weights):
             yield _library().as_kernel("native", native)
 
     return dispatch(plain, kernels, x, weights, bias)
