@@ -210,9 +210,8 @@ CASES = {
     "small_batch_transformer": transformer(1, 512, 256),
     "tenfold_lstm": recurrent("lstm", 256, 64, 1280),
     "tenfold_convolutions": convolutional(FOUR_CONVOLUTIONS, 32, 3, batch=1280),
-    "tenfold_transformer": transformer(
-        8, 2560, peers=("pytorch", "pytorch_compiled")
-    ),  # Flax keeps the scores
+    # Not Flax, which would keep all of the scores.
+    "tenfold_transformer": transformer(8, 2560, peers=("pytorch", "pytorch_compiled")),
     "tenfold_table": table_model(327_680, 2560),
     "sampling": recurrent("gru", 256, **_SAMPLERS),
     "sampling_transformer": transformer(8, 256, **_SAMPLERS),

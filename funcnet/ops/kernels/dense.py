@@ -41,25 +41,19 @@ def _library() -> Library:
     return library_of("dense.cc", "forward", "backward", "gradient")
 
 
-def _call(
-    entry: str, rectified: bool, flops: int, shapes: list[tuple[int, ...]], *arguments: Array
-) -> list[Array]:
-    return _library().call(
-        entry, shapes, *arguments, flops=flops, parts=parts_for(flops), settings=[rectified]
-    )
-
-
 def _forward(rectified: bool, x: Array, weights: Array, bias: Array) -> tuple[Array, tuple[Array, ...]]:
-    [y] = _call("forward", rectified, 2 * len(x) * weights.size, [(len(x), len(bias))], x, weights, bias)
+    parts = parts_for(flops := 2 * len(x) * weights.size)
+    call = partial(_library().call, flops=flops, parts=parts, settings=[rectified])
+    [y] = call("forward", [(len(x), len(bias))], x, weights, bias)
     return y, (x, weights, y if rectified else NOTHING)
 
 
 def _backward(rectified: bool, saved: tuple[Array, ...], d_y: Array) -> tuple[Array, ...]:
     x, weights, y = saved
     parts = parts_for(flops := 2 * len(x) * weights.size)
-    [d_x] = _call("backward", rectified, flops, [x.shape], d_y, weights, y)
-    shapes = [(parts, *weights.shape), (parts, weights.shape[1])]
-    d_weights, d_bias = _call("gradient", rectified, flops, shapes, x, d_y, y)
+    call = partial(_library().call, flops=flops, parts=parts, settings=[rectified])
+    [d_x] = call("backward", [x.shape], d_y, weights, y)
+    d_weights, d_bias = call("gradient", [(parts, *weights.shape), (parts, weights.shape[1])], x, d_y, y)
     return d_x, d_weights.sum(0), d_bias.sum(0)
 
 
