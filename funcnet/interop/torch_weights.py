@@ -28,6 +28,7 @@ _NAMES = {
 }  # fmt: skip
 _KNOWN = (
     layers.Embedding, layers.Dense, layers.SoftmaxOutput, layers.Conv1D, layers.Conv2D,
+    layers.ConvTranspose1D, layers.ConvTranspose2D, layers.GroupNorm,
     layers.BatchNorm, layers.LayerNorm, layers.RMSNorm, layers.GRU, layers.LSTM, layers.Elman,
 )  # fmt: skip
 _Weights = tuple[Params, Params]  # a layer's parameters and statistics
@@ -153,7 +154,11 @@ def _convert(layer: Layer, own: _Weights, tensors: dict[str, np.ndarray]) -> _We
         array = tensors.get(key, np.zeros(ours.shape))  # a recurrent module may have no biases
         if name == "scale" and array.ndim != ours.ndim:
             raise FuncnetError(f"its {key} has {array.ndim} axes")
-        if name == "kernel" and array.ndim == ours.ndim:
+        if name == "kernel" and isinstance(layer, layers.ConvTranspose1D | layers.ConvTranspose2D):
+            if array.ndim == ours.ndim and len(array) % layer.groups == 0:
+                # Theirs is [in, out / groups, ...], and ours [..., in / groups, out].
+                array = np.moveaxis(np.concatenate(np.split(array, layer.groups), 1), (0, 1), (-2, -1))
+        elif name == "kernel" and array.ndim == ours.ndim:
             array = np.moveaxis(array, (0, 1), (-1, -2))
             array = np.flip(array, tuple(range(array.ndim - 2))) if getattr(layer, "flip", False) else array
         elif name.endswith("weights"):

@@ -1,8 +1,8 @@
-"""GRU, LSTM, Elman and Jordan layers. As in PyTorch, every weight starts uniform in ±1/√size."""
+"""GRU, LSTM, Elman and Jordan layers. As in PyTorch, weights start uniform in ±1/√size by default."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from funcnet import ops
 from funcnet.layers.base import Params, register
 from funcnet.layers.basic import require_activation
-from funcnet.layers.context import Context
+from funcnet.layers.context import Context, key_for
 from funcnet.layers.recurrent import Recurrent
 from funcnet.ops.activations import ActivationLike
 from funcnet.ops.cells import LSTMState, lstm_of_lookup
@@ -34,7 +34,23 @@ def _cell_weights(key: Array, features: int, size: int, width: int, dtype: DType
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tuned(Recurrent):
+class _Classic(Recurrent):
+    """A cell with weights and a bias for its input, and likewise for its state."""
+
+    _: dataclasses.KW_ONLY
+    hidden_init: Literal["uniform", "orthogonal"] = option("uniform", "of each gate's hidden weights")
+
+    def _weights(self, key: Array, features: int, gates: int, width: int, dtype: DTypeLike) -> Params:
+        params = _cell_weights(key, features, self.size, gates * width, dtype)
+        if self.hidden_init == "orthogonal":
+            keys = jax.random.split(key_for(key, "hidden"), gates)
+            blocks = [ops.orthogonal(own, (self.size, width), dtype) for own in keys]
+            params["hidden_weights"] = jnp.concatenate(blocks, 1)
+        return params
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tuned(_Classic):
     """A cell with ops for whole sequences, and for an embedding's lookups."""
 
     _ops: ClassVar[tuple[Callable[..., tuple[Array, PyTree]], ...]]
@@ -68,7 +84,7 @@ class GRU(_Tuned):
     _ops = (ops.gru, gru_of_lookup)
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
-        return _cell_weights(key, features, self.size, 3 * self.size, dtype)
+        return self._weights(key, features, 3, self.size, dtype)
 
     def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         h = ops.gru_step(params, carry, x)
@@ -83,7 +99,7 @@ class LSTM(_Tuned):
     _ops = (ops.lstm, lstm_of_lookup)
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
-        return _cell_weights(key, features, self.size, 4 * self.size, dtype)
+        return self._weights(key, features, 4, self.size, dtype)
 
     def cell_carry(self, params: Params, batch_size: int, dtype: DTypeLike, context: Context) -> LSTMState:
         return jnp.zeros((batch_size, self.size), dtype), jnp.zeros((batch_size, self.size), dtype)
@@ -95,7 +111,7 @@ class LSTM(_Tuned):
 
 @register
 @dataclasses.dataclass(frozen=True)
-class Elman(Recurrent):
+class Elman(_Classic):
     """The simple recurrent cell of `ops.elman_step`."""
 
     _: dataclasses.KW_ONLY
@@ -106,7 +122,7 @@ class Elman(Recurrent):
         require_activation(self, "activation")
 
     def cell_params(self, key: Array, features: int, dtype: DTypeLike) -> Params:
-        return _cell_weights(key, features, self.size, self.size, dtype)
+        return self._weights(key, features, 1, self.size, dtype)
 
     def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         h = ops.elman_step(params, carry, x, activation=self.activation)
@@ -115,7 +131,7 @@ class Elman(Recurrent):
 
 @register
 @dataclasses.dataclass(frozen=True)
-class Jordan(Recurrent):
+class Jordan(_Classic):
     """The cell of `ops.jordan_step`, which feeds back its output of `size`."""
 
     _: dataclasses.KW_ONLY
@@ -133,7 +149,7 @@ class Jordan(Recurrent):
         hidden, (first, second) = self.hidden_size or self.size, jax.random.split(key)
         block = jax.random.uniform(second, (hidden + 1, self.size), dtype, -(hidden**-0.5), hidden**-0.5)
         output = {"output_weights": block[:-1], "output_bias": block[-1]}
-        return _cell_weights(first, features, self.size, hidden, dtype) | output
+        return self._weights(first, features, 1, hidden, dtype) | output
 
     def step(self, params: Params, carry: Array, x: Array, context: Context) -> tuple[Array, Array]:
         y = ops.jordan_step(

@@ -12,7 +12,7 @@ from funcnet.layers.basic import require_numbers, weights_dtype
 from funcnet.layers.context import Context
 from funcnet.ops.masks import choose, remask, unmask
 from funcnet.util.errors import FuncnetError
-from funcnet.util.settings import option, require, require_positive
+from funcnet.util.settings import option, require, require_counts, require_positive
 
 
 def _scale_and_bias(x: Shaped, shape: tuple[int, ...], bias: bool = True) -> Params:
@@ -119,3 +119,36 @@ class RMSNorm(Pointwise):
 
     def transform(self, params: Params, x: Array, context: Context) -> Array:
         return ops.rms_norm(x, params["scale"], eps=self.eps)
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class GroupNorm(Layer):
+    """`ops.group_norm`: each example by its own statistics, padding left out, in training and after it."""
+
+    groups: int = option(8, "of neighbouring channels; as many as there are channels is instance norm")
+    _: dataclasses.KW_ONLY
+    eps: float = 1e-5
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_counts(self, "groups")
+        require_positive(self, "eps")
+
+    def build(self, key: Array, x: Shaped, context: Context) -> tuple[Params, Stats]:
+        if len(x.shape) < 2:
+            raise FuncnetError("needs a batch, [batch, ..., channels].")
+        if x.shape[-1] % self.groups:
+            raise FuncnetError(f"needs a number of channels that its {self.groups} groups divide.")
+        if x.shape[1:] == (self.groups,):
+            raise FuncnetError("has one value in each group, which it would turn into 0. Use fewer groups.")
+        return _scale_and_bias(x, x.shape[-1:], self.bias), {}
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
+        raise FuncnetError("reads later steps, so it cannot go on step by step.")
+
+    def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
+        (x, mask), bias = unmask(x), params["bias"] if self.bias else None
+        y = ops.group_norm(x, params["scale"], bias, groups=self.groups, mask=mask, eps=self.eps)
+        return remask(y, mask), state

@@ -14,7 +14,14 @@ from jax import Array
 from jax.typing import DTypeLike
 
 InitializerName = Literal[
-    "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_uniform", "gaussian", "zeros"
+    "glorot_uniform",
+    "glorot_normal",
+    "he_uniform",
+    "he_normal",
+    "lecun_uniform",
+    "orthogonal",
+    "gaussian",
+    "zeros",
 ]
 BiasInitializerName = Literal["zeros", "gaussian"]
 Initializer = Callable[..., Array]
@@ -73,6 +80,15 @@ def he_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32
 def he_uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """Uniform in `±√(6 / n)`."""
     return _scaled(key, shape, dtype, 2, "fan_in", "uniform")
+
+
+@_initializer
+def orthogonal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
+    """As a matrix `[n, out]`, drawn uniformly from those with orthonormal columns, or rows if it is wide."""
+    dtype = _blank(shape, dtype, least_rank=2).dtype
+    wide = jnp.promote_types(dtype, jnp.float32)  # QR has no half precision
+    matrix = jax.nn.initializers.orthogonal()(key, (math.prod(shape[:-1]), shape[-1]), wide)
+    return matrix.reshape(shape).astype(dtype)
 
 
 @_initializer

@@ -1,4 +1,4 @@
-"""Batch, layer and RMS normalisation. Statistics are taken in float32 or wider."""
+"""Batch, layer, group and RMS normalisation. Statistics are taken in float32 or wider."""
 
 from functools import partial
 
@@ -70,6 +70,39 @@ def layer_norm(
 def rms_norm(x: Array, scale: Array | None = None, *, eps: ArrayLike = 1e-6) -> Array:
     """Return `x / √(mean(x²) + eps) * scale`, with the mean over the last axis."""
     return _affine(x, widen(x) * lax.rsqrt(jnp.square(widen(x)).mean(-1, keepdims=True) + eps), scale, None)
+
+
+@partial(jax.jit, static_argnames="groups")
+@check("B ... C: float", "C", "C", eps="")
+def group_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    groups: int,
+    mask: Array | None = None,
+    eps: ArrayLike = 1e-5,
+) -> Array:
+    """Return `(x - mean) / √(variance + eps) * scale + bias`, for each example and group of channels.
+
+    The statistics are over the group's neighbouring channels at all positions where `mask`, `[B, ...]`,
+    holds. Other positions give 0.
+    """
+    assert_mask(mask, x.shape[: max(getattr(mask, "ndim", 0), 1)][: x.ndim - 1])
+    chex.assert_scalar_positive(groups)
+    chex.assert_is_divisible(x.shape[-1], groups)
+    rows, channels, positions = x.shape[0], x.shape[-1], tuple(range(1, x.ndim - 1))
+    count = choose(mask, jnp.ones_like(widen(x)[..., :1])).sum(positions)
+
+    def mean(values: Array) -> Array:
+        # Positions first: XLA is slow to reduce a few channels of a large array.
+        each = (values.sum(positions) / jnp.maximum(count, 1)).reshape(rows, groups, channels // groups)
+        each = jnp.broadcast_to(each.mean(-1, keepdims=True), each.shape)
+        return each.reshape(rows, *[1] * len(positions), channels)
+
+    values = choose(mask, widen(x))
+    centred = choose(mask, values - mean(values))
+    return choose(mask, _affine(x, centred * lax.rsqrt(mean(jnp.square(centred)) + eps), scale, bias))
 
 
 def _affine(like: Array, x: Array, scale: Array | None, bias: Array | None) -> Array:

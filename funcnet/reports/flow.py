@@ -84,5 +84,5 @@ def _has_structure(equation: JaxprEqn) -> bool:
     return any(_has_structure(inner) for program in programs_in(equation) for inner in program.eqns)
 
 
-def shape_text(shapes: Sequence[Sequence[int]]) -> str:
+def shape_text(shapes: Sequence[Sequence[object]]) -> str:
     return " ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)

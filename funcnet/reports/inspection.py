@@ -17,6 +17,8 @@ from funcnet.shapes import as_specs
 from funcnet.util.errors import FuncnetError
 from funcnet.util.types import PyTree
 
+_LONGEST_FORMULA = 30  # characters
+
 
 class Inspection:
     """What `inspect` finds. Printed, it is a table.
@@ -27,7 +29,8 @@ class Inspection:
         parameters: How many there are in all.
         flops: Of matrix products and convolutions, with a multiply-add as two.
         kernels: For a run, those that its training took, by a row's path. The loss's are under `total`.
-        sizes: The values of the symbolic sizes at which `flops` are counted.
+        sizes: The values of the symbolic sizes at which `flops` are counted. An output's size whose
+            formula is long is given at those too, as in `~12`.
     """
 
     def __init__(self, nodes: list[Node], sizes: dict[str, int]) -> None:
@@ -48,15 +51,20 @@ class Inspection:
     def _row(self, path: tuple[str, ...], nodes: list[Node]) -> Row:
         ends = [node for node in nodes if node.role in ("layer", "output") and node.path == path]
         last = ends or [node for node in nodes if node.role != "parameter"][-1:]
+        shapes = dict.fromkeys(shape for node in last for shape in node.shapes)
         return Row(
             "/".join(path) or "total",
             ends[0].name if ends and path else "",
-            shape_text(list(dict.fromkeys(shape for node in last for shape in node.shapes))),
+            shape_text([list(map(self._readable, shape)) for shape in shapes]),
             sum(
                 evaluate(math.prod(node.shapes[0]), self.sizes) for node in nodes if node.role == "parameter"
             ),
             sum(evaluate(node.flops, self.sizes) for node in nodes),
         )
+
+    def _readable(self, size: int) -> object:
+        """A few halvings that round up make a formula of hundreds of characters."""
+        return size if len(str(size)) <= _LONGEST_FORMULA else f"~{evaluate(size, self.sizes)}"
 
     def _with_kernels(self, kernels: Mapping[str, Sequence[str]], device: str) -> "Inspection":
         """Each goes to the innermost row around its path. Those outside any go to the total."""

@@ -12,6 +12,7 @@ from funcnet import layers, shapes
 from funcnet.layers import Dense, LayerError, Masked, unmask
 from funcnet.layers.base import KINDS
 from funcnet.layers.container import walk
+from funcnet.layers.resampling import SameSize
 from funcnet.ops.masks import choose
 from funcnet.runtime import devices
 from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
@@ -37,6 +38,15 @@ TABLE = [
     (layers.Jordan(2, hidden_size=3), SEQUENCE, "pads steps"),
     (layers.Conv1D(3, 3, stride=2, padding=1, bias_init="gaussian"), SEQUENCE, "pads"),
     (layers.Conv2D(3, (2, 3), padding=((1, 0), (1, 1)), flip=True), IMAGE, ""),
+    (
+        layers.ConvTranspose1D(2, 4, stride=3, padding="valid", groups=2, bias_init="gaussian"),
+        SEQUENCE,
+        "pads",
+    ),
+    (layers.ConvTranspose2D(3, 2, stride=(2, 1), weights_init="orthogonal"), IMAGE, ""),
+    (layers.Upsample(3, method="linear"), SEQUENCE, "pads"),
+    (SameSize([layers.Conv1D(2, 3, stride=3, padding=1), layers.Upsample(3)]), SEQUENCE, "pads"),
+    (layers.GroupNorm(2), SEQUENCE, "pads"),
     (layers.MaxPool(3, stride=2, ceil_mode=True), SEQUENCE, "pads"),
     (layers.AveragePool(3, stride=1, padding="same"), SEQUENCE, "pads"),
     (layers.GlobalMaxPool(), SEQUENCE, "pads"),

@@ -59,6 +59,26 @@ def bce(p, y):
     return -(y * np.log(p) + (1 - y) * np.log(1 - p)).mean()
 
 
+def spread(x, kernel, stride):
+    """A whole transposed convolution: each pixel adds a copy of the kernel."""
+    (rows, height, width, _), (high, broad, _, outputs) = x.shape, kernel.shape
+    y = np.zeros((rows, (height - 1) * stride + high, (width - 1) * stride + broad, outputs))
+    for i, j in np.ndindex(height, width):
+        y[:, i * stride :, j * stride :][:, :high, :broad] += np.einsum("bc,uvco->buvo", x[:, i, j], kernel)
+    return y
+
+
+def interpolated(x, axis, factor):
+    centres = np.arange(x.shape[axis])
+    places = (np.arange(len(centres) * factor) + 0.5) / factor - 0.5
+    return np.apply_along_axis(lambda values: np.interp(places, centres, values), axis, x)
+
+
+def mixture(logits, means, logs, y):
+    each = np.exp(-(((y[:, None] - means) / np.exp(logs)) ** 2) / 2 - logs) / (2 * np.pi) ** 0.5
+    return -np.log((ref.softmax(logits) * each.prod(-1)).sum(-1)).mean()
+
+
 ACTIVATIONS = {
     "identity": lambda x: x,
     "sigmoid": ref.sigmoid,
@@ -80,6 +100,7 @@ INITIALIZERS = {
     "he_uniform": lambda n, m: (6 / n) ** 0.5,
     "glorot_normal": lambda n, m: (2 / (n + m)) ** 0.5,
     "he_normal": lambda n, m: (2 / n) ** 0.5,
+    "orthogonal": lambda n, m: n**-0.5,
     "gaussian": lambda n, m: 1,
     "zeros": lambda n, m: 0,
 }
@@ -134,6 +155,16 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
                   (IMAGE, n(2, 3, 1, 4), n(4)), lambda x, k, b: ref.conv2d(x, k[::-1, ::-1], b, 2, 1, 2, 2)),
     "conv1d": Row(partial(ops.conv1d, padding="same"), (SEQUENCE, n(4, 2, 3), n(3)),
                   lambda x, k, b: ref.conv2d(x[:, None], k[None], b, pad=((0, 0), (1, 2)))[:, 0]),
+    "conv_transpose2d": Row(partial(ops.conv_transpose2d, stride=2), (n(1, 3, 2, 2), n(4, 2, 2, 1), n(1)),
+                            lambda x, k, b: spread(x, k, 2)[:, 1:-1] + b),
+    "conv_transpose1d": Row(partial(ops.conv_transpose1d, stride=3, padding=1), (SEQUENCE, n(4, 2, 3), n(3)),
+                            lambda x, k, b: spread(x[:, None], k[None], 3)[:, 0, 1:-1] + b),
+    "upsample": Row(lambda x: [ops.upsample(x, (2, 3), method=how) for how in ("nearest", "linear")], (n(1, 3, 2, 2),),
+                    lambda x: [x.repeat(2, 1).repeat(3, 2), interpolated(interpolated(x, 1, 2), 2, 3)]),
+    "group_norm": Row(partial(ops.group_norm, groups=2), (n(2, 3, 4), n(4), WEIGHTS),
+                      lambda x, s, b: ref.standardise(x.reshape(2, 3, 2, 2), (1, 3)).reshape(x.shape) * s + b),
+    "mixture_density_loss": Row(ops.mixture_density_loss, (X, n(3, 4, 2), n(2, 3, 4).reshape(3, 4, 2)[::-1] / 2, n(3, 2)),
+                                mixture, wide=True),
     "max_pool": Row(partial(ops.max_pool, window=3, stride=2, padding=1), (IMAGE,),
                     lambda x: ref.pool(np.max, x, 3, 2, 1)),
     "average_pool": Row(lambda x: [ops.average_pool(x, 3, stride=2, padding=1, count_padding=c) for c in (False, True)],
