@@ -119,6 +119,7 @@ class LabelTraining(RowTraining):
 
     class_weights: Literal["balanced"] | dict[str, float] | None = option(None, "balanced, or by class")
     label_smoothing: float = option(0.0, "the fraction of a class's target spread over all classes")
+    mixture: int | None = option(None, "predict numbers with several modes, as so many Gaussians; try 5")
     folds: Inferred[int] = inferred("of cross-validation, or 0; null is 5 if there is no validation data")
     trained_folds: Inferred[int] = inferred("how many of them; null is all if folds is set, and else enough")
     choose_steps: Inferred[bool] = inferred("stop where the folds did best; null is true unless steps is set")
@@ -130,7 +131,7 @@ class LabelTraining(RowTraining):
             "folds",
             "is 0, or from 2 to 100.",
         )
-        require_counts(self, "trained_folds")
+        require_counts(self, "trained_folds", "mixture")
         require_fraction(self, "label_smoothing")
         if isinstance(self.class_weights, dict):
             require(min(self.class_weights.values(), default=1) > 0, "class_weights", "must be above 0.")

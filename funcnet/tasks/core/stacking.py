@@ -19,6 +19,7 @@ from funcnet.tasks.core.linear_path import LinearPath
 from funcnet.tasks.core.objectives.rows import RowObjective
 from funcnet.tasks.core.predictor import Calibration
 from funcnet.tasks.core.solver import Problem, matrix_of
+from funcnet.util.settings import require
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 20_000_000  # for the linear path to learn from
 _MOST_WEIGHED = 1 << 20  # outputs
@@ -31,6 +32,8 @@ class Stack:
     """An answer is a weighted sum of paths: the network's, each linear recipe's, and the constant one."""
 
     def __init__(self, objective: RowObjective, linear: LinearPath | None, train: Encoded) -> None:
+        problem = "must be false with training.mixture, as a linear model cannot be added to a mixture."
+        require(linear is None or objective.is_weighed, "data.linear", problem)
         self.objective, self.linear, self.train = objective, linear, train
         self.recipes = linear.recipes(objective.outputs) if linear else []
         self._gain = _MARGIN_IN_LOGITS if objective.gives_logits else 1.0
@@ -83,7 +86,7 @@ class Stack:
     def weigh(self, answers: Sequence[np.ndarray], held_out: Encoded) -> np.ndarray:
         """The most probable weights, given the network's and each recipe's `answers`."""
         training = self.objective.training
-        if not training.calibrate or held_out.count < training.min_valid:
+        if not (training.calibrate and self.objective.is_weighed) or held_out.count < training.min_valid:
             return self.unweighed
         rows = _spread(held_out.count, max(_MOST_WEIGHED // answers[0][0].size, 100))
         y = np.asarray(held_out.y)[rows]

@@ -27,7 +27,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
 
     noun = "rows"
 
-    def __init__(self, data: TableData, fitted: FittedTable, device: str) -> None:
+    def __init__(self, data: TableData, fitted: FittedTable, device: str, linear: bool = True) -> None:
         self.device = device
         self.data, self.fitted, self.features = data, fitted, fitted.features
         bins = tuple(len(number.edges) - 1 for feature in self.features for number in feature.numbers)
@@ -36,7 +36,7 @@ class TableInputs(Inputs[Examples[TableRows], Targets]):
         bounds = tuple(map(tuple, ranges)) if data.linear else ()
         self.stem = Columns(bins, sizes, data.embedding_size, data.embedding_dropout, bounds, data.gates)
         self.texts = {feature.name: feature.ngrams for feature in self.features if feature.ngrams}
-        self.linear = ColumnPath(self.features) if data.linear else None
+        self.linear = ColumnPath(self.features) if data.linear and linear else None
         numbers, categories = (BATCH, len(bins)), (BATCH, len(sizes))
         inputs = {
             "values": Port(

@@ -17,7 +17,7 @@ from funcnet.tasks.core.objectives import fit_target, inherit_scales
 from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
-from funcnet.tasks.core.task import Task, adamw
+from funcnet.tasks.core.task import LABEL_SCORES, Task, adamw
 from funcnet.tasks.table.encoder import TextEncoder
 from funcnet.tasks.table.explaining import TableExplainer
 from funcnet.tasks.table.inputs import TableInputs
@@ -30,6 +30,11 @@ from funcnet.util.errors import FuncnetError
 def fit(setup: TableSetup, train: Examples[TableRows]) -> tuple[TableSetup, FittedTable]:
     data, raw, count = setup.data, train.raw, len(train)
     objective = fit_target(train.targets, None, data.positive)
+    if setup.training.mixture and raw.texts:
+        raise FuncnetError(
+            f"{min(raw.texts)} is free text, which needs the linear path, and training.mixture has none. "
+            "Leave the column out with data.ignore, or make it a category in data.types."
+        )
     bins = data.bins or int(np.clip(count**0.5 / 2, 2, 64))
     useful, left_out = useful_columns(raw, train.rows)
     if left_out:
@@ -83,14 +88,13 @@ def plan(setup: TableSetup, train: Encoded) -> LabelTraining:
     count = train.count
     batch_size = int(np.clip(2 ** round(np.log2(count**0.5 * 2)), 64, 1024))
     seen = max(min(60 * count, 500_000), 4 * count, 20_000)
-    return setup.training.for_rows(count, batch_size=batch_size, seen=seen, members=8)
+    members = 1 if setup.training.mixture else 8  # each member would add its components to the predictions
+    return setup.training.for_rows(count, batch_size=batch_size, seen=seen, members=members)
 
 
 def build(setup: TableSetup, fitted: FittedTable) -> Pipeline:
-    inputs, objective = (
-        TableInputs(setup.data, fitted, setup.device),
-        fitted.objective.bind(setup, fitted.target),
-    )
+    objective = fitted.objective.bind(setup, fitted.target)
+    inputs = TableInputs(setup.data, fitted, setup.device, linear=objective.is_weighed)
     model = Sequential([inputs.stem, *setup.body, Dense(objective.outputs, name="head")])
     batcher = RowBatcher(256 if inputs.texts else 2048, progress=setup.data.anneal_dropout)
     return Pipeline(setup, inputs, model, objective, batcher)
@@ -109,8 +113,9 @@ TASK = Task(
     data=TableData,
     default_model=[{"dense": {"size": 128, "activation": "silu"}} for _ in range(2)],
     default_optimizer=adamw(5e-3, 0.4, b2=0.95),
+    scores=LABEL_SCORES | {"nll": False},
     unit="rows",
     of_one_file=OF_ONE_FILE,
     overridable=(*OF_ANY_FILE, "rename_labels"),
-    inherited=("data.bins", "data.embedding_size", "data.gates", "training.members"),
+    inherited=("data.bins", "data.embedding_size", "data.gates", "training.members", "training.mixture"),
 )

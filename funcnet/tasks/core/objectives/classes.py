@@ -96,6 +96,7 @@ class Classification(RowObjective[Categories]):
             about += f", of which {names[self.positive]!r} is positive"
             self.monitors += ["auc", "pr_auc"]
         super().__init__(setup, target, len(names), names, about)
+        self.refuse("training.mixture", training.mixture)
         self.refuse("decoding.threshold", self.positive is None and self.threshold != 0.5)
         self.constant = np.log(ratio(classes.counts, sum(classes.counts)))
         self.loss, self.weights = for_labels(training.loss, training.label_smoothing), None

@@ -57,6 +57,7 @@ class Multilabel(RowObjective[np.ndarray]):
             setup, target, len(labels.shares), labels.names, f"{len(labels.shares)} labels{about}"
         )
         self.refuse_class_options(setup)
+        self.refuse("training.mixture", setup.training.mixture)
         self.prior = np.clip(labels.shares, 1e-6, 1 - 1e-6)
         self.constant = np.log(self.prior / (1 - self.prior))
         self.loss = for_labels(setup.training.loss) or partial(ops.binary_cross_entropy, reduction="none")

@@ -36,6 +36,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
 
     kind: ClassVar[str]
     gives_logits: ClassVar[bool] = True
+    is_weighed: ClassVar[bool] = True  # whether calibration may rescale the outputs, and add others to them
     constant: np.ndarray  # the best answer for one who sees no input
 
     def __init__(
@@ -44,6 +45,7 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
         self.training, self.threshold = setup.training, setup.decoding.threshold
         self.has_key = hasattr(setup.data, "objective")
         self.target, self.outputs, self.names, self.about = target, outputs, names, about
+        self.size = outputs  # of a target that is a vector; a head may have several outputs for each
         self._held_out_losses = jax.jit(self.held_out_losses)
 
     def refuse(self, key: str, is_set: object) -> None:
@@ -152,8 +154,8 @@ class RowObjective(Objective[Targets, Columns], Generic[T]):
 
     def columns(self, targets: Targets, where: str) -> np.ndarray:
         assert isinstance(targets, np.ndarray)
-        if targets.shape[-1] != self.outputs:
+        if targets.shape[-1] != self.size:
             raise FuncnetError(
-                f"{where} has {targets.shape[-1]} target(s) each, but the model gives {self.outputs}."
+                f"{where} has {targets.shape[-1]} target(s) each, but the model gives {self.size}."
             )
         return targets
