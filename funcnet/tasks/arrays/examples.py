@@ -1,4 +1,4 @@
-"""What the arrays of the `arrays` task mean: steps, features and the kind of target."""
+"""What the arrays of the `arrays` task mean: steps, pixels, features and the kind of target."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ import numpy as np
 from funcnet.data import duplicates
 from funcnet.data.arrays import column_names, read_arrays
 from funcnet.data.labels import Categories
-from funcnet.data.sources import Files
+from funcnet.data.sources import Files, Given
 from funcnet.data.splits import split_rows
 from funcnet.data.storage import pieces
 from funcnet.data.targets import are_classes
@@ -20,6 +20,7 @@ from funcnet.util.errors import FuncnetError
 _MOST_NUMBERED_CLASSES = 10_000
 _MOST_COMPARED = 1 << 26  # numbers of x, with y
 _FEW_INTEGERS = 20
+_MOST_PIXEL_CLASSES = 200  # more whole numbers are brightnesses
 _IGNORED = -100  # the label that PyTorch skips
 _MANY_RECORDINGS = 7  # for each class
 
@@ -30,7 +31,7 @@ class ArrayExamples(Raw):
     x: np.ndarray
     lengths: np.ndarray | None
     columns: list[str] | None  # of a data frame
-    per_step: bool = False
+    positions: int = 0  # the axes of steps or pixels that the targets have
     objective: str | None = None
     flat: bool = False  # y has no axis of outputs
     targets: Targets = dataclasses.field(default_factory=lambda: np.zeros(0))
@@ -89,9 +90,16 @@ class ArrayExamples(Raw):
 
     @property
     def features(self) -> np.ndarray:
-        """`x` with a last axis of features, which one number for each example or step lacks."""
-        stepped = self.lengths is not None or self.per_step
-        return self.x[..., None] if self.x.ndim == 1 + stepped else self.x
+        """`x` with a last axis of features, which one number for each example, step or pixel lacks."""
+        positions = self.positions or self.lengths is not None
+        return self.x[..., None] if self.x.ndim == 1 + positions else self.x
+
+    def as_targets(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The features as floats, with NaN for padding."""
+        values = self.features[rows].astype(np.promote_types(self.x.dtype, np.float32), copy=False)
+        if self.lengths is None:
+            return values
+        return np.where(self.real_cells(np.arange(len(self.x))[rows], values.ndim), values, np.nan)
 
     def mask(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.lengths is None else np.arange(self.x.shape[1]) < self.lengths[rows, None]
@@ -129,7 +137,10 @@ class ArrayExamples(Raw):
 
 
 def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExamples:
-    arrays = read_arrays(files, labelled)
+    needs_y = labelled and data.objective != "reconstruction"
+    if labelled and not needs_y:
+        files = _with_any_y(files)
+    arrays = read_arrays(files, needs_y)
     x, lengths = arrays["x"], arrays.get("lengths")
     if lengths is not None:
         if lengths.ndim != 1 or x.ndim < 2:
@@ -140,13 +151,47 @@ def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExample
                 f"{files.name}: lengths[{at}] is {lengths[at]}, and must be from 1 to {x.shape[1]}."
             )
         lengths = np.array(lengths, int)
-    examples = ArrayExamples(files.name, x, lengths, column_names(files, labelled), bool(data.per_step))
+    if data.per_pixel and (lengths is not None or x.ndim not in (3, 4)):
+        raise FuncnetError(
+            f"With data.per_pixel, x in {files.name} must be [examples, height, width], with or without a "
+            f"last axis of channels, and have no lengths. It is {list(x.shape)}."
+        )
+    examples = ArrayExamples(files.name, x, lengths, column_names(files, needs_y), data.positions)
     if not labelled:
         return examples
     if data.companions:
         groups, weights = (_checked(key, arrays.get(key), files.name) for key in ("groups", "weights"))
         examples = dataclasses.replace(examples, groups=groups, weights=weights)
-    return _with_targets(examples, np.array(arrays["y"]), data)
+    if not needs_y:
+        return _reconstructing(examples, data)
+    y = np.array(arrays["y"])
+    # Equal sequences of whole numbers may be ids to copy, which are classes.
+    may_copy = data.objective is None and (x.dtype.kind == "f" or x.ndim > 2) and y.dtype.kind not in "US"
+    if may_copy and y.shape == x.shape and x.ndim <= 4 and np.array_equal(x, y, equal_nan=True):
+        return _reconstructing(examples, data)
+    return _with_targets(examples, y, data)
+
+
+def _with_any_y(files: Files) -> Files:
+    """A config makes a list of the pair `(x, y)`, which without targets would be read as two examples."""
+    given = files.given and files.given.value
+    if isinstance(given, list) and 1 < len(given) <= 3 and np.ndim(given[0]) > 1:
+        return dataclasses.replace(files, given=Given(tuple(given)))
+    return files
+
+
+def _reconstructing(examples: ArrayExamples, data: ArrayData) -> ArrayExamples:
+    x, ragged = examples.x, examples.lengths is not None
+    positions = data.positions or max(x.ndim - 2, ragged)
+    if not 1 <= x.ndim - positions <= 2 or positions > 2 - ragged:
+        raise FuncnetError(
+            f"x in {examples.name} is {list(x.shape)}, but only vectors, sequences and grids without "
+            "lengths can be reconstructed."
+        )
+    found = dataclasses.replace(examples, positions=positions, objective="reconstruction")
+    return dataclasses.replace(
+        found, flat=found.features.ndim > x.ndim, targets=found.as_targets(slice(None))
+    )
 
 
 def _checked(key: str, values: np.ndarray | None, name: str) -> np.ndarray | None:
@@ -162,41 +207,53 @@ def _checked(key: str, values: np.ndarray | None, name: str) -> np.ndarray | Non
     return np.array(values, int if key == "groups" else float)
 
 
+def _positions(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> int:
+    """As the config says, or else by the shapes."""
+    x, ragged = examples.x, examples.lengths is not None
+    if data.positions:
+        return data.positions
+    if data.per_pixel is None and y.ndim >= 3 and y.shape[:3] == x.shape[:3] and not ragged:
+        if x.ndim == 4 or (x.ndim, y.ndim) == (3, 4):
+            return 2
+        if x.ndim == 3 and y.dtype.kind != "f" and data.per_step is None:
+            log.warning(
+                "x and y in %s are read as sequences. If they are images and their masks, set "
+                "data.per_pixel=true, and otherwise data.per_step=true.",
+                examples.name,
+            )
+    if data.per_step is not None or y.ndim < 2 or y.shape[:2] != x.shape[:2] or y.shape[1] == 1:
+        return 0
+    return int(not (y.ndim == 2 and _is_one_hot(y)) and (x.ndim > 2 or y.ndim > 2 or ragged))
+
+
 def _with_targets(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> ArrayExamples:
-    x, name = examples.x, examples.name
-    matching = y.ndim >= 2 and y.shape[:2] == x.shape[:2]
-    per_step = data.per_step
-    if per_step is None:
-        one_hot = y.ndim == 2 and _is_one_hot(y)
-        per_step = (
-            matching
-            and not one_hot
-            and y.shape[1] > 1
-            and (x.ndim > 2 or y.ndim > 2 or examples.lengths is not None)
-        )
-    if (per_step and not matching) or y.ndim > 2 + per_step:
+    x, name, positions = examples.x, examples.name, _positions(examples, y, data)
+    if not 1 <= y.ndim - positions <= 2 or y.shape[: 1 + positions] != x.shape[: 1 + positions]:
         raise FuncnetError(
-            f"y in {name} is {list(y.shape)}. With x {list(x.shape)} it must be [examples] or "
-            "[examples, outputs] or, with data.per_step, [examples, steps] or [examples, steps, outputs]."
+            f"y in {name} is {list(y.shape)}. With x {list(x.shape)} it must be [examples]; with "
+            "data.per_step, [examples, steps]; or with data.per_pixel, [examples, height, width]. Each may "
+            "have a further axis of outputs. Channels come last."
         )
-    flat = y.ndim == 1 + per_step
+    flat = y.ndim == 1 + positions
     y = y[..., None] if flat else y
-    real = np.broadcast_to(examples.real_cells(np.arange(len(y)), y.ndim) if per_step else True, y.shape)
+    real = np.broadcast_to(examples.real_cells(np.arange(len(y)), y.ndim) if positions else True, y.shape)
     if y.dtype.kind == "i" and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
         real = real & (y != _IGNORED)
     objective = data.objective or _objective(y[real].reshape(-1, y.shape[-1]), x)
+    if (data.objective, objective, positions) == (None, "classification", 2) and y.dtype.kind not in "US":
+        objective = "regression" if len(np.unique(y[real])) > _MOST_PIXEL_CLASSES else objective
     if y.dtype.kind in "US" and objective != "classification":
         raise FuncnetError(f"y in {name} is text, which {objective} cannot take.")
     if y.dtype.kind == "f" and np.isinf(y[real]).any():
         raise FuncnetError(
-            f"{name}: y{np.argwhere(np.isinf(y) & real)[0, : 1 + per_step].tolist()} is infinite."
+            f"{name}: y{np.argwhere(np.isinf(y) & real)[0, : 1 + positions].tolist()} is infinite."
         )
     targets = (
         _classes(y, real[..., 0], name)
         if objective == "classification"
         else np.where(real, y.astype(float), np.nan)
     )
-    return dataclasses.replace(examples, per_step=per_step, objective=objective, flat=flat, targets=targets)
+    return dataclasses.replace(examples, positions=positions, objective=objective, flat=flat, targets=targets)
 
 
 def _is_one_hot(y: np.ndarray) -> bool:

@@ -21,8 +21,10 @@ class VectorExplainer(ColumnExplainer[FittedArrays]):
         return self.fitted.shape[0]
 
     def refusal(self) -> str | None:
-        fitted, per_step = self.fitted, cast(ArrayInputs, self.inputs).data.per_step
-        if len(fitted.shape) != 1 or fitted.ragged or fitted.scale is None or per_step:
+        fitted, data = self.fitted, cast(ArrayInputs, self.inputs).data
+        if data.objective == "reconstruction":
+            return "A reconstruction cannot be explained. predict gives it, and each example's error."
+        if len(fitted.shape) != 1 or fitted.ragged or fitted.scale is None or data.positions:
             return "Of arrays, only vectors of numbers can be explained, and no sequences, grids or ids."
         return super().refusal()
 

@@ -1,10 +1,8 @@
-"""Arrays of any shape as a model's input, and its answers by example or by step."""
+"""Arrays of any shape as a model's input, and what its answers are written beside."""
 
-import dataclasses
-import itertools
+import math
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
 
 import jax
 import numpy as np
@@ -20,13 +18,10 @@ from funcnet.tasks.core.examples import Examples, Targets
 from funcnet.tasks.core.interface import BATCH, LENGTHS, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.words import learned_positions
-from funcnet.tasks.core.writers import Columns, Predicted, TableWriter
-from funcnet.training import Record
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
-if TYPE_CHECKING:
-    from funcnet.data.tables.writing import Answers
+_PIXELS_AT_ONCE = 1 << 21  # that are answered
 
 
 class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
@@ -50,7 +45,7 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
             sizes={"vocabulary_size": fitted.vocabulary_size, "max_length": length},
             usual=dict(zip(free, shape, strict=False)),
             most={"time": learned_positions(self.model, length)},
-            kept_axes=2 if self.data.per_step else None,
+            kept_axes=1 + self.data.positions if self.data.positions else None,
         )
 
     def _takes(self, shape: tuple[int, ...]) -> bool:
@@ -109,47 +104,20 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
         raw = read_examples(as_files(given), self.data, labelled=False)
         self._check(raw, np.arange(len(raw.x)), raw.name)
-        for rows in in_pieces(len(raw.x)):
-            steps = raw.mask(rows) if self.data.per_step else None
-            if self.data.per_step and steps is None:
-                steps = np.ones((len(rows), raw.x.shape[1]), bool)
-            yield Encoded(len(rows), partial(self._take, raw, rows), raw.targets, echo=(rows, steps))
+        size = raw.x.shape[1 : 1 + self.data.positions]
+        most = max(_PIXELS_AT_ONCE // math.prod(size), 1)
+        for rows in in_pieces(len(raw.x), most) if self.data.per_pixel else in_pieces(len(raw.x)):
+            real = raw.mask(rows) if size else None
+            if size and real is None:
+                real = np.ones((len(rows), *size), bool)
+            source = raw.as_targets(rows) if self.data.objective == "reconstruction" else raw.targets
+            none = None if len(rows) else np.zeros((0, *size, self.outputs), np.float32)  # for their shape
+            yield Encoded(len(rows), partial(self._take, raw, rows), source, echo=(rows, real), answers=none)
 
     def describe(self) -> str:
-        each = "step (data.per_step: true)" if self.data.per_step else "example (data.per_step: false)"
+        each = (
+            "example (data.per_step: false)",
+            "step (data.per_step: true)",
+            "pixel (data.per_pixel: true)",
+        )[self.data.positions]
         return f"x is {list(self.fitted.shape)}, with a target for each {each}"
-
-
-class ArrayWriter(TableWriter):
-    """A piece's `echo` is its rows, and their real steps if the answers are by step."""
-
-    def tables(self, predicted: Predicted) -> Iterator["Answers"]:
-        def flattened(piece: Encoded, columns: Columns) -> tuple[Encoded, Columns]:
-            rows, steps = piece.echo
-            if steps is None:
-                return dataclasses.replace(piece, echo={"example": rows}), columns
-            at = np.nonzero(steps)
-            echo = {"example": rows[at[0]], "step": at[1]}
-            return dataclasses.replace(piece, echo=echo), {
-                name: values[at] for name, values in columns.items()
-            }
-
-        return super().tables(itertools.starmap(flattened, predicted))
-
-    def records(self, predicted: Predicted) -> Iterator[Record]:
-        for piece, columns in predicted:
-            for n in range(piece.count):
-                own = slice(None if piece.echo[1] is None else piece.echo[1][n].sum())
-                yield {
-                    name: v[n, own] if v.ndim > 1 else v[n : n + 1].tolist()[0] for name, v in columns.items()
-                }
-
-    def write(self, predicted: Predicted, out: BinaryIO, suffix: str) -> None:
-        if suffix != ".npz":
-            super().write(predicted, out, suffix)
-            return
-        steps, parts = zip(*((piece.echo[1], columns) for piece, columns in predicted), strict=True)
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        if steps[0] is not None:
-            arrays["lengths"] = np.concatenate(steps).sum(1)
-        np.savez(out, **{name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()})  # type: ignore[arg-type]

@@ -43,7 +43,7 @@ class Ports:
     sizes: Mapping[str, int | None] = dataclasses.field(default_factory=dict)  # for layers, from the data
     usual: Mapping[str, int] = dataclasses.field(default_factory=dict)  # each free size
     most: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
-    # Of x, that the outputs are checked to have: 1 for the batch, or 2 with steps.
+    # Of x, that the outputs are checked to have: 1 for the batch, 2 with steps, or 3 with pixels.
     kept_axes: int | None = None
     columns: Sequence[Feature] = ()  # that a table's values, places and ids are made of
 
@@ -61,7 +61,7 @@ class Ports:
                 list(batch.x.shape[: self.kept_axes]),
             )
             if found != [*kept, outputs]:
-                each = "step" if self.kept_axes == 2 else "example"
+                each = ("example", "step", "pixel")[self.kept_axes - 1]
                 problem = f"needs {outputs} outputs for each {each}, but of {kept} the model makes {found}."
                 raise LayerError("head", problem)
         return params, state
