@@ -21,13 +21,14 @@ if TYPE_CHECKING:
         training,
     )
     from funcnet.run.report import report
-    from funcnet.run.run import Run, load
+    from funcnet.run.run import Run, Stream, load
     from funcnet.run.train import train
     from funcnet.serialization.models import load_model, save_model
 
 __all__ = [
     "FuncnetError",
     "Run",
+    "Stream",
     "decoding",
     "devices",
     "interop",
@@ -48,6 +49,7 @@ __all__ = [
 
 _HOMES = {
     "Run": "run.run",
+    "Stream": "run.run",
     "load": "run.run",
     "train": "run.train",
     "load_model": "serialization.models",

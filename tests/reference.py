@@ -191,3 +191,12 @@ def smoothing(params, x, level, trend, seasons, mask, horizon, multiplicative=Fa
             seen = x[b, t] / np.prod(own) if multiplicative else x[b, t] - sum(own)
             now, slope = alpha * seen + (1 - alpha) * now, slope + beta * (seen - now)
     return found
+
+
+def ctc_texts(chances):
+    """The probability of each text, summed over all its alignments. 0 is the blank."""
+    texts = {}
+    for path in itertools.product(range(chances.shape[1]), repeat=len(chances)):
+        text = tuple(token for token, _ in itertools.groupby(path) if token)
+        texts[text] = texts.get(text, 0) + chances[range(len(path)), path].prod()
+    return texts

@@ -3,17 +3,21 @@
 import contextlib
 import shutil
 
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcnet import FuncnetError, report
+from funcnet.data.sound.sets import read_sounds
+from funcnet.data.sources import InputFile
 from funcnet.run.manifest import read_manifest
 from funcnet.run.reading import read_config
 from funcnet.serialization.arrays import load_arrays
 from funcnet.tasks.core.fitted import FittedTask, prepare
 from funcnet.tasks.core.task import TASKS
-from tests.saved_runs.make import HERE, RUNS
+from tests.saved_runs.make import HERE, RUNS, first_saved
 
 SAVED = HERE / "v1"
 SIGNS = [
@@ -74,11 +78,25 @@ DEPTHS = pytest.mark.parametrize("examples", [25, pytest.param(400, marks=pytest
 @DEPTHS
 @pytest.mark.parametrize("task", TASKS)
 def test_training_data(task, examples, tmp_path):
-    path = shutil.copy(SAVED / "data" / RUNS[task][0], tmp_path / RUNS[task][0])
-    config = read_config(SAVED / task / "config.yaml", [f"data.train={path}"])
+    path = shutil.copytree(first_saved(task).parent / "data", tmp_path / "data") / RUNS[task][0]
+    config = read_config(first_saved(task) / "config.yaml", [f"data.train={path}"])
 
     def read():
         return next(iter(prepare(config.parts, config.setup)[1].batches.starting_at(0)))
+
+    survives(
+        path, read, examples // 4 if RUNS[task][0] == "sounds.csv" else examples
+    )  # each decodes many files
+
+
+@DEPTHS
+@pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
+def test_sound_files(ending, examples, tmp_path):
+    soundfile.write(path := tmp_path / f"a.{ending}", np.sin(np.arange(3000.0)) / 2, 8000)
+
+    def read():
+        signals, _ = read_sounds([InputFile(str(path))], 2000, None, skip_broken=False, silence=True)
+        assert signals.rows.lengths[0] > 0 and np.isfinite(signals.rows.values).all()
 
     survives(path, read, examples)
 

@@ -9,7 +9,7 @@ import funcnet
 from funcnet.serialization.formats import FORMAT_VERSION
 from funcnet.tasks.core.task import TASKS
 from tests import public_surface
-from tests.saved_runs.make import HERE, as_json, inputs_of
+from tests.saved_runs.make import HERE, first_answers
 from tests.support import nearly
 
 SAVED = sorted(path.parent for path in HERE.glob("v*/*/manifest.json"))
@@ -23,7 +23,7 @@ def test_each_task_has_a_run_in_the_current_format():
 @each_saved
 def test_a_saved_run_predicts_what_it_did(folder):
     expected = json.loads(folder.with_suffix(".json").read_text())["predictions"]
-    found = as_json(funcnet.load(folder).predict(inputs_of(folder.name, folder.parent / "data"))[:3])
+    found = first_answers(funcnet.load(folder), folder.name, folder.parent / "data")
     assert found == nearly(expected, rel=1e-4, abs=1e-5)
 
 

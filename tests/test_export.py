@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import soundfile
 
 import funcnet
 from funcnet import FuncnetError, layers
@@ -23,7 +24,7 @@ from funcnet.layers import Masked, unmask
 from funcnet.shapes import as_specs
 from funcnet.tasks.core.task import TASKS
 from tests.layers import test_every_layer as every
-from tests.saved_runs.make import HERE
+from tests.saved_runs.make import HERE, first_saved
 from tests.support import assert_close, normal
 from tests.tasks.support import trained
 
@@ -43,7 +44,7 @@ def by_onnx(content, **inputs):
 
 def exported(task, tmp_path):
     """The run, the ONNX model as a function, and what is described beside it."""
-    run = funcnet.load(SAVED / task)
+    run = funcnet.load(first_saved(task))
     about = json.loads(run.export(tmp_path / "m.onnx").read_text())
     return run, lambda **inputs: by_onnx((tmp_path / "m.onnx").read_bytes(), **inputs), about["preprocessing"]
 
@@ -164,6 +165,22 @@ def test_arrays_and_images_give_the_runs_answers(tmp_path):
     assert_close(
         model(pixels=pixels[..., None].astype("f"))["probabilities"], chances(run.predict(pixels)), 1e-4
     )
+
+
+@pytest.mark.slow
+def test_raw_samples_give_the_runs_answers(tmp_path):
+    paths = [first_saved("transcription").parent / f"data/sounds/{n}.flac" for n in range(3)]
+    rows = [soundfile.read(path, dtype="float32")[0] for path in paths]
+    samples = np.stack([np.pad(row, (0, 600 - len(row)), constant_values=0.3) for row in rows])
+    given = {"samples": samples, "lengths": np.array(list(map(len, rows)), "i")}
+    run, model, _ = exported("audio_classification", tmp_path)
+    assert_close(model(**given)["probabilities"], chances(run.predict(paths)), 1e-4)
+    _, model, _ = exported("transcription", tmp_path)
+    found, greedy = model(**given), funcnet.load(first_saved("transcription"), overrides=["decoding.beam=1"])
+    best = [
+        steps[:n].max(1).sum() for steps, n in zip(found["log_probabilities"], found["frames"], strict=True)
+    ]
+    assert best == pytest.approx([answer["score"] for answer in greedy.predict(paths)], 1e-4)
 
 
 def test_a_forecast_encoded_as_described_gives_the_runs_answers(tmp_path):

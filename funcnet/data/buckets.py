@@ -17,10 +17,14 @@ _NARROWEST = 16
 
 @dataclasses.dataclass(frozen=True)
 class BatchIndex:
-    """`rows` are examples' numbers, or -1 for filling. `widths` has an entry for each side of an example."""
+    """`rows` are examples' numbers, or -1 for filling. `widths` has an entry for each side of an example.
+
+    With `spans`, `[rows, 2]`, only each row's tokens from the first up to the second are meant.
+    """
 
     rows: np.ndarray
     widths: tuple[int, ...] = ()
+    spans: np.ndarray | None = None
 
 
 class _Bucket(NamedTuple):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -93,6 +93,13 @@ class Column:
         return (
             np.datetime_as_string(np.datetime64(int(value), "us"), "auto") if self.kind == "date" else value
         )
+
+
+def as_spelt(texts: Iterable[str | None]) -> Categories:
+    """Each spelling is a category of its own."""
+    numbers: dict[str, int] = {}
+    codes = [-1 if text is None else numbers.setdefault(text, len(numbers)) for text in texts]
+    return Categories(list(numbers), np.array(codes, np.int32))
 
 
 def category_key(name: str) -> str:

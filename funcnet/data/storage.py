@@ -1,11 +1,12 @@
 """Arrays that may be larger than memory."""
 
 import contextlib
+import itertools
 import math
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from gzip import GzipFile
 from typing import IO
 
@@ -29,17 +30,38 @@ def new_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MOST_IN_MEMORY:
         return np.empty(shape, dtype)
-    folder = cache_folder("spool")
     try:
-        with tempfile.TemporaryFile(dir=folder) as file:
+        with tempfile.TemporaryFile(dir=cache_folder("spool")) as file:
             if hasattr(os, "posix_fallocate"):  # a disk that fills up under a mapping kills the process
                 os.posix_fallocate(file.fileno(), 0, size)
             return np.memmap(file, dtype, "w+", shape=shape)
     except (OSError, OverflowError) as error:
-        raise FuncnetError(
-            f"Cannot keep {size / 2**30:,.1f} GB of data in {folder}: {error}. Set FUNCNET_CACHE to a folder "
-            "with room."
-        ) from error
+        raise _no_room(size, error) from error
+
+
+def concatenated(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """`np.concatenate`, for parts that come one by one. As with `new_array`, a large result is on a file."""
+    held, size, rest = [], 0, iter(parts)
+    for part in rest:
+        held.append(part)
+        if (size := size + part.nbytes) > MOST_IN_MEMORY:
+            break
+    else:
+        return np.concatenate(held)
+    with tempfile.TemporaryFile(dir=cache_folder("spool"), buffering=0) as file:
+        for each in itertools.chain((held.pop(0) for _ in range(len(held))), rest):
+            try:
+                np.ascontiguousarray(each).tofile(file)
+            except OSError as error:
+                raise _no_room(file.tell() + each.nbytes, error) from error
+        return np.memmap(file, part.dtype, "r").reshape(-1, *part.shape[1:])
+
+
+def _no_room(size: int, error: Exception) -> FuncnetError:
+    return FuncnetError(
+        f"Cannot keep {size / 2**30:,.1f} GB of data in {cache_folder('spool')}: {error}. "
+        "Set FUNCNET_CACHE to a folder with room."
+    )
 
 
 def read_into_array(

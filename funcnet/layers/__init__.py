@@ -9,13 +9,17 @@ from funcnet.layers.cells import GRU, LSTM, Elman, Jordan
 from funcnet.layers.container import Container, Wiring
 from funcnet.layers.context import Context
 from funcnet.layers.convolution import Conv1D, Conv2D
+from funcnet.layers.linear_cells import LRU, MinGRU
 from funcnet.layers.lora import add_lora, merge_lora, outside_lora
-from funcnet.layers.normalization import BatchNorm, LayerNorm, RMSNorm
+from funcnet.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from funcnet.layers.pooling import AveragePool, FirstStep, GlobalAveragePool, GlobalMaxPool, LastStep, MaxPool
 from funcnet.layers.positions import Positions
 from funcnet.layers.recurrent import Recurrent
+from funcnet.layers.resampling import ConvTranspose1D, ConvTranspose2D, SameSize, Upsample
 from funcnet.layers.reshaping import Flatten, Reshape
 from funcnet.layers.sequential import Sequential
+from funcnet.layers.slstm import SLSTM
+from funcnet.layers.sound import LogMel, SpecAugment
 from funcnet.layers.tagging import CRF, Characters
 from funcnet.layers.transformer import ClassToken, TiedOutput, Transformer
 from funcnet.ops.masks import Masked, remask, unmask
@@ -23,7 +27,9 @@ from funcnet.ops.masks import Masked, remask, unmask
 __all__ = [
     "CRF",
     "GRU",
+    "LRU",
     "LSTM",
+    "SLSTM",
     "Activation",
     "Attention",
     "AttentionDecoder",
@@ -35,6 +41,8 @@ __all__ = [
     "Context",
     "Conv1D",
     "Conv2D",
+    "ConvTranspose1D",
+    "ConvTranspose2D",
     "Dense",
     "DropConnect",
     "Dropout",
@@ -44,14 +52,17 @@ __all__ = [
     "Flatten",
     "GlobalAveragePool",
     "GlobalMaxPool",
+    "GroupNorm",
     "Inception",
     "Jordan",
     "LastStep",
     "Layer",
     "LayerError",
     "LayerNorm",
+    "LogMel",
     "Masked",
     "MaxPool",
+    "MinGRU",
     "Parallel",
     "Params",
     "Pointwise",
@@ -61,13 +72,16 @@ __all__ = [
     "Recurrent",
     "Reshape",
     "Residual",
+    "SameSize",
     "Sequential",
     "SideBranch",
     "Softmax",
     "SoftmaxOutput",
+    "SpecAugment",
     "State",
     "TiedOutput",
     "Transformer",
+    "Upsample",
     "Wiring",
     "add_lora",
     "merge_lora",

@@ -38,6 +38,17 @@ def slide_over(
     return x, aligned, along[0].output_mask(cast(Array, aligned))
 
 
+def with_recent(x: Array, mask: Array | None, state: State, stride: int) -> tuple[Array, State]:
+    """A piece of a sequence after the carried steps that its first windows read, and the next state."""
+    if mask is not None:
+        raise FuncnetError("cannot carry padded sequences from one call to the next.")
+    recent, steps = state["carry"]["recent"], x.shape[1]
+    if steps % stride:
+        raise FuncnetError(f"can go on step by step only in pieces that its stride of {stride} divides.")
+    x = jnp.concatenate([recent.astype(x.dtype), x], 1)
+    return x, {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
+
+
 @dataclasses.dataclass(frozen=True)
 class _Convolution(Layer):
     _axes: ClassVar[int]
@@ -80,10 +91,8 @@ class _Convolution(Layer):
     def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
         if self._axes == 1:
             [slide] = slides([2**20], self.kernel_size, self.stride, self.padding, self.dilation)
-        if self._axes > 1 or (slide.before, slide.after, slide.stride) != (slide.span - 1, 0, 1):
-            raise FuncnetError(
-                "can go on step by step only in one dimension, with padding causal and stride 1."
-            )
+        if self._axes > 1 or (slide.before, slide.after) != (slide.span - 1, 0):
+            raise FuncnetError("can go on step by step only in one dimension, with padding causal.")
         kernel = params["kernel"]
         shape = (batch_size, slide.before, kernel.shape[1] * self.groups)
         return {"recent": jnp.zeros(shape, kernel.dtype)}
@@ -92,11 +101,7 @@ class _Convolution(Layer):
         x, mask = unmask(x)
         x, padding = choose(mask, x), self.padding
         if state["carry"]:
-            if mask is not None:
-                raise FuncnetError("cannot carry padded sequences from one call to the next.")
-            recent, steps = state["carry"]["recent"], x.shape[1]
-            x, padding = jnp.concatenate([recent.astype(x.dtype), x], 1), "valid"
-            state = {**state, "carry": {"recent": x[:, steps:].astype(recent.dtype)}}
+            (x, state), padding = with_recent(x, mask, state, per_axis(self.stride, 1, "stride")[0]), "valid"
         how = {key: getattr(self, key) for key in ("stride", "dilation", "groups", "flip")}
         how |= {"padding": padding, "fast": context.fast, "rectified": self.activation == "relu"}
         chex.assert_rank(x, self._axes + 2)

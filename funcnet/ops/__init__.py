@@ -26,6 +26,7 @@ from funcnet.ops.attending import (
 from funcnet.ops.cells import elman, elman_step, jordan, jordan_step, lstm, lstm_step
 from funcnet.ops.convolution import conv1d, conv2d
 from funcnet.ops.crf import crf_decode, crf_log_likelihood
+from funcnet.ops.ctc import ctc_loss
 from funcnet.ops.embedding import embed
 from funcnet.ops.gru_cell import gru, gru_gates, gru_interpolate, gru_step
 from funcnet.ops.initializers import (
@@ -35,8 +36,10 @@ from funcnet.ops.initializers import (
     he_normal,
     he_uniform,
     lecun_uniform,
+    orthogonal,
     zeros,
 )
+from funcnet.ops.linear_recurrence import linear_scan
 from funcnet.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_of_probabilities,
@@ -60,11 +63,14 @@ from funcnet.ops.matrices import (
     to_matrix,
     to_vector,
 )
+from funcnet.ops.mixtures import mixture_density_loss
 from funcnet.ops.noise import dropout
-from funcnet.ops.normalization import batch_moments, batch_norm, layer_norm, rms_norm
+from funcnet.ops.normalization import batch_moments, batch_norm, group_norm, layer_norm, rms_norm
 from funcnet.ops.pooling import average_pool, global_average_pool, global_max_pool, max_pool
 from funcnet.ops.recurrence import recur, scan
+from funcnet.ops.resampling import conv_transpose1d, conv_transpose2d, upsample
 from funcnet.ops.smoothing import exponential_smoothing
+from funcnet.ops.sound import log_mel, spec_augment, spectrogram
 
 __all__ = [
     "Masked",
@@ -82,11 +88,14 @@ __all__ = [
     "col2im",
     "conv1d",
     "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "crf_decode",
     "crf_log_likelihood",
     "cross_entropy",
     "cross_entropy_of_probabilities",
     "cross_entropy_signal",
+    "ctc_loss",
     "dense",
     "dot",
     "dropout",
@@ -104,6 +113,7 @@ __all__ = [
     "glorot_normal",
     "glorot_uniform",
     "group_means",
+    "group_norm",
     "gru",
     "gru_gates",
     "gru_interpolate",
@@ -119,12 +129,16 @@ __all__ = [
     "leaky_relu",
     "lecun_tanh",
     "lecun_uniform",
+    "linear_scan",
+    "log_mel",
     "log_softmax",
     "lstm",
     "lstm_step",
     "max_pool",
+    "mixture_density_loss",
     "mul",
     "norm2",
+    "orthogonal",
     "quantile_loss",
     "recur",
     "relu",
@@ -136,6 +150,8 @@ __all__ = [
     "sinusoidal_positions",
     "softmax",
     "softplus",
+    "spec_augment",
+    "spectrogram",
     "split",
     "squared_error",
     "sub_matrices",
@@ -143,5 +159,6 @@ __all__ = [
     "tanh",
     "to_matrix",
     "to_vector",
+    "upsample",
     "zeros",
 ]

@@ -10,7 +10,6 @@ import numpy as np
 
 from funcnet.layers import merge_lora
 from funcnet.run.config import Config
-from funcnet.tasks import Pipeline
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.interface import BATCH, Interface, Specs
 from funcnet.tasks.core.predictor import Weights
@@ -26,13 +25,12 @@ _TOLERANCE = 1e-4  # of an output's largest value, or of 1
 Function = Callable[[PyTree, Mapping[str, jax.Array]], dict[str, jax.Array]]
 
 
-def export(config: Config, task: FittedTask, pipeline: Pipeline, weights: Weights, path: Path) -> Path:
+def export(config: Config, task: FittedTask, interface: Interface, weights: Weights, path: Path) -> Path:
     """Write `path`, and return the file of its description."""
     if (ending := path.suffix.lower()) not in ENDINGS:
         raise FuncnetError(f"Cannot export to {path}: its ending must be .onnx or .stablehlo.")
     if ending == ".onnx" and config.precision == "float64":
         raise FuncnetError("A run of precision: float64 cannot be exported to ONNX. Use .stablehlo.")
-    interface = pipeline.interface()
     arrays = jax.device_get({"params": merge_lora(weights.params), **weights.constants})
     specs, least = interface.freest(arrays["params"], arrays)
     if BATCH not in least:
@@ -127,17 +125,23 @@ def _as_onnx(
 
 
 def _trial_inputs(interface: Interface, specs: Specs, least: dict[str, int]) -> dict[str, np.ndarray]:
-    sizes = {name: min(size + 4, interface.ports.most.get(name) or 2**31) for name, size in least.items()}
+    ports = interface.ports
+    sizes = {
+        name: min(max(size + 4, ports.usual.get(name, 0) // 4), ports.most.get(name) or 2**31)
+        for name, size in least.items()
+    }
     sizes[BATCH] = _TRIAL_ROWS
     rng, inputs = np.random.default_rng(0), {}
     for name, spec in specs.items():
         shape = [sizes.get(str(size), size) for size in spec.shape]
         inputs[name] = rng.uniform(0, 2, shape).astype(spec.dtype)  # 0 and 1 are ids in any vocabulary
-        if name.endswith("lengths"):
+        if spec.dtype == bool:
+            inputs[name] = np.indices(shape)[0] % 2 == 0
+        elif name.endswith("lengths"):
             steps = name.removesuffix("lengths") + "time"
             longest = sizes.get(steps) or interface.ports.usual[steps]
             inputs[name] = np.array(
-                [longest, max(longest - 2, least.get(steps, longest)), longest], spec.dtype
+                [longest, max(longest - max(longest // 4, 2), least.get(steps, longest)), longest], spec.dtype
             )
     return inputs
 

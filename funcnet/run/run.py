@@ -32,6 +32,7 @@ from funcnet.serialization.formats import CONFIG_FILE, METRICS_FILE, MODEL_FILE,
 from funcnet.tasks import Pipeline
 from funcnet.tasks.core.fitted import FittedTask
 from funcnet.tasks.core.predictor import Weights
+from funcnet.tasks.core.streaming import Stepper, Stream
 from funcnet.tasks.core.task import TASKS, Task
 from funcnet.tasks.core.vectors import NO_HEAD, joined_vectors, write_vectors
 from funcnet.tasks.core.writers import Predicted
@@ -253,11 +254,23 @@ class Run:
         found, kernels = self._task.pipeline.inspect(), self._manifest.get("kernels")
         return found if kernels is None else found._with_kernels(kernels, str(self._manifest.get("device")))
 
-    def export(self, path: PathLike) -> Path:
-        """Write a `.onnx` or `.stablehlo` file. Return the JSON file beside it that describes its inputs."""
+    def stream(self, *, rate: float | None = None) -> Stream:
+        """Begin a signal to feed to a causal model in pieces. `rate` is the sound's, if not the model's."""
+        return Stream(self._stepper, rate)
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper(self._with_a_head(), self._weights, self.config.computing)
+
+    def export(self, path: PathLike, *, stream: bool = False) -> Path:
+        """Write a `.onnx` or `.stablehlo` file. Return the JSON file beside it that describes its inputs.
+
+        With `stream`, it is one step of a causal model: from a piece and a state to outputs and the next one.
+        """
         with self.config.computing():
             own = self._embedder if self._manifest.get("headless") else (self._task.pipeline, self._weights)
-            return export(self.config, self._task, *own, Path(path))
+            interface = self._stepper.interface if stream else own[0].interface()
+            return export(self.config, self._task, interface, own[1], Path(path))
 
     def _check_not_needed(self, out: Path, inputs: object) -> None:
         if not out.exists():

@@ -11,6 +11,7 @@ from funcnet.tasks.core.setup import Setup
 from funcnet.tasks.core.task import TASKS, Task
 
 __all__ = ["Classes", "Features", "LabelData", "Labels", "Numbers", "Pipeline", "Setup", "Task", "examples"]
+_FOLDERS = {"image_classification": "images", "audio_classification": "sound"}
 
 
 def _load(module: str) -> Task:
@@ -27,6 +28,8 @@ for _name in (
     "text_classification",
     "tagging",
     "seq2seq",
+    "audio_classification",
+    "transcription",
 ):
-    _module = f"{__name__}.{'images' if _name == 'image_classification' else _name}.task"
+    _module = f"{__name__}.{_FOLDERS.get(_name, _name)}.task"
     TASKS.add_lazily(_name, partial(_load, _module), _module)

@@ -12,7 +12,6 @@ from funcnet import layers, shapes
 from funcnet.layers import Dense, LayerError, Masked, unmask
 from funcnet.layers.base import KINDS
 from funcnet.layers.container import walk
-from funcnet.layers.resampling import SameSize
 from funcnet.ops.masks import choose
 from funcnet.runtime import devices
 from tests.support import assert_close, assert_identical, cast, everything_about, normal, weigh
@@ -45,7 +44,16 @@ TABLE = [
     ),
     (layers.ConvTranspose2D(3, 2, stride=(2, 1), weights_init="orthogonal"), IMAGE, ""),
     (layers.Upsample(3, method="linear"), SEQUENCE, "pads"),
-    (SameSize([layers.Conv1D(2, 3, stride=3, padding=1), layers.Upsample(3)]), SEQUENCE, "pads"),
+    (layers.SameSize([layers.Conv1D(2, 3, stride=3, padding=1), layers.Upsample(3)]), SEQUENCE, "pads"),
+    (layers.MinGRU(2, layers=2), SEQUENCE, "pads steps"),
+    (layers.LRU(2), SEQUENCE, "pads steps"),
+    (layers.SLSTM(2), SEQUENCE, "pads steps"),
+    (
+        layers.Sequential([Dense(1), layers.LogMel(rate=800, window=6, hop=1, bands=2, floor=0.01)]),
+        SEQUENCE,
+        "pads steps",
+    ),
+    (layers.SpecAugment(bands=1, steps=2, time_fraction=0.3), SEQUENCE, "pads steps"),
     (layers.GroupNorm(2), SEQUENCE, "pads"),
     (layers.MaxPool(3, stride=2, ceil_mode=True), SEQUENCE, "pads"),
     (layers.AveragePool(3, stride=1, padding="same"), SEQUENCE, "pads"),
@@ -192,7 +200,7 @@ def test_padding_changes_no_output_and_no_gradient_or_is_refused(layer, x, can):
     alone = summed(params, x[:1, :4])
     assert_close(summed(params, padded), alone, 1e-4)
     if not isinstance(
-        layer, layers.Dropout | layers.Elman | layers.SideBranch
+        layer, layers.Dropout | layers.Elman | layers.SideBranch | layers.SpecAugment
     ):  # draws and targets go by place
         assert_close(summed(params, jax.tree.map(lambda array: np.roll(array, 3, 1), padded)), alone, 1e-4)
 

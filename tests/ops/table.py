@@ -39,6 +39,7 @@ WEIGHTS = np.array([1, 2, 0.5, 3])
 QUERIES, KEYS = n(3, 2, 4, 2), np.arange(5) < np.array([[5], [3], [0]])
 CHAIN, TAGS = {"transitions": n(2, 2), "first": n(2), "last": n(3)[1:]}, (n(3, 4) > 0).astype(int)
 GAPS = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
+HIDE = partial(ops.spec_augment, KEY, bands=1, band_masks=1, steps=2, time_fraction=0.3)
 ERF = np.vectorize(math.erf)
 
 
@@ -72,6 +73,16 @@ def interpolated(x, axis, factor):
     centres = np.arange(x.shape[axis])
     places = (np.arange(len(centres) * factor) + 0.5) / factor - 0.5
     return np.apply_along_axis(lambda values: np.interp(places, centres, values), axis, x)
+
+
+def linear(a, b, h):
+    steps = [h := a[:, t] * h + b[:, t] for t in range(b.shape[1])]
+    return np.stack(steps, 1), h
+
+
+def power(x):
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (5, 0)]), 6, 1)[:, ::2]
+    return np.abs(np.fft.rfft(frames * np.hanning(7)[:6])) ** 2
 
 
 def mixture(logits, means, logs, y):
@@ -200,6 +211,13 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
     "sinusoidal_positions": Row(partial(ops.sinusoidal_positions, size=4), (WEIGHTS,), wide=True, any_shape=True,
                                 oracle=lambda p: np.stack([np.sin(p), np.cos(p), np.sin(p / 100), np.cos(p / 100)], 1)),
     "rotary_positions": Row(ops.rotary_positions, (n(2, 2, 3, 4), WEIGHTS.reshape(2, 2)), ref.rotate),
+    "linear_scan": Row(ops.linear_scan, (n(3, 2, 5).swapaxes(1, 2), SEQUENCE, n(3, 2)), linear),
+    "spectrogram": Row(partial(ops.spectrogram, window=6, hop=2), (n(2, 7),), power, wide=True),
+    "log_mel": Row(partial(ops.log_mel, rate=600, window=6, hop=2, bands=1, floor=0.01), (n(2, 7),),
+                   lambda x: np.log(power(x) @ np.array([[0], [2], [2], [0]]) / 450 + 0.01), wide=True),
+    "spec_augment": Row(HIDE, (SEQUENCE,), lambda x: x * np.asarray(HIDE(np.ones(x.shape, "f")))),
+    "ctc_loss": Row(lambda x: ops.ctc_loss(x, np.array([[1, 2], [2, -1]])), (n(2, 3, 3),), wide=True,
+                    oracle=lambda x: -np.log([ref.ctc_texts(ref.softmax(x[0]))[1, 2], ref.ctc_texts(ref.softmax(x[1]))[2,]]).mean()),
     "crf_log_likelihood": Row(partial(ops.crf_log_likelihood, tags=TAGS, mask=GAPS), (CHAIN, n(3, 4, 2)), wide=True,
                               oracle=lambda p, e: ref.crf(p, e, TAGS, GAPS)[0]),
     "crf_decode": Row(lambda p, e: ops.crf_decode(p, e, mask=GAPS)[1], (CHAIN, n(3, 4, 2)), wide=True,

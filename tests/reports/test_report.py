@@ -10,7 +10,7 @@ from funcnet.cli import main
 from funcnet.reports.charts import draw_chart
 from funcnet.reports.figures import Chart, Line
 from funcnet.tasks.core.task import TASKS
-from tests.saved_runs.make import HERE
+from tests.saved_runs.make import first_saved
 from tests.support import TINY, records_in
 
 HOSTILE = "<script>document.title='x'</script><img src=x>"
@@ -20,6 +20,7 @@ SHOWN = {
     "seq2seq": "Attention: a row",
     "arrays": "Worst mistakes",
     "image_classification": "Confusion",
+    "transcription": "Worst mistakes",
 }
 
 
@@ -107,12 +108,12 @@ def browser():
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_in_a_browser_it_fits_fetches_nothing_and_runs_nothing(task, browser, tmp_path):
-    run = shutil.copytree(HERE / "v1", tmp_path / "copy") / task
+    run = shutil.copytree(first_saved(task).parent, tmp_path / "copy") / task
     funcnet.train(out=run, resume=True, overrides=["training.steps=40"])
     findings = json.loads((run / "report.json").read_text())
     findings["figures"].append({"kind": "table", "title": HOSTILE, "header": [HOSTILE], "rows": [[HOSTILE]]})
     (run / "report.json").write_text(json.dumps(findings))
-    for path in (funcnet.report(run), funcnet.report(run, HERE / "v1" / task, out=tmp_path / "both.html")):
+    for path in (funcnet.report(run), funcnet.report(run, first_saved(task), out=tmp_path / "both.html")):
         for width in (1400, 360):
             page, asked = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
             page.on("request", lambda request, asked=asked: asked.append(request.url))

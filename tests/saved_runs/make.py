@@ -9,6 +9,7 @@ import random
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 import funcnet
 from funcnet.serialization.formats import FORMAT_VERSION
@@ -17,6 +18,7 @@ from funcnet.tasks.core.task import TASKS
 HERE = Path(__file__).parent
 EMBEDDING = {"embedding": {"size": 4}}
 BLOCK = {"size": 4, "layers": 1, "heads": 2, "hidden_size": 4}
+CAUSAL = [{"conv1d": {"channels": 3, "stride": 2, "padding": "causal"}}, {"gru": {"size": 3}}]
 RUNS = {
     "language_model": ("lines.txt", {}, [EMBEDDING, {"gru": {"size": 4}}]),
     "table": ("table.csv", {"target": "kind", "bins": 3, "embedding_size": 1}, [{"dense": {"size": 3}}]),
@@ -37,7 +39,27 @@ RUNS = {
             "decoder": [EMBEDDING, {"attention_decoder": {"size": 4, "attention_size": 2}}],
         },
     ),
+    "audio_classification": ("sounds.csv", {"bands": 6}, CAUSAL),
+    "transcription": ("sounds.csv", {"bands": 6}, CAUSAL),
 }
+
+
+def first_saved(task):
+    """Its run in the oldest format that had the task."""
+    return min(HERE.glob(f"v*/{task}"))
+
+
+def write_sounds(folder):
+    """Tunes of low and high notes at 2 kHz."""
+    rng, rows = random.Random(0), ["file,label,text"]
+    (folder / "sounds").mkdir()
+    for n in range(16):
+        notes = [rng.choice(["lo", "hi"]) for _ in range(1 + n % 3)]
+        waves = [np.sin(np.arange(150 + 7 * n) * (2 if note == "hi" else 0.6)) for note in notes]
+        samples = np.concatenate([0.5 * wave * np.hanning(len(wave)) for wave in waves])
+        soundfile.write(folder / f"sounds/{n}.flac", samples, 2000)
+        rows.append(f"sounds/{n}.flac,{notes[0]},{' '.join(notes)}")
+    (folder / "sounds.csv").write_text("\n".join(rows) + "\n")
 
 
 def write_data(folder):
@@ -72,6 +94,12 @@ def inputs_of(task, data):
     return ["Ann sees a fox", "a hen"] if texts else data / RUNS[task][0]
 
 
+def first_answers(run, task, data):
+    """Without the files' paths, which go by where the checkout is."""
+    answers = as_json(run.predict(inputs_of(task, data))[:3])
+    return [{k: v for k, v in a.items() if k != "file"} if isinstance(a, dict) else a for a in answers]
+
+
 def as_json(value):
     return json.loads(
         json.dumps(value, default=lambda v: v.tolist() if isinstance(v, np.ndarray) else str(v))
@@ -82,6 +110,8 @@ def main():
     home = HERE.absolute() / f"v{FORMAT_VERSION}"
     if not (data := home / "data").exists():
         write_data(data)
+    if not (data / "sounds").exists():
+        write_sounds(data)
     for task in TASKS:
         if (folder := home / task).exists():
             continue
@@ -107,7 +137,7 @@ def main():
             path.unlink(missing_ok=True)
         saved = folder / "config.yaml"
         saved.write_text(saved.read_text().replace(str(data), os.path.relpath(data, folder)))
-        expected = {"loss": run.evaluate()["loss"], "predictions": run.predict(inputs_of(task, data))[:3]}
+        expected = {"loss": run.evaluate()["loss"], "predictions": first_answers(run, task, data)}
         (home / f"{task}.json").write_text(json.dumps(as_json(expected), indent=1) + "\n")
 
 

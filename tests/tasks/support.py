@@ -22,7 +22,9 @@ def trained(folder, task, data, model, training=None, **sections):
         "device": "cpu",
         "data": data,
         "model": model,
-        "training": QUICK | ({} if task in ("tagging", "seq2seq") else {"members": 1}) | (training or {}),
+        "training": QUICK
+        | ({} if task in ("tagging", "seq2seq", "transcription") else {"members": 1})
+        | (training or {}),
     }
     optimizer = {"learning_rate": 0.02, "weight_decay": 0, "schedule": {"warmup_steps": 5}}
     return funcnet.train(config | {"optimizer": optimizer} | sections, out=folder, progress=False)

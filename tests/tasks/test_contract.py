@@ -23,7 +23,7 @@ from funcnet.tasks.core.task import TASKS
 from tests.saved_runs.make import HERE, RUNS, as_json, inputs_of
 from tests.support import assert_close, nearly, normal
 
-DATA = HERE / "v2/data"
+DATA = HERE / "v3/data"
 LINES = (DATA / "lines.txt").read_text().splitlines()
 TEXTS = {"text": LINES, "size": [len(line) / 3 for line in LINES]}
 TEXTS |= {word: [int(word in line) for line in LINES] for word in ("fox", "Ann")}

@@ -45,7 +45,7 @@ def exported(run, folder, x):
         ({"train": (X, X[..., ::-1])}, "regression", (7, 5, 2)),
         ({"train": (X, np.arange(1400).reshape(40, 7, 5) % 256)}, "regression", (7, 5, 1)),
         ({"train": (X, X > 0)}, "multilabel", (7, 5, 2)),
-        ({"train": (X, X.copy())}, "reconstruction", (7, 5, 2)),
+        ({"train": (X, X.copy()), "objective": "reconstruction"}, "reconstruction", (7, 5, 2)),
         ({"train": (X[:, :, 0], MASKS), "objective": "reconstruction"}, "reconstruction", (7, 2)),
         ({"train": {"x": X[:, :, 0, 0]}, "objective": "reconstruction"}, "reconstruction", (7,)),
     ],
@@ -69,7 +69,11 @@ def test_an_autoencoder_has_a_bottleneck(shape):
     [
         ({"train": (np.moveaxis(X, -1, 1), MASKS)}, {}, "Channels come last"),
         ({"train": (X[:, 0, 0], MASKS), "per_pixel": True}, {}, "With data.per_pixel, x .* must be"),
-        ({"train": (X, X)}, {"training": {"mixture": 2}}, "does not apply, as the target is x itself"),
+        (
+            {"train": (X, X), "objective": "reconstruction"},
+            {"training": {"mixture": 2}},
+            "does not apply, as the target is x itself",
+        ),
         ({"train": {"x": X[..., None]}, "objective": "reconstruction"}, {}, "only vectors, sequences and"),
     ],
 )

@@ -1,18 +1,19 @@
 """Decoding PNG and JPEG files into one array."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
+from funcnet.data.media import report_broken
 from funcnet.data.sources import InputFile
 from funcnet.data.storage import head_of, new_array
 from funcnet.runtime.machine import usable_cores
 from funcnet.util import limits
-from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
 if TYPE_CHECKING:  # Pillow is imported on use
@@ -75,25 +76,35 @@ def is_image(file: InputFile) -> bool:
     return file.name.lower().endswith(_SUFFIXES) or head_of(file).startswith((b"\x89PNG", b"\xff\xd8\xff"))
 
 
+@contextlib.contextmanager
+def opened(file: InputFile) -> Iterator["Picture"]:
+    """Whatever goes wrong while it is open is a `ValueError`."""
+    from PIL import Image
+
+    try:
+        with file.open() as raw, Image.open(raw, formats=_FORMATS) as image:
+            # Even if a program has lifted Pillow's own limit.
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                raise ValueError(f"it exceeds the limit of {limits.IMAGE_PIXELS} pixels")
+            yield image
+    except Exception as error:  # the decoders have no error class of their own
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        raise ValueError("it is no image that can be read" if unknown else str(error)) from error
+
+
 def decode_files(
     files: Sequence[InputFile], form: Form, skip_broken: bool, training: bool
 ) -> tuple[np.ndarray, list[int], float | None]:
     """The pixels, `[images, height, width, channels]`, which files they are from, and the value of white."""
-    from PIL import Image
-
     broken: dict[int, str] = {}
 
     def each(action: Callable[[int, "Picture"], T | None]) -> list[T]:
         def attempt(index: int) -> T | None:
             try:
-                with files[index].open() as raw, Image.open(raw, formats=_FORMATS) as image:
-                    # Even if a program has lifted Pillow's own limit.
-                    if image.width * image.height > limits.IMAGE_PIXELS:
-                        raise ValueError(f"it exceeds the limit of {limits.IMAGE_PIXELS} pixels")
+                with opened(files[index]) as image:
                     return action(index, image)
-            except Exception as error:  # the decoders have no error class of their own
-                unknown = isinstance(error, Image.UnidentifiedImageError)
-                broken[index] = "it is no image that can be read" if unknown else str(error)
+            except ValueError as error:
+                broken[index] = str(error)
                 return None
 
         with (
@@ -110,14 +121,19 @@ def decode_files(
     each(lambda index, image: pixels.__setitem__(index, conform(image, form)))
     kept = [index for index in range(len(files)) if index not in broken]
     if broken:
-        shown = "; ".join(f"{files[index].name} ({broken[index]})" for index in sorted(broken)[:10])
-        problem = f"{len(broken)} broken image(s): {shown}{'; ...' if len(broken) > 10 else ''}."
-        if not skip_broken or len(broken) == len(files):
-            raise FuncnetError(f"{problem} Remove them, or set data.broken=skip.")
-        log.warning("Skipped %s", problem)
+        report_broken(files, broken, "image", skip_broken)
         for place, index in enumerate(kept):
             pixels[place] = pixels[index]
     return pixels[: len(kept)], kept, form.white
+
+
+def decode_line(file: InputFile, height: int) -> np.ndarray:
+    """A line of text in its own proportions, as grey columns: `[width, height]`."""
+    with opened(file) as image:
+        down, across, *_ = _facts(image)
+        if (width := max(round(across * height / down), 1)) * height > limits.IMAGE_PIXELS:
+            raise ValueError(f"it is {across} pixels wide and only {down} high")
+        return conform(image, Form((height, width), 1, "stretch"))[..., 0].T
 
 
 def _facts(image: "Picture") -> tuple[int, int, int, float]:

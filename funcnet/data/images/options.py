@@ -1,20 +1,11 @@
 """The `data` keys that the readers of images go by."""
 
-from typing import Literal, Protocol
+from typing import Protocol
 
 from funcnet.data.images.decoding import Form
+from funcnet.data.media import ListOptions
 
 
-class ImageOptions(Protocol):
-    """The last three are those of a table that lists the images."""
-
+class ImageOptions(ListOptions, Protocol):
     @property
     def form(self) -> Form: ...
-    @property
-    def broken(self) -> Literal["error", "skip"]: ...
-    @property
-    def target(self) -> str | None: ...
-    @property
-    def columns(self) -> tuple[str, ...] | None: ...
-    @property
-    def encoding(self) -> str | None: ...

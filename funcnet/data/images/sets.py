@@ -9,19 +9,20 @@ import numpy as np
 from funcnet.data.arrays import joined, read_arrays
 from funcnet.data.compression import open_bytes
 from funcnet.data.encoding import read_text
+from funcnet.data.finding import find_media
 from funcnet.data.images.decoding import OVERSHOOT, Form, conform, decode_files, is_image
 from funcnet.data.images.options import ImageOptions
 from funcnet.data.labels import Categories
+from funcnet.data.media import Medium
 from funcnet.data.sources import Files, InputFile
-from funcnet.data.splits import folder_classes, splits_named_in
+from funcnet.data.splits import splits_named_in
 from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_into_array
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
 _IDX_IMAGES, _IDX_LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 _CIFAR_PIXELS = 3 * 32 * 32
-_Pictures = tuple[list[InputFile], Categories | None]  # files, and their classes
+IMAGES = Medium("image", is_image)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Images:
 def read_images(files: Files, data: ImageOptions, *, labelled: bool, training: bool) -> Images:
     """Of a folder with both parts of a packed set, `training` takes the one, and otherwise the test part."""
     form = data.form
-    if found := _in_a_table(files, data, labelled) or _in_folders(files, labelled):
+    if found := find_media(files, data, IMAGES, labelled):
         pictures, classes = found
         pixels, kept, white = decode_files(pictures, form, data.broken == "skip", training)
         targets = None if classes is None else classes[kept]
@@ -82,26 +83,6 @@ def holds_both_parts(files: Files) -> bool:
 
 def _is_test(file: InputFile) -> bool:
     return "test" in splits_named_in(Path(file.name).name)
-
-
-def _in_folders(files: Files, labelled: bool) -> _Pictures | None:
-    if not any(map(is_image, files.items)):
-        return None
-    # Archives made on a Mac unpack with a folder of metadata that is named like the pictures.
-    pictures = files.only(lambda file: is_image(file) and "__MACOSX" not in Path(file.name).parts, "images")
-    return pictures, Categories.of(np.array(folder_classes(files, pictures))) if labelled else None
-
-
-def _in_a_table(files: Files, data: ImageOptions, labelled: bool) -> _Pictures | None:
-    """By the table that was named, or the one in a folder that gives its images' labels."""
-    tables = [file for file in files.items if file.name.lower().endswith(_TABLE_SUFFIXES)]
-    named = len(files.items) == len(tables) == 1
-    if not (named or (labelled and tables)):
-        return None
-    from funcnet.data.images.listing import Listing, labelling_table, listed_images  # they need Arrow
-
-    listing = Listing(tables[0], data) if named else labelling_table(files, tables, data)
-    return listed_images(listing, data, labelled) if listing else None
 
 
 def _kind(file: InputFile) -> str | None:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from funcnet import layers
-from funcnet.layers import Layer
-from funcnet.layers.resampling import SameSize
+from funcnet.layers import Layer, SameSize
 from funcnet.util.errors import FuncnetError
 
 _WIDTH = 16  # channels at the full size; they double at each halving

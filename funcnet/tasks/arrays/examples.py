@@ -165,10 +165,9 @@ def read_examples(files: Files, data: ArrayData, labelled: bool) -> ArrayExample
     if not needs_y:
         return _reconstructing(examples, data)
     y = np.array(arrays["y"])
-    # Equal sequences of whole numbers may be ids to copy, which are classes.
-    may_copy = data.objective is None and (x.dtype.kind == "f" or x.ndim > 2) and y.dtype.kind not in "US"
-    if may_copy and y.shape == x.shape and x.ndim <= 4 and np.array_equal(x, y, equal_nan=True):
-        return _reconstructing(examples, data)
+    may_copy = data.objective is None and x.dtype.kind == y.dtype.kind == "f" and y.shape == x.shape
+    if may_copy and np.array_equal(x, y, equal_nan=True):
+        log.info("y equals x. For an autoencoder, with a bottleneck, set data.objective=reconstruction.")
     return _with_targets(examples, y, data)
 
 

@@ -1,7 +1,7 @@
 """Arrays of any shape as a model's input, and what its answers are written beside."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -113,6 +113,19 @@ class ArrayInputs(Inputs[Examples[ArrayExamples], Targets]):
             source = raw.as_targets(rows) if self.data.objective == "reconstruction" else raw.targets
             none = None if len(rows) else np.zeros((0, *size, self.outputs), np.float32)  # for their shape
             yield Encoded(len(rows), partial(self._take, raw, rows), source, echo=(rows, real), answers=none)
+
+    def piece_reader(self, rate: float | None) -> Callable[[np.ndarray, bool], np.ndarray]:
+        scale, as_it_is = self.fitted.scale, super().piece_reader(rate)
+
+        def scaled(piece: np.ndarray, last: bool) -> np.ndarray:
+            piece = piece[:, None] if piece.ndim == 1 else piece
+            if scale is None or piece.shape[-1:] != (len(scale.mean),) or piece.dtype.kind not in "biuf":
+                return piece  # which the stream refuses
+            if np.isinf(piece).any():
+                raise ValueError("it holds an infinite value")
+            return np.nan_to_num(scale.apply(piece))
+
+        return as_it_is if scale is None else scaled
 
     def describe(self) -> str:
         each = (

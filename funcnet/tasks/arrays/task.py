@@ -134,7 +134,7 @@ TASK = Task(
     plan=plan,
     inherit=inherit_scales,
     data=ArrayData,
-    scores=LABEL_SCORES | {"nll": False, "mean_iou": True},
+    scores=LABEL_SCORES | {"mean_iou": True},
     overridable=("rename_labels",),
     inherited=("data.standardize", "data.ordered", "training.members", "training.mixture"),
 )

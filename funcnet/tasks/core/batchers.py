@@ -77,12 +77,18 @@ class BucketBatcher:
 
     tokens: int = 4096
 
+    def _lengths(self, train: Encoded) -> np.ndarray:
+        return train.lengths
+
+    def _placed(self, index: BatchIndex, train: Encoded, rng: np.random.Generator) -> BatchIndex:
+        return index
+
     def training(self, setup: Setup, train: Encoded, augment: Augment) -> Batches:
         assert isinstance(setup.training, BucketedTraining)
-        buckets = setup.training.buckets(train.lengths)
+        buckets = setup.training.buckets(self._lengths(train))
 
         def arrays(index: BatchIndex, rng: np.random.Generator) -> Batch:
-            batch = train.take(index)
+            batch = train.take(self._placed(index, train, rng))
             if train.y is not None:
                 batch = batch._replace(y=unknown_where(index.rows < 0, train.y[index.rows]))
             return batch._replace(x=augment(batch.x, rng))

@@ -23,6 +23,7 @@ from funcnet.layers import (
     State,
     TiedOutput,
 )
+from funcnet.layers.base import Carry
 from funcnet.layers.container import walk
 from funcnet.ops.masks import unmask
 from funcnet.util.settings import option
@@ -43,12 +44,20 @@ class Ensemble(Layer):
     def build(self, key: Array, x: PyTree, context: Context) -> tuple[Params, State]:
         return self._each(lambda key: self.model.build(key, x, context), key)
 
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
+        return _swapped(jax.vmap(lambda own: self.model.build_carry(own, batch_size, context))(params))
+
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         def member(key: Array | None, params: Params, state: State) -> tuple[PyTree, State]:
             return self.model.forward(params, state, x, dataclasses.replace(context, key=key))
 
-        y, state = self._each(member, context.key, params, state)
-        return y, {**state, "side": mean_of_members(state["side"])}
+        y, state = self._each(member, context.key, params, {**state, "carry": _swapped(state["carry"])})
+        return y, {**state, "side": mean_of_members(state["side"]), "carry": _swapped(state["carry"])}
+
+
+def _swapped(carry: Carry) -> Carry:
+    """A carry has the batch first, and then the member."""
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), carry)
 
 
 def mean_of_members(tree: PyTree) -> PyTree:
@@ -67,10 +76,20 @@ class Pooling(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class PoolingHead(Dense):
-    """A dense layer after `Pooling`."""
+    """A dense layer after `Pooling`. With a carry, the mean is over all steps so far."""
+
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
+        weights = params["weights"]
+        mean = jnp.zeros((batch_size, weights.shape[0]), jnp.result_type(float, weights))
+        return {"mean": mean, "steps": jnp.zeros((batch_size, 1), jnp.int32)}
 
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
-        return super().forward(params, state, Pooling().forward({}, state, x, context)[0], context)
+        pooled = Pooling().forward({}, state, x, context)[0]
+        if carry := state["carry"]:
+            steps = carry["steps"] + x.shape[1]
+            mean = carry["mean"] + (pooled - carry["mean"]) * (jnp.asarray(x.shape[1]) / steps)
+            pooled, state = mean.astype(pooled.dtype), {**state, "carry": {"mean": mean, "steps": steps}}
+        return super().forward(params, state, pooled, context)
 
 
 def with_token_head(body: Sequence[Layer], tokens: int) -> Sequential:

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
 from jax import Array
 
 from funcnet.data.sources import Files
@@ -17,6 +18,7 @@ from funcnet.tasks.core.predictor import Calibration, Predictor, Weights
 from funcnet.tasks.core.scores import Scores
 from funcnet.tasks.core.setup import Axes
 from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import require
 from funcnet.util.types import PyTree
 
 E = TypeVar("E")  # examples as they were read
@@ -44,6 +46,11 @@ class Inputs(abc.ABC, Generic[E, S]):
     def augmentation(self, train: Encoded[S]) -> Augment:
         """What changes `x` of each training batch at random."""
         return lambda x, rng: x
+
+    def piece_reader(self, rate: float | None) -> Callable[[np.ndarray, bool], np.ndarray]:
+        """From a piece of a stream, and whether it is the last, to steps as the `ports` take them."""
+        require(rate is None, "rate", "is only for sound.")
+        return lambda piece, last: piece
 
     def describe(self) -> str:
         return ""
@@ -109,6 +116,10 @@ class Objective(abc.ABC, Generic[S, P]):
 
     @abc.abstractmethod
     def predict(self, predictor: Predictor, piece: Encoded[S]) -> P: ...
+
+    def follower(self) -> Callable[[dict[str, np.ndarray]], dict[str, object]]:
+        """What a stream adds to the `exported` outputs of each piece. It may keep state."""
+        return lambda outputs: {}
 
     def figures(self, predictor: Predictor, valid: Encoded[S] | None) -> list[Figure]:
         """What the report shows of the model at work."""

@@ -130,13 +130,13 @@ class Pipeline(Generic[E, S, P]):
         outputs, state = self._outputs(params, state, batch, fast=True)
         return self.objective.answer(params, outputs, batch.y), state
 
+    def exported(self, params: Params, state: State, batch: Batch) -> tuple[dict[str, Array], State]:
+        outputs, state = self._outputs(params, state, batch, fast=False)
+        return self.objective.exported(params, outputs), state
+
     def interface(self) -> Interface:
         """The model as a function of named arrays, to inspect and to export."""
-
-        def function(params: Params, state: State, batch: Batch) -> dict[str, Array]:
-            return self.objective.exported(params, self._outputs(params, state, batch, fast=False)[0])
-
-        return Interface(function, self.inputs.ports, self.objective.exports)
+        return Interface(lambda *given: self.exported(*given)[0], self.inputs.ports, self.objective.exports)
 
     def inspect(self) -> Inspection:
         return self.interface().inspect(self.init)

@@ -30,7 +30,7 @@ PLAIN_VALUES = (
 )
 TASKS: Registry["Task"] = Registry("task")
 LABEL_SCORES = {
-    **dict.fromkeys(("loss", "weighted_loss", "rmse", "mse", "mae"), False),
+    **dict.fromkeys(("loss", "weighted_loss", "rmse", "mse", "mae", "nll"), False),
     **dict.fromkeys(("accuracy", "f1", "auc", "pr_auc", "exact_match"), True),
 }
 

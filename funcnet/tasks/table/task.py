@@ -17,7 +17,7 @@ from funcnet.tasks.core.objectives import fit_target, inherit_scales
 from funcnet.tasks.core.options import LabelTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.setup import Start
-from funcnet.tasks.core.task import LABEL_SCORES, Task, adamw
+from funcnet.tasks.core.task import Task, adamw
 from funcnet.tasks.table.encoder import TextEncoder
 from funcnet.tasks.table.explaining import TableExplainer
 from funcnet.tasks.table.inputs import TableInputs
@@ -113,7 +113,6 @@ TASK = Task(
     data=TableData,
     default_model=[{"dense": {"size": 128, "activation": "silu"}} for _ in range(2)],
     default_optimizer=adamw(5e-3, 0.4, b2=0.95),
-    scores=LABEL_SCORES | {"nll": False},
     unit="rows",
     of_one_file=OF_ONE_FILE,
     overridable=(*OF_ANY_FILE, "rename_labels"),

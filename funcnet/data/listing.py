@@ -1,0 +1,122 @@
+"""A table with a row for each image or recording: the name of its file, and its label."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from funcnet.data.labels import Categories, as_spelt, some_of
+from funcnet.data.media import ListOptions, Medium
+from funcnet.data.sources import Files, InputFile, find_files
+from funcnet.data.splits import splits_named_in
+from funcnet.data.tables.block import find_name
+from funcnet.data.tables.header import Expected
+from funcnet.data.tables.inference import read_labels
+from funcnet.data.tables.options import TableOptions
+from funcnet.data.tables.table import read_table
+from funcnet.util.console import log
+from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import as_tuple
+
+_NO_CLASS = re.compile("(?i)image|img|audio|wav|clip|fold|part|batch|train|test")
+
+
+class Listing:
+    """A table, with the column that names files of a `medium` in its folder or below."""
+
+    def __init__(self, file: InputFile, data: ListOptions, medium: Medium) -> None:
+        options = TableOptions(encoding=data.encoding, columns=data.columns, totals="keep")
+        self.file, self.data, self.medium = file, data, medium
+        self.table = read_table(Files(file.name, [file]), options, Expected((), as_tuple(data.target)))
+        self._folder, self._split = Path(file.name).parent, splits_named_in(Path(file.name).name)
+        self._by_name: dict[str, list[Path]] = {}
+        for path in (Path(found.name) for found in filter(medium.holds, find_files(str(self._folder)).items)):
+            for name in {path.name.lower(), path.stem.lower()}:
+                self._by_name.setdefault(name, []).append(path)
+        cells = {name: self.table.texts(name).drop_null()[:200].to_pylist() for name in self.table.names}
+        # Labels such as 0 and 1 may name files too, but they repeat.
+        hits = {name: len({cell for cell in own if self.paths(cell)}) for name, own in cells.items()}
+        best = max(hits, key=lambda name: (hits[name], name != data.target, not name.startswith("column_")))
+        self.column = best if 2 * hits[best] > min(len(self.table), 200) else None
+
+    def paths(self, cell: str) -> list[Path]:
+        given = Path(cell.replace("\\", "/"))
+        found = self._by_name.get(given.name.lower(), [])
+        for root in (self._folder, self._folder.parent):
+            if (root / given) in found or (not found and (root / given).is_file()):
+                return [root / given]
+        found = (
+            [path for path in found if path.parent.match(str(given.parent))] or found
+            if given.parent.name
+            else found
+        )
+        ours = [
+            path
+            for path in found
+            if splits_named_in(str(path.parent.relative_to(self._folder))) & self._split
+        ]
+        return ours or found
+
+    def files(self) -> list[InputFile]:
+        file, table, noun, found = self.file, self.table, self.medium.noun, []
+        if self.column is None:
+            raise FuncnetError(f"No column of {file.name} names {noun}s that are in its folder, or below it.")
+        if self.data.columns is None and self.paths(self.column):
+            names = f"[file,{self.medium.targets[0]}]"
+            raise FuncnetError(f"{file.name} has no header. Name its columns, as in data.columns={names}.")
+        skips, advice = self.data.broken == "skip", "Give its path from the table's folder."
+        for row, cell in enumerate(table.texts(self.column).to_pylist()):
+            paths = self.paths(cell or "") or ([self._folder / str(cell)] if skips else [])
+            if len(paths) != 1:
+                problem = f"may be {some_of(list(map(str, paths)))}" if paths else "is not there"
+                raise FuncnetError(f"{table.place(row)}: the {noun} {cell!r} {problem}. {advice}")
+            found.append(InputFile(str(paths[0])))
+        return found
+
+    def labels(self) -> Categories:
+        table, target = self.table, self.data.target
+        others = [name for name in table.names if name not in (self.column, "column_1")]
+        usual = [name for name in self.medium.targets if find_name(name, others) is not None]
+        if target is None and not usual and len(others) != 1:
+            raise FuncnetError(
+                f"Name the column of {self.medium.targets[0]}s with data.target. {self.file.name} has: "
+                f"{', '.join(table.names)}."
+            )
+        name = table.own_name(target or [*usual, *others][0], "target")
+        return read_labels(table, name) if self.medium.by_folder else as_spelt(table.texts(name).to_pylist())
+
+
+def labelling_table(
+    files: Files, tables: Sequence[InputFile], data: ListOptions, medium: Medium
+) -> Listing | None:
+    """Of the tables beside a folder's files, the one to train by. None if the folders are the classes."""
+    folders = {Path(file.name).parent.name for file in files.items if medium.holds(file)}
+    chosen = []
+    for file in tables:
+        meant = bool(re.match("(?i)train|label", Path(file.name).name))
+        try:
+            listing = Listing(file, data, medium)
+        except FuncnetError:
+            if meant:
+                raise
+            continue
+        table = listing.table
+        named = data.target or any(find_name(name, table.names) is not None for name in medium.targets)
+        if (
+            medium.by_folder
+            and not data.target
+            and len(folders) > 1
+            and any(folders == set(table.texts(n).to_pylist()) for n in table.names)
+        ):
+            return None
+        # Any other table may hold sizes, splits or credits.
+        if meant or (listing.column and (named or len(folders) == 1 or all(map(_NO_CLASS.search, folders)))):
+            chosen.append(listing)
+    for word in ("train", "label"):
+        chosen = [each for each in chosen if word in Path(each.file.name).name.lower()] or chosen
+    if len(chosen) > 1:
+        names = some_of([each.file.name for each in chosen])
+        raise FuncnetError(f"Several tables list the {medium.noun}s of {files.name}. Name one: {names}.")
+    if chosen and medium.by_folder:
+        message = "The labels are those in %s. For the folders' names in their place, name the %ss as %s."
+        log.info(message, chosen[0].file.name, medium.noun, Path(files.name, "*", "*"))
+    return chosen[0] if chosen else None

@@ -1,0 +1,89 @@
+task: transcription
+seed: 0
+device: auto
+precision: float32
+matmul_precision: default
+init_from: null
+data:
+  train: ../data/sounds.csv
+  valid: 0.15
+  test: null
+  duplicates: together
+  target: null
+  columns: null
+  encoding: null
+  broken: error
+  rate: 2000
+  channel: null
+  features: log_mel
+  window: 25.0
+  hop: 10.0
+  bands: 6
+  floor: 2.2e-08
+  max_seconds: 60.0
+  causal: false
+  spec_augment: true
+  speed: 0.1
+  gain: 10.0
+  noise: 15.0
+  ordered: true
+  input: sound
+  height: 32
+  max_width: 4096
+  tokens: word
+  max_vocabulary: null
+  lowercase: false
+  silence: false
+model:
+  - conv1d:
+      channels: 3
+      kernel_size: 3
+      stride: 2
+      padding: causal
+      dilation: 1
+      groups: 1
+      flip: false
+      activation: identity
+      bias: true
+      weights_init: he_uniform
+      bias_init: zeros
+  - gru:
+      size: 3
+      layers: 1
+      dropout: 0.0
+      bidirectional: false
+      hidden_init: uniform
+optimizer:
+  name: sgd
+  learning_rate: 0.1
+  schedule:
+    name: constant
+    warmup_steps: 0
+  weight_decay: 0.0
+  l2: 0.0
+  clip_value: null
+  clip_norm: null
+  frozen: []
+  momentum: 0.0
+training:
+  steps: 30
+  accumulate: 1
+  log_every: 10
+  validate_every: 30
+  checkpoint_every: 30
+  keep_checkpoints: 1
+  monitor: cer
+  patience: null
+  min_improvement: 0.0
+  remat: false
+  epochs: null
+  batch_size: 4
+  loss: null
+  metrics: []
+  average_checkpoints: 1
+  min_valid: 10
+  report: true
+  tensorboard: false
+  batch_tokens: null
+decoding:
+  beam: 8

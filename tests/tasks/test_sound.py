@@ -1,0 +1,132 @@
+"""The tasks `audio_classification` and `transcription`."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image, ImageDraw
+
+import funcnet
+from funcnet import FuncnetError
+from funcnet.tasks.transcription.objective import error_rates
+from tests.saved_runs.make import CAUSAL, first_saved
+from tests.tasks.support import prepared, trained
+
+NOTES = {"do": 0.5, "mi": 1.1, "so": 1.9}
+
+
+def tune(notes, rng):
+    waves = (np.sin(np.arange(n := rng.integers(200, 300)) * NOTES[note]) * np.hanning(n) for note in notes)
+    return 0.3 * np.concatenate(list(waves))
+
+
+def table(path, rows, header=("file", "text")):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return str(path)
+
+
+def tunes(folder, count, most=4):
+    rng, rows = np.random.default_rng(0), []
+    for n in range(count):
+        notes = rng.choice(list(NOTES), 1 + n % most)
+        soundfile.write(folder / f"{n}.wav", tune(notes, rng), 2000)
+        rows.append((f"{n}.wav", " ".join(notes)))
+    return rows
+
+
+def test_error_rates_count_edits_over_all_references():
+    scores = error_rates(["the cat sat", "a", "x y"], ["the hat sat down", "a", ""])
+    assert scores == pytest.approx({"wer": (2 + 0 + 2) / 5, "cer": (6 + 0 + 3) / 17, "exact_match": 1 / 3})
+
+
+def test_examples_that_can_have_no_loss_are_named_and_left_out(tmp_path, caplog):
+    rows = tunes(tmp_path, 20)
+    soundfile.write(tmp_path / "silent.wav", np.zeros(900), 2000)
+    soundfile.write(tmp_path / "long.wav", tune(["do"] * 12, np.random.default_rng(0)), 2000)
+    for name in ("fits", "repeats"):  # 7 frames
+        soundfile.write(tmp_path / f"{name}.wav", np.sin(np.arange(241.0 + len(name))), 2000)
+    rows += [("silent.wav", "do"), ("long.wav", "do"), ("fits.wav", "domisod"), ("repeats.wav", "domisoo")]
+    data = {
+        "train": table(tmp_path / "t.csv", rows),
+        "valid": None,
+        "bands": 6,
+        "max_seconds": 1,
+        "tokens": "char",
+    }
+    assert prepared("transcription", data, model=CAUSAL)[1].train.count == 21
+    for cause in ("silent.wav (it is silent", "long.wav (it is longer", "needs 8 frames, and has 7"):
+        assert cause in caplog.text
+    with pytest.raises(FuncnetError, match=r"0.wav \(its transcript is too long.*smaller strides"):
+        prepared("transcription", data, model=[{"max_pool": {"window": 8}}])
+    with pytest.raises(FuncnetError, match="pooling over all steps"):
+        prepared("transcription", data, model=["global_max_pool"])
+
+
+def test_transcripts_stay_text_and_an_empty_one_is_missing_unless_it_means_silence(tmp_path):
+    texts = ["007", "NA", "1.0", "1", "TRUE", "true", "é  x", ""]
+    rows = [(name, text) for (name, _), text in zip(tunes(tmp_path, 8), texts, strict=True)]
+    data = {"train": table(tmp_path / "t.csv", rows), "valid": None, "bands": 6}
+    for silence in (False, True):
+        found = prepared("transcription", data | {"silence": silence})[1].train.source.texts
+        assert list(found) == [*texts[:6], "é x", ""][: 7 + silence]
+
+
+def test_folders_and_a_table_give_the_same_classes_and_copies_stay_on_one_side(tmp_path):
+    rows = []
+    for name, note in tunes(tmp_path, 12, most=1):
+        (folder := tmp_path / "all" / note).mkdir(parents=True, exist_ok=True)
+        rows.append((f"all/{note}/{name}", note))
+        shutil.move(tmp_path / name, folder)
+    soundfile.write(tmp_path / "copy.flac", *soundfile.read(tmp_path / rows[0][0], dtype="int16"))
+    valid = table(tmp_path / "v.csv", [("copy.flac", rows[0][1])], ("path", "label"))
+    for train in (str(tmp_path / "all"), table(tmp_path / "t.csv", rows, ("path", "label"))):
+        split = prepared("audio_classification", {"train": train, "valid": valid, "bands": 6})[1].train
+        found = {split.echo.names[n]: split.source.names[code] for n, code in enumerate(split.source.codes)}
+        assert found == {str(tmp_path / name): note for name, note in rows[1:]}
+
+
+@pytest.mark.slow
+def test_a_long_recording_gets_the_mean_of_its_windows_and_trains_on_stretches(tmp_path):
+    home = shutil.copytree(first_saved("audio_classification").parent, tmp_path / "home")
+    data = {"train": str(home / "data/sounds.csv"), "valid": None, "bands": 6, "max_seconds": 0.32}
+    soundfile.write(
+        home / "data/sounds/0.flac", long := tune(["do", "so"] * 9, np.random.default_rng(0))[:1920], 2000
+    )
+    run = trained(tmp_path / "run", "audio_classification", data, CAUSAL, {"steps": 5, "folds": 0})
+    answers = run.predict([(part, 2000) for part in (long, *np.split(long, 3))])
+    odds = [np.log(answer["probability_hi"] / answer["probability_lo"]) for answer in answers]
+    assert odds[0] == pytest.approx(np.mean(odds[1:]), abs=1e-4) and np.ptp(odds) > 1e-3
+    with pytest.raises(FuncnetError, match="it is silent"):
+        run.predict((np.zeros(99), 2000))
+
+
+@pytest.mark.slow
+def test_tunes_are_transcribed_at_any_length_and_silence_is_no_text(tmp_path):
+    data = {"train": table(tmp_path / "t.csv", tunes(tmp_path, 120)), "bands": 8, "max_seconds": 1.28}
+    body = [{"conv1d": {"channels": 32, "kernel_size": 9, "stride": 2, "padding": 4, "activation": "relu"}}]
+    body += [{"gru": {"size": 16, "bidirectional": True}}]
+    run = trained(tmp_path / "run", "transcription", data, body, {"steps": 600, "batch_size": 16})
+    assert run.evaluate()["wer"] < 0.05
+    rng = np.random.default_rng(1)
+    notes = rng.choice(list(NOTES), 200)  # some 25 windows
+    long, silent = run.predict([(tune(notes, rng), 2000), (np.zeros(4000), 44100)])
+    assert error_rates([long["text"]], [" ".join(notes)])["wer"] < 0.05 and silent["text"] == ""
+
+
+@pytest.mark.slow
+def test_lines_of_text_are_read_from_images(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for n in range(200):
+        text = "".join(rng.choice(list("0147"), 1 + n % 5))
+        image = Image.new("RGB", (7 * len(text) + 6, 16), "white")
+        ImageDraw.Draw(image).text((3, 2), text, "black")
+        image.resize((image.width * (1 + n % 2), image.height * (1 + n % 2))).save(tmp_path / f"{n}.png")
+        rows.append((f"{n}.png", text))
+    data = {"train": table(tmp_path / "t.csv", rows), "height": 16}
+    body = [{"conv1d": {"channels": 32, "kernel_size": 7, "padding": "same", "activation": "relu"}}] * 2
+    run = trained(tmp_path / "run", "transcription", data, body, {"steps": 400, "batch_size": 16})
+    assert run.evaluate()["cer"] < 0.05
+    assert funcnet.load(run.folder).predict(tmp_path / "4.png")[0]["text"] == rows[4][1]
