@@ -40,13 +40,17 @@ METHODS = {
         "explain",
         "generate",
         "inspect",
+        "stream",
         "export",
     ],
+    "CTCSearch": ["feed", "best"],
+    "Stream": ["feed", "finish"],
     "Inspection": ["dot", "draw"],
 }
 # funcnet makes these, and users only read them.
 GIVEN_TO_USERS = {
     "Run",
+    "Stream",
     "Result",
     "Inspection",
     "FuncnetError",
