@@ -1,7 +1,6 @@
 """Cells that are linear in their state, so that all their products lie outside the loop over time."""
 
 import dataclasses
-import math
 from typing import cast
 
 import chex
@@ -106,11 +105,11 @@ class LRU(_Linear):
         # One draw, cut up: each further draw is one more random generator to compile.
         block = _uniform(key, (3 * features + 2 * size + 1, size), dtype)
         inputs, skip, outputs, [spread] = jnp.split(block, [2 * features, 3 * features, len(block) - 1])
-        # A unit turns at most once within its time scale, so that a slow one can keep a sum.
-        turns = (0.505 + 0.495 * spread / 3**0.5) / scales
+        # In its time scale, a fast unit may turn once, to tell order. A slow one turns less, to keep sums.
+        phases = (0.505 + 0.495 * spread / 3**0.5) * jnp.where(scales < 64, 2 * jnp.pi, 1) / scales
         return {
             "log_decay": -jnp.log(scales),
-            "log_phase": jnp.log(2 * math.pi * turns),
+            "log_phase": jnp.log(phases),
             "log_gain": jnp.log(-jnp.expm1(-2 / scales)) / 2,  # of √(1 - |λ|²), which keeps noise at its size
             "input_weights": inputs.reshape(features, 2 * size) * (2 * features) ** -0.5,
             "output_weights": outputs * (2 * size) ** -0.5,
