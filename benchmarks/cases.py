@@ -186,6 +186,7 @@ def pretrained(kind: str, name: str, *shape: int) -> Case:
     return Case(kind, {"name": name, "shape": shape}, peers=("pytorch", "pytorch_compiled"))
 
 
+_SCANNERS = ("pytorch", "pytorch_compiled", "pytorch_graph")
 _SAMPLERS = {"kind": "sample", "peers": ("pytorch",)}
 
 CASES = {
@@ -197,6 +198,8 @@ CASES = {
     **{f"lstm_lm_{width}": recurrent("lstm", width) for width in (128, 256, 512)},
     "lstm_lm_words": recurrent("lstm", 256, 32, 64, symbols=10_000),
     "gru_thin": recurrent("gru", 64, 16, 512),
+    "min_gru_lm": recurrent("min_gru", 256, peers=_SCANNERS),
+    "min_gru_long": recurrent("min_gru", 256, 4, 4096, peers=_SCANNERS),
     "own_cell": recurrent("peephole_cell", 256, peers=("plain_scan",)),
     "tagger": tagger(4868),
     "example_net": convolutional(EXAMPLE_NET, 28, 1),

@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks import pytorch_scans
+
 ACTIVATIONS = {
     "identity": lambda x: x,
     "relu": F.relu,
@@ -140,6 +142,16 @@ class Model(nn.Module):
 
     def _lstm(self, params, settings):
         return self.recurrent(nn.LSTM, params, settings)
+
+    def _min_gru(self, params, _):
+        linear = self.linear(params["0"])
+
+        def run(x, _):
+            logit, candidate = linear(x).chunk(2, 2)
+            gate = logit.sigmoid()
+            return pytorch_scans.fastest(1 - gate, gate * candidate)
+
+        return run
 
     def _crf(self, params, _):
         self.chain = [self.own(params[name]) for name in ("first", "transitions", "last")]

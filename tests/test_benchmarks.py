@@ -1,12 +1,14 @@
 """The sides compute the same thing. Nothing is timed here, and the benchmark checks its own rows too."""
 
+import numpy as np
 import pytest
 
-from benchmarks import cases, with_flax, with_funcnet
+from benchmarks import adding, cases, with_flax, with_funcnet
 from benchmarks.problem import pose
 from benchmarks.race import Entrant, check_agreement
 
 SMALL = cases.recurrent("lstm", 8, 3, 10)
+MIN_GRU = cases.recurrent("min_gru", 8, 3, 11)  # which chunks do not divide
 
 
 @pytest.mark.slow
@@ -17,8 +19,8 @@ def test_flax_computes_the_same_loss(tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    [cases.tagger(40, 4), cases.translation(8, 1, 4), cases.table_model(512)],
-    ids=["tagger", "beam", "table"],
+    [cases.tagger(40, 4), cases.translation(8, 1, 4), cases.table_model(512), MIN_GRU],
+    ids=["tagger", "beam", "table", "min_gru"],
 )
 @pytest.mark.slow
 def test_pytorch_computes_the_same(torch, case, tmp_path):
@@ -47,3 +49,10 @@ def test_pytorch_computes_the_same_on_a_gpu_in_full_precision(torch, monkeypatch
 def test_sides_that_differ_are_not_timed():
     with pytest.raises(SystemExit, match="computes"):
         check_agreement([Entrant("a", facts={"check": [loss]}) for loss in (4.0, 4.001)])
+
+
+def test_the_adding_problem_marks_a_step_in_each_half_and_asks_for_their_sum():
+    made = adding.examples(50, 10, np.random.default_rng(0))
+    numbers, markers = made["x"].transpose(2, 0, 1)
+    assert (markers.reshape(50, 2, 5).sum(2) == 1).all() and markers.any(0).all()
+    np.testing.assert_allclose(made["y"], (numbers * markers).sum(1))
