@@ -98,6 +98,34 @@ def pairs(_: Path) -> dict:
     return {"train": list(zip(lines, lines, strict=True)), "valid": None, "tokens": "word"}
 
 
+def recordings(count: int, seconds: float, letters: int) -> Callable[[Path], dict]:
+    """Of one length, so that a peer needs no masks. funcnet has them all the same."""
+
+    def data(folder: Path) -> dict:
+        import soundfile
+
+        rng, rows = np.random.default_rng(0), ["file,text"]
+        for n in range(count):
+            soundfile.write(folder / f"{n}.wav", rng.normal(0, 0.1, round(16_000 * seconds)), 16_000)
+            rows.append(f"{n}.wav,{''.join(chr(97 + code) for code in rng.integers(26, size=letters))}")
+        (folder / "speech.csv").write_text("\n".join(rows))
+        plain = {"spec_augment": False, "speed": 0, "gain": 0, "noise": None}
+        return {"train": str(folder / "speech.csv"), "valid": None, **plain}
+
+    return data
+
+
+def speech(batch: int, seconds: float, letters: int, halvings: int, width: int = 128) -> Case:
+    """The default model of `transcription`, without dropout."""
+    model: list = []
+    for stride in (2, halvings):
+        convolution = {"channels": width, "kernel_size": 5, "stride": stride, "padding": 2, "bias": False}
+        model += [{"conv1d": convolution}, "batch_norm", {"activation": {"function": "relu"}}]
+    model.append({"gru": {"size": width, "bidirectional": True}})
+    config = {"task": "transcription", "model": model, "training": {"batch_size": batch}}
+    return Case("train", config, recordings(batch, seconds, letters), ("pytorch", "pytorch_compiled"))
+
+
 def language_model(
     model: list, batch: int, steps: int, symbols: int = 65, kind: str = "train", **more
 ) -> Case:
@@ -202,6 +230,8 @@ CASES = {
     "min_gru_long": recurrent("min_gru", 256, 4, 4096, peers=_SCANNERS),
     "own_cell": recurrent("peephole_cell", 256, peers=("plain_scan",)),
     "tagger": tagger(4868),
+    "speech": speech(16, 2, 4, halvings=2),
+    "speech_letters": speech(16, 6, 90, halvings=1),
     "example_net": convolutional(EXAMPLE_NET, 28, 1),
     "four_convolutions": convolutional(FOUR_CONVOLUTIONS, 32, 3),
     "inception": convolutional(INCEPTION, 28, 1),

@@ -100,6 +100,8 @@ def _for_peers(batch, task: str) -> dict:
         return {"ids": np.concatenate([batch.x, batch.y[:, -1:]], 1)}
     if task == "tagging":
         return {"words": batch.x, "tags": (np.maximum(batch.y, 0), batch.y >= 0)}
+    if task == "transcription":
+        return {"samples": batch.x.values[..., 0], "labels": batch.y}
     return {"x": batch.x, "y": batch.y}
 
 

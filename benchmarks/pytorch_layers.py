@@ -90,6 +90,31 @@ class Model(nn.Module):
         conv = self.conv(params, settings["padding"] == "same", settings["activation"])
         return lambda x, _: conv(x)
 
+    def _log_mel(self, _, settings):
+        from transformers.audio_utils import mel_filter_bank
+
+        rate, window, hop = (settings[key] for key in ("rate", "window", "hop"))
+        filters = mel_filter_bank(window // 2 + 1, settings["bands"], 0, rate / 2, rate, "slaney", "slaney")
+        self.register_buffer("filters", torch.tensor(filters, dtype=torch.float32))
+        self.register_buffer("hann", torch.hann_window(window))
+
+        def run(x, _):
+            spectrum = torch.fft.rfft(F.pad(x, (window - 1, 0)).unfold(1, window, hop) * self.hann)
+            return torch.log((spectrum.real**2 + spectrum.imag**2) @ self.filters + settings["floor"])
+
+        return run
+
+    def _batch_norm(self, params, settings):
+        self.cells.append(norm := nn.BatchNorm1d(len(params["scale"]), momentum=settings["momentum"]))
+        norm.weight.data, norm.bias.data = torch.tensor(params["scale"]), torch.tensor(params["bias"])
+        return lambda x, _: norm(x.flatten(0, 1)).view(x.shape)
+
+    def _conv1d(self, params, settings):
+        """As an image of one row, since only `conv2d` keeps the channels last."""
+        kernel = self.own(params["kernel"].transpose(2, 1, 0)[:, :, None], torch.channels_last)
+        how = {"stride": (1, settings["stride"]), "padding": (0, settings["padding"])}
+        return lambda x, _: F.conv2d(x[:, None].permute(0, 3, 1, 2), kernel, **how).permute(0, 2, 3, 1)[:, 0]
+
     def _max_pool(self, *_):
         return lambda x, _: F.max_pool2d(x, 2)
 

@@ -54,7 +54,9 @@ def train(problem: Problem):
         if task.pipeline.carries
         else {}
     )
-    state = stepper.to_devices(TrainState.first(problem.params, carried, optimizer, 0))
+    shapes = jax.eval_shape(lambda: task.pipeline.init(jax.random.key(0))[1]["stats"])
+    stats = jax.tree.map(lambda like: np.ones(like.shape, like.dtype), shapes)
+    state = stepper.to_devices(TrainState.first(problem.params, carried | {"stats": stats}, optimizer, 0))
 
     def run(calls, batches=batches):
         nonlocal state

@@ -49,6 +49,9 @@ def _loss(model: Model, batch: dict) -> torch.Tensor:
     if "x" in batch:
         x = batch["x"]
         return F.cross_entropy(model(x if isinstance(x, dict) else x.permute(0, 3, 1, 2), {}), batch["y"])
+    if "samples" in batch:
+        steps, labels = model(batch["samples"], {}).log_softmax(2).transpose(0, 1), batch["labels"]
+        return F.ctc_loss(steps, labels, torch.full_like(labels[:, 0], len(steps)), (labels >= 0).sum(1))
     lengths = batch["words"][1].sum(1)
     words, real, tags = (x[lengths > 0, : lengths.max()] for x in (*batch["words"], batch["tags"][0]))
     lengths, (first, moves, last) = lengths[lengths > 0], model.chain

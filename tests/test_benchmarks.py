@@ -19,8 +19,14 @@ def test_flax_computes_the_same_loss(tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    [cases.tagger(40, 4), cases.translation(8, 1, 4), cases.table_model(512), MIN_GRU],
-    ids=["tagger", "beam", "table", "min_gru"],
+    [
+        cases.tagger(40, 4),
+        cases.translation(8, 1, 4),
+        cases.table_model(512),
+        MIN_GRU,
+        cases.speech(3, 0.2, 2, 2, 4),
+    ],
+    ids=["tagger", "beam", "table", "min_gru", "speech"],
 )
 @pytest.mark.slow
 def test_pytorch_computes_the_same(torch, case, tmp_path):

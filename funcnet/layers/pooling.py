@@ -130,9 +130,10 @@ class LastStep(AcrossPositions):
         if x.ndim != 3 or (self.bidirectional and x.shape[2] % 2):
             even = ", with an even number of them" if self.bidirectional else ""
             raise FuncnetError(f"needs {LAYOUTS[1]}{even}.")
-        mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
-        ends = x.shape[1] - 1 - mask[:, ::-1].argmax(1), mask.argmax(1)
         halves = jnp.split(choose(mask, x), 2 if self.bidirectional else 1, 2)
+        if mask is None:
+            return jnp.concatenate([h[:, at] for h, at in zip(halves, (-1, 0), strict=False)], 1), state
+        ends = x.shape[1] - 1 - mask[:, ::-1].argmax(1), mask.argmax(1)
         # Picked by a sum, as the gradient of indexing is a scatter-add.
         times = jnp.arange(x.shape[1])[None]
         steps = [choose(times == at[:, None], h).sum(1, x.dtype) for h, at in zip(halves, ends, strict=False)]

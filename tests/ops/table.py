@@ -76,8 +76,8 @@ def interpolated(x, axis, factor):
 
 
 def linear(a, b, h):
-    steps = [h := a[:, t] * h + b[:, t] for t in range(b.shape[1])]
-    return np.stack(steps, 1), h
+    steps = [h := np.where(MASK[:, [t]], a[:, t] * h + b[:, t], h) for t in range(b.shape[1])]
+    return np.stack(steps, 1) * MASK[..., None], h
 
 
 def power(x):
@@ -211,7 +211,7 @@ OPS = {name: Row(getattr(ops, name), (X,), oracle, any_shape=True) for name, ora
     "sinusoidal_positions": Row(partial(ops.sinusoidal_positions, size=4), (WEIGHTS,), wide=True, any_shape=True,
                                 oracle=lambda p: np.stack([np.sin(p), np.cos(p), np.sin(p / 100), np.cos(p / 100)], 1)),
     "rotary_positions": Row(ops.rotary_positions, (n(2, 2, 3, 4), WEIGHTS.reshape(2, 2)), ref.rotate),
-    "linear_scan": Row(ops.linear_scan, (n(3, 2, 5).swapaxes(1, 2), SEQUENCE, n(3, 2)), linear),
+    "linear_scan": Row(partial(ops.linear_scan, mask=MASK), (n(1, 5, 2), SEQUENCE, n(3, 2)), linear),
     "spectrogram": Row(partial(ops.spectrogram, window=6, hop=2), (n(2, 7),), power, wide=True),
     "log_mel": Row(partial(ops.log_mel, rate=600, window=6, hop=2, bands=1, floor=0.01), (n(2, 7),),
                    lambda x: np.log(power(x) @ np.array([[0], [2], [2], [0]]) / 450 + 0.01), wide=True),

@@ -33,7 +33,7 @@ _MEDIA = {
     "image": Medium("image", is_image, _COLUMNS, by_folder=False),
     None: Medium("file", lambda file: is_sound(file) or is_image(file), _COLUMNS, by_folder=False),
 }
-_ROOM = 1.5  # frames for each that a transcript needs, in the default model
+_ROOM = 2  # frames for each that a transcript needs, in the default model
 
 
 class Transcribed(LabelledSignals):
