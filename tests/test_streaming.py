@@ -59,7 +59,7 @@ def test_sound_in_any_pieces_and_at_another_rate():
     stereo = np.stack([2 * SOUND, 0 * SOUND], 1)
     expected = on_the_whole(run, soxr.resample(SOUND, 3000, 2000))["log_probabilities"]
     assert_close(joined(in_pieces(run.stream(rate=3000), stereo), "log_probabilities"), expected, 1e-3)
-    with pytest.raises(FuncnetError, match="NaN"):
+    with pytest.raises(FuncnetError, match="reach nan"):
         run.stream().feed(SOUND * np.nan)
 
 
@@ -114,3 +114,26 @@ def test_the_step_runs_in_onnx_with_its_state(task, name, output, tmp_path):
         state, parts = {key: found[f"next_{key}"] for key in state}, [*parts, found[output]]
     assert_close(np.concatenate(parts, 1)[0], on_the_whole(run, x)[output], 1e-4)
     assert_close(parts[-1][1], on_the_whole(run, piece[1].reshape(-1))[output], 1e-4)  # it began again
+
+
+@pytest.mark.slow
+def test_attention_and_a_last_step_stream_and_export_up_to_their_length(tmp_path):
+    x, block = normal(0, 20, 12, 4), {"size": 4, "layers": 1, "heads": 2, "hidden_size": 4, "causal": True}
+    data = {"train": {"x": x, "y": x[:, 0, 0]}, "valid": None, "standardize": False}
+    run = trained(
+        tmp_path / "a", "arrays", data, [{"transformer": block}, "last_step"], {"steps": 2, "folds": 0}
+    )
+    expected, stream = run.predict({"x": x[:1]})[0]["prediction"], run.stream()
+    assert [stream.feed(piece) for piece in np.split(x[0], [5])][-1]["predictions"] == pytest.approx(
+        expected, abs=1e-4
+    )
+    with pytest.raises(FuncnetError, match="max_length"):
+        stream.feed(x[0, :1])
+    ports = json.loads(run.export(path := tmp_path / "m.onnx", stream=True).read_text())["inputs"]
+    state = {
+        key: np.zeros((1, *port["shape"][1:]), port["dtype"]) for key, port in ports.items() if "state" in key
+    }
+    for n, piece in enumerate(np.split(x[:1], [5], 1)):
+        found = by_onnx(path.read_bytes(), x=piece, start=np.array([n == 0]), **state)
+        state = {key: found[f"next_{key}"] for key in state}
+    assert found["predictions"][0] == pytest.approx(expected, abs=1e-4)

@@ -1,4 +1,4 @@
-"""Write a vector for each text or image, by a run or a pretrained model."""
+"""Write a vector for each text, image or recording, by a run or a pretrained model."""
 
 import argparse
 

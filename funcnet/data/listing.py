@@ -1,5 +1,7 @@
 """A table with a row for each image or recording: the name of its file, and its label."""
 
+import glob
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import as_tuple
 
+_FILES = re.compile("(?i)file|path|audio|wav|image|img")
 _NO_CLASS = re.compile("(?i)image|img|audio|wav|clip|fold|part|batch|train|test")
 
 
@@ -34,35 +37,52 @@ class Listing:
                 self._by_name.setdefault(name, []).append(path)
         cells = {name: self.table.texts(name).drop_null()[:200].to_pylist() for name in self.table.names}
         # Labels such as 0 and 1 may name files too, but they repeat.
-        hits = {name: len({cell for cell in own if self.paths(cell)}) for name, own in cells.items()}
-        best = max(hits, key=lambda name: (hits[name], name != data.target, not name.startswith("column_")))
-        self.column = best if 2 * hits[best] > min(len(self.table), 200) else None
+        hits = {name: {cell for cell in own if self.paths(cell)} for name, own in cells.items()}
+
+        def fitness(name: str) -> tuple[int, ...]:
+            """An id or a text may be a file's name too, without its extension."""
+            labels = find_name(name, [data.target] if data.target else list(medium.targets)) is not None
+            whole = any(
+                Path(cell).suffix.lower() == self.paths(cell)[0].suffix.lower() for cell in hits[name]
+            )
+            return (
+                whole,
+                not labels,
+                bool(_FILES.search(name)),
+                len(hits[name]),
+                not name.startswith("column_"),
+            )
+
+        enough = (name for name in hits if 2 * len(hits[name]) > min(len(self.table), 200))
+        self.column = max(enough, key=fitness, default=None)
 
     def paths(self, cell: str) -> list[Path]:
+        """The file that `cell` names or, if there is none, those that it may mean."""
         given = Path(cell.replace("\\", "/"))
-        found = self._by_name.get(given.name.lower(), [])
-        for root in (self._folder, self._folder.parent):
-            if (root / given) in found or (not found and (root / given).is_file()):
+        found, roots = self._by_name.get(given.name.lower(), []), (self._folder, self._folder.parent)
+        for root in roots if given.parent.name or not found else roots[:1]:
+            if os.path.isfile(root / given):  # noqa: PTH113 (Path's raises for a long text)
                 return [root / given]
-        found = (
-            [path for path in found if path.parent.match(str(given.parent))] or found
-            if given.parent.name
-            else found
-        )
-        ours = [
-            path
-            for path in found
-            if splits_named_in(str(path.parent.relative_to(self._folder))) & self._split
-        ]
-        return ours or found
+        if given.parent.name:
+            meant = splits_named_in(given.parent.name)
+            below = [path for path in found if path.parent.match(glob.escape(str(given.parent)))]
+            # A path from another machine may still mean a file here, but never one of another split.
+            stale = not any(os.path.isdir(root / given.parent) for root in roots)  # noqa: PTH112
+            found = below or [p for p in found if stale and (not meant or self._splits_of(p) <= meant)]
+        return [path for path in found if self._splits_of(path) & self._split] or found
+
+    def _splits_of(self, path: Path) -> set[str]:
+        return splits_named_in(str(path.parent.relative_to(self._folder)))
 
     def files(self) -> list[InputFile]:
         file, table, noun, found = self.file, self.table, self.medium.noun, []
         if self.column is None:
             raise FuncnetError(f"No column of {file.name} names {noun}s that are in its folder, or below it.")
         if self.data.columns is None and self.paths(self.column):
-            names = f"[file,{self.medium.targets[0]}]"
-            raise FuncnetError(f"{file.name} has no header. Name its columns, as in data.columns={names}.")
+            names = ["file", self.medium.targets[0], *(f"other{n}" for n in range(2, len(table.names)))]
+            raise FuncnetError(
+                f"{file.name} has no header. Name its columns, as in data.columns=[{','.join(names)}]."
+            )
         skips, advice = self.data.broken == "skip", "Give its path from the table's folder."
         for row, cell in enumerate(table.texts(self.column).to_pylist()):
             paths = self.paths(cell or "") or ([self._folder / str(cell)] if skips else [])

@@ -112,6 +112,15 @@ def _in_place(platform: str) -> list[Kernel]:
 def _written(
     keys: Array, values: Array, new: dict[str, Array], row: Array, slot: Array
 ) -> tuple[Array, Array]:
+    if not isinstance(keys.shape[0], int):  # an export, and ONNX has no such scatter
+        hit = slot[..., None] == jnp.arange(keys.shape[3])[None, None]
+        ours = {name: jnp.take_along_axis(new[name], hit.argmax(1)[..., None, None], 1) for name in _STORED}
+        return (
+            jnp.where(hit.any(1)[:, None, None], ours["keys"].transpose(0, 2, 3, 1).astype(keys.dtype), keys),
+            jnp.where(
+                hit.any(1)[:, None, :, None], ours["values"].swapaxes(1, 2).astype(values.dtype), values
+            ),
+        )
     return (
         keys.at[row, :, :, slot].set(new["keys"].astype(keys.dtype), mode="drop"),
         values.at[row, :, slot].set(new["values"].astype(values.dtype), mode="drop"),

@@ -125,6 +125,9 @@ class LastStep(AcrossPositions):
 
     bidirectional: bool = False
 
+    def build_carry(self, params: Params, batch_size: int, context: Context) -> Carry:
+        return super().build_carry(params, batch_size, context) if self.bidirectional else {}
+
     def forward(self, params: Params, state: State, x: Maskable, context: Context) -> tuple[Maskable, State]:
         x, mask = unmask(x)
         if x.ndim != 3 or (self.bidirectional and x.shape[2] % 2):

@@ -203,7 +203,7 @@ class Run:
         return pipeline.predict(weights, self._for_files.stream(inputs), batch_size)
 
     def embed(self, inputs: object, *, batch_size: int | None = None) -> np.ndarray:
-        """The vector that the head reads for each text or image, `[inputs, size]`."""
+        """The vector that the head reads for each text, image or recording, `[inputs, size]`."""
         with self.config.computing():
             return joined_vectors(self._embedded(_checked(inputs, batch_size), batch_size))
 

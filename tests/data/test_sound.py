@@ -57,17 +57,38 @@ def test_reading_in_blocks_does_not_garble_an_mp3(monkeypatch):
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 40_000)
 
 
-@pytest.mark.parametrize("kind", ["WAV", "AIFF", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize("kind", ["WAV", "RF64", "W64", "AU", "AIFF", "FLAC", "OGG", "MP3"])
 def test_half_a_file_is_refused(kind):
     content = saved(NOISE, kind=kind)
     with pytest.raises(FuncnetError, match=r"0.wav \(it is damaged or cut short"):
         read(content[: len(content) // 2])
 
 
-def test_mp3s_joined_end_to_end_are_not_read_as_the_first_alone():
-    with pytest.raises(FuncnetError, match="too short a length"):
-        read(2 * saved(NOISE, kind="MP3"))
-    assert len(read(saved(NOISE, kind="MP3") + b"TAG" + bytes(125))[0].rows.row(0)) == len(NOISE)
+TAG = b"TAG" + bytes(125)
+
+
+@pytest.mark.parametrize(("kind", "tag"), [("MP3", b""), ("MP3", TAG), ("OGG", b"")])
+def test_files_joined_end_to_end_are_not_read_as_the_first_alone(kind, tag):
+    with pytest.raises(FuncnetError, match="past its stated length"):
+        read(2 * (saved(NOISE, kind=kind) + tag))
+
+
+@pytest.mark.parametrize("kind", ["MP3", "FLAC", "WAV"])
+def test_a_tag_at_the_end_changes_nothing(kind):
+    rows = read(content := saved(NOISE, kind=kind), content + TAG)[0].rows
+    np.testing.assert_array_equal(rows.row(0), rows.row(1))
+
+
+def test_an_mp3_without_a_length_is_read_to_its_end():
+    content = saved(np.r_[NOISE[:9000], tone(8000, 5)], kind="MP3")  # its first frames are its largest
+    content = content.replace(b"Xing", bytes(4), 1)
+    assert len(read(content)[0].rows.row(0)) >= 49_000
+
+
+def test_a_wav_whose_header_was_not_finished_is_refused():
+    content = saved(NOISE)
+    with pytest.raises(FuncnetError, match="past its stated length"):
+        read(saved(NOISE[:2000])[:44] + content[44:])
 
 
 def test_a_wav_that_a_pipe_wrote_has_no_length_and_is_whole():
@@ -82,7 +103,8 @@ BROKEN = {
     "holds no samples": saved(np.zeros(0)),
     "it is silent": saved(np.zeros(100)),
     "channels cancel": saved(np.stack([NOISE, -NOISE], 1), subtype="FLOAT"),
-    "NaN": saved(np.array([0, np.nan]), subtype="FLOAT"),
+    "reach 9830": saved(np.array([0, 9830.0]), subtype="FLOAT"),
+    "reach nan": saved(np.array([0, np.nan]), subtype="FLOAT"),
 }
 
 

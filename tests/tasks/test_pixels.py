@@ -44,6 +44,7 @@ def exported(run, folder, x):
         ({"train": (X[..., 0], MASKS), "per_pixel": True}, "classification", (7, 5)),
         ({"train": (X, X[..., ::-1])}, "regression", (7, 5, 2)),
         ({"train": (X, np.arange(1400).reshape(40, 7, 5) % 256)}, "regression", (7, 5, 1)),
+        ({"train": (X, np.where(X[..., 0] > 1, -100.0, MASKS))}, "classification", (7, 5)),
         ({"train": (X, X > 0)}, "multilabel", (7, 5, 2)),
         ({"train": (X, X.copy()), "objective": "reconstruction"}, "reconstruction", (7, 5, 2)),
         ({"train": (X[:, :, 0], MASKS), "objective": "reconstruction"}, "reconstruction", (7, 2)),

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw
 
 import funcnet
 from funcnet import FuncnetError
+from funcnet.data.buckets import BatchIndex
 from funcnet.tasks.transcription.objective import error_rates
 from tests.saved_runs.make import CAUSAL, first_saved
 from tests.tasks.support import prepared, trained
@@ -86,6 +88,51 @@ def test_folders_and_a_table_give_the_same_classes_and_copies_stay_on_one_side(t
         split = prepared("audio_classification", {"train": train, "valid": valid, "bands": 6})[1].train
         found = {split.echo.names[n]: split.source.names[code] for n, code in enumerate(split.source.codes)}
         assert found == {str(tmp_path / name): note for name, note in rows[1:]}
+
+
+def test_a_listed_file_is_never_taken_for_another_of_its_name(tmp_path):
+    for folder in ("train", "test", "data/elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        tunes(tmp_path / folder, 3)
+
+    def listed(rows, header=("file", "text"), home=tmp_path):
+        data = {
+            "train": table(home / "t.csv", rows, header),
+            "valid": None,
+            "bands": 6,
+            "duplicates": "apart",
+        }
+        source = prepared("transcription", data, model=CAUSAL)[1].train.source
+        return [
+            (Path(name).resolve().relative_to(tmp_path.resolve()).as_posix(), text)
+            for name, text in zip(source.signals.names, source.texts, strict=True)
+        ]
+
+    rows = [(f"test/{n}.wav", "abc"[n]) for n in range(3)]
+    assert listed([(tmp_path / name, text) for name, text in rows], home=tmp_path / "train") == rows
+    assert listed([(f"../{name}", text) for name, text in rows], home=tmp_path / "data") == rows
+    ids = [(2 - n, str(2 - n), f"{n}.wav") for n in range(3)]
+    assert listed(ids, ("id", "text", "name"), tmp_path / "test") == [
+        (f"test/{n}.wav", str(2 - n)) for n in range(3)
+    ]
+    (tmp_path / "test/2.wav").unlink()
+    with pytest.raises(FuncnetError, match=r"'test/2.wav' is not there"):
+        listed(rows)
+
+
+def test_a_recording_too_short_for_the_models_windows_is_filled_up(tmp_path):
+    data = {
+        "train": table(tmp_path / "t.csv", tunes(tmp_path, 9, most=1), ("file", "label")),
+        "valid": None,
+        "bands": 6,
+    }
+    body = [{"conv1d": {"kernel_size": 19}}, "max_pool"]
+    x = (
+        prepared("audio_classification", data, model=body)[1]
+        .train.take(BatchIndex(np.array([0, -1]), (16,)))
+        .x
+    )
+    assert x.mask.sum(1).tolist() == [20 * 20, 0] and x.values[0, :200].any() and not x.values[0, 300:].any()
 
 
 @pytest.mark.slow

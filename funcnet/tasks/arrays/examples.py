@@ -236,7 +236,10 @@ def _with_targets(examples: ArrayExamples, y: np.ndarray, data: ArrayData) -> Ar
     flat = y.ndim == 1 + positions
     y = y[..., None] if flat else y
     real = np.broadcast_to(examples.real_cells(np.arange(len(y)), y.ndim) if positions else True, y.shape)
-    if y.dtype.kind == "i" and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
+    whole = y.dtype.kind == "i" or (
+        y.dtype.kind == "f" and positions == 2 and bool((y.round() == y)[y == y].all())
+    )
+    if whole and data.objective in (None, "classification") and (y[y < 0] == _IGNORED).all():
         real = real & (y != _IGNORED)
     objective = data.objective or _objective(y[real].reshape(-1, y.shape[-1]), x)
     if (data.objective, objective, positions) == (None, "classification", 2) and y.dtype.kind not in "US":

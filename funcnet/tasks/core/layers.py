@@ -85,7 +85,7 @@ class PoolingHead(Dense):
 
     def forward(self, params: Params, state: State, x: PyTree, context: Context) -> tuple[PyTree, State]:
         pooled = Pooling().forward({}, state, x, context)[0]
-        if carry := state["carry"]:
+        if (carry := state["carry"]) and len(x.shape) > 2:
             steps = carry["steps"] + x.shape[1]
             mean = carry["mean"] + (pooled - carry["mean"]) * (jnp.asarray(x.shape[1]) / steps)
             pooled, state = mean.astype(pooled.dtype), {**state, "carry": {"mean": mean, "steps": steps}}

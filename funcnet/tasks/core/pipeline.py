@@ -106,7 +106,9 @@ class Pipeline(Generic[E, S, P]):
     def embedder(self) -> "Pipeline":
         """The pipeline that answers with the vector that this one's head reads."""
         if not self._body.layers or not isinstance(self._body.layers[-1], Pooling):
-            raise FuncnetError("Vectors come from models that give one answer for a whole text or image.")
+            raise FuncnetError(
+                "Vectors come from models with one answer for a whole text, image or recording."
+            )
         training = self.setup.training
         if isinstance(training, Tuning):
             training = dataclasses.replace(training, tune=None, head_speed=None)

@@ -19,7 +19,7 @@ from funcnet.tasks.core.batch import Batch
 from funcnet.tasks.core.interface import BATCH, Interface, Port, Ports
 from funcnet.tasks.core.layers import Ensemble
 from funcnet.tasks.core.pipeline import Pipeline
-from funcnet.tasks.core.predictor import Weights, require_finite
+from funcnet.tasks.core.predictor import Weights
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import as_tuple
 from funcnet.util.types import PyTree
@@ -48,9 +48,10 @@ class Stepper:
             try:
                 self._carry = jax.eval_shape(lambda params: self._fresh(params, 1), weights.params)
             except LayerError as error:
-                raise FuncnetError(
-                    f"This model cannot stream: {error} For sound, data.causal=true gives one that can."
-                ) from error
+                advice = (
+                    " data.causal=true gives one that can." if hasattr(pipeline.setup.data, "causal") else ""
+                )
+                raise FuncnetError(f"This model cannot stream: {error}{advice}") from error
             self.stride = self._stride()
             self.nothing = self._tried()
 
@@ -179,7 +180,11 @@ class Stream:
         while blocks := min(len(x) // stride, _MOST_BLOCKS):
             steps = stride << blocks.bit_length() - 1  # powers of two, so that few are compiled
             outputs, carry = stepper.step(carry, x[:steps])
-            require_finite(all(np.isfinite(values).all() for values in outputs.values()))
+            if not all(np.isfinite(values).all() for values in outputs.values()):
+                raise FuncnetError(
+                    "The model's outputs are not finite. If it has attention or learned positions, the "
+                    "stream has passed their max_length."
+                )
             parts, x = [*parts, outputs], x[steps:]
         self._carry, self._waiting, self._last, self._finished = carry, x, stepper.joined(parts), last
         return self._last | self._follow(self._last)

@@ -1,11 +1,13 @@
 """Signals of any length as a model's input: sound, or the columns of a line of text."""
 
+import bisect
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
+import jax
 import numpy as np
 
 from funcnet.data.buckets import BatchIndex
@@ -15,7 +17,7 @@ from funcnet.data.media import ListOptions, Medium
 from funcnet.data.ragged import Ragged
 from funcnet.data.signals import Signals
 from funcnet.data.sources import InputFile, as_files
-from funcnet.layers import Layer, Masked
+from funcnet.layers import Layer, LayerError, Masked
 from funcnet.reports.figures import Picture
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, in_pieces
@@ -74,10 +76,22 @@ class LabelledSignals(Raw):
 
 
 class SignalInputs(Inputs[Examples[LabelledSignals], Targets]):
-    """An encoded split's `echo` is its `Signals`, and its `lengths` are in tokens."""
+    """An encoded split's `echo` is its `Signals`, and its `lengths` are in tokens.
 
-    def __init__(self, signal: Signal, medium: Medium, data: ListOptions, model: Layer, longest: int) -> None:
+    If it `fills`, a signal that would leave the model no frame is filled up with zeros.
+    """
+
+    def __init__(
+        self,
+        signal: Signal,
+        medium: Medium,
+        data: ListOptions,
+        model: Layer,
+        longest: int,
+        fills: bool = False,
+    ) -> None:
         self.signal, self.medium, self.data, self.noun = signal, medium, data, signal.noun
+        self.model, self.fills, self.longest = model, fills, longest
         self.ports = Ports(
             {signal.port_name: signal.port, "lengths": LENGTHS},
             lambda lengths, **x: Batch(Masked.from_lengths(signal.to_input(*x.values()), lengths)),  # type: ignore[arg-type]
@@ -86,14 +100,34 @@ class SignalInputs(Inputs[Examples[LabelledSignals], Targets]):
             most={"time": (most := learned_positions(model, longest)) and most * signal.unit},
         )
 
+    @cached_property
+    def _least(self) -> int:
+        """The fewest tokens that the model takes."""
+
+        def takes(tokens: int) -> bool:
+            ports = dataclasses.replace(self.ports, usual={"time": tokens * self.signal.unit})
+            try:
+                jax.eval_shape(partial(ports.init, self.model, outputs=1), jax.random.key(0))
+            except LayerError:
+                return False
+            return True
+
+        if not self.fills or takes(1):
+            return 1
+        least = bisect.bisect_left(range(self.longest + 1), True, 2, key=takes)
+        return least if least <= self.longest else 1  # its fault is another, which building it shows
+
     def _take(self, rows: Ragged, index: BatchIndex) -> Batch:
         unit, count = self.signal.unit, len(index.rows)
-        values = np.zeros((count, index.widths[0] * unit, *rows.values.shape[1:]), np.float32)
+        values = np.zeros(
+            (count, max(index.widths[0], self._least) * unit, *rows.values.shape[1:]), np.float32
+        )
         lengths = np.zeros((count, 1), int)
         for place in np.flatnonzero(index.rows >= 0):
             own = rows.row(index.rows[place])
             own = own if index.spans is None else own[slice(*index.spans[place] * unit)]
             values[place, : len(own)], lengths[place] = own, len(own)
+        lengths[lengths > 0] = np.maximum(lengths[lengths > 0], self._least * unit if self._least > 1 else 1)
         return Batch(Masked(self.signal.to_input(values), np.arange(values.shape[1]) < lengths))  # type: ignore[arg-type]
 
     def _encoded(self, signals: Signals, rows: np.ndarray, targets: Targets) -> Encoded[Targets]:

@@ -84,7 +84,7 @@ class Sound:
         )
 
     def stem(self) -> list[Layer]:
-        scale = layers.BatchNorm(name="scale", momentum=0.02)
+        scale = layers.BatchNorm(name="scale")
         if self.data.features == "waveform":
             return [dataclasses.replace(scale, eps=self.data.floor)]
         hiding = layers.SpecAugment(bands=self.data.bands // 5, name="hiding")

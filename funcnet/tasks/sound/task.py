@@ -93,7 +93,7 @@ def build(setup: SoundSetup, fitted: FittedSounds) -> Pipeline:
     model = Sequential(
         [*sound.stem(), *data.with_positions(setup.body), PoolingHead(objective.outputs, name="head")]
     )
-    inputs = SignalInputs(sound, RECORDINGS, data, model, data.longest)
+    inputs = SignalInputs(sound, RECORDINGS, data, model, data.longest, fills=True)
     return Pipeline(setup, inputs, model, objective, WindowBatcher(longest=data.longest))
 
 

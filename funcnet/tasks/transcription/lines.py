@@ -46,7 +46,7 @@ class Lines:
         return values / 255
 
     def stem(self) -> list[Layer]:
-        return [layers.BatchNorm(name="scale", momentum=0.02, eps=0.01)]  # the margins hardly vary
+        return [layers.BatchNorm(name="scale", eps=0.01)]  # the margins hardly vary
 
     def augment(self, x: Masked, rng: np.random.Generator) -> Masked:
         """Each line is stretched, slanted and moved up or down a little, and its contrast is changed."""
