@@ -36,6 +36,23 @@ def test_bfloat16_rounds_the_operands_of_products_and_nothing_else():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cell", [layers.GRU, layers.LSTM, layers.Elman, layers.MinGRU])
+def test_padded_cells_and_narrow_layers_have_a_gradient_in_bfloat16(cell):
+    model = layers.Sequential([layers.Conv1D(128, 5, padding="causal"), cell(64), layers.Dense(1)])
+    x = layers.Masked.from_lengths(normal(0, 8, 30, 1), np.arange(23, 31))
+    params, state = model.init(jax.random.key(0), x)
+
+    def gradient():
+        found = jax.jit(jax.grad(lambda params: model.apply(params, state, x, fast=True)[0].sum()))(params)
+        return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(found)])
+
+    with products_in("bfloat16"):
+        rounded = gradient()
+    exact = gradient()
+    assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
+
+
+@pytest.mark.slow
 def test_other_precisions_train_to_the_same_loss_and_are_recorded(trained, book):
     half = funcnet.train(
         overrides=[*BOOK, "training.steps=300", "precision=bfloat16"], out="half", profile=True

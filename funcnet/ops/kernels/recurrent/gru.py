@@ -22,7 +22,7 @@ from funcnet.ops.kernels.recurrent.projection import (
 )
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
-from funcnet.ops.product import product
+from funcnet.ops.product import product_over_rows
 
 
 def gru_scan(
@@ -78,7 +78,7 @@ def _backward(reverse: bool, saved: Saved, cotangents: tuple[Array, Array]) -> t
 
     d_first, d_gates = lax.scan(step, d_last, (d_states, gates, mask), reverse=not reverse)
     d_hidden, d_n = d_gates
-    d_weights = product(gates[0].reshape(-1, size).T, d_hidden.reshape(-1, 3 * size))
+    d_weights = product_over_rows(gates[0].reshape(-1, size), d_hidden.reshape(-1, 3 * size))
     if table is not None and ids is not None:
         d_hidden, d_n = (by_table_row(d, ids, table.shape[0]) for d in (d_hidden, d_n))
     d_projected = jnp.concatenate([d_hidden[..., : 2 * size], d_n], -1)

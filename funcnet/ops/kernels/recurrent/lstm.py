@@ -18,7 +18,7 @@ from funcnet.ops.kernels.recurrent.projection import (
 )
 from funcnet.ops.lookup import Lookup
 from funcnet.ops.masks import choose
-from funcnet.ops.product import product
+from funcnet.ops.product import product_over_rows
 
 Pair = tuple[Array, Array]
 
@@ -70,7 +70,9 @@ def _backward(reverse: bool, saved: Saved, cotangents: tuple[Array, Pair]) -> tu
 
     steps = (cotangents[0], kept, mask)
     d_first, d_gates = lax.scan(step, cotangents[1], steps, reverse=not reverse)
-    d_weights = product(earlier.reshape(-1, weights.shape[0]).T, d_gates.reshape(-1, weights.shape[1]))
+    d_weights = product_over_rows(
+        earlier.reshape(-1, weights.shape[0]), d_gates.reshape(-1, weights.shape[1])
+    )
     d_projected = (
         d_gates
         if table is None or ids is None
