@@ -10,7 +10,7 @@ import funcnet
 from funcnet import FuncnetError, layers, ops
 from funcnet.tasks.core.task import TASKS
 from funcnet.training import fit
-from tests.saved_runs.make import HERE
+from tests.saved_runs.make import first_saved
 from tests.support import assert_close, assert_identical, normal
 from tests.tasks.support import prepared, trained
 
@@ -18,7 +18,7 @@ ROW = {"size": 0.5, "word": "a", "day": "2024-02-11"}
 
 
 def saved(task):
-    return funcnet.load(HERE / "v1" / task)
+    return funcnet.load(first_saved(task))
 
 
 def test_one_row_may_be_a_dict_or_a_series():

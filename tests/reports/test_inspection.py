@@ -14,7 +14,7 @@ from funcnet import FuncnetError, layers, ops, reports
 from funcnet.cli import main
 from funcnet.runtime.symbols import evaluate
 from funcnet.tasks.core.task import TASKS
-from tests.saved_runs.make import HERE
+from tests.saved_runs.make import first_saved
 from tests.support import TINY
 
 MODEL = layers.Sequential(
@@ -88,7 +88,7 @@ def test_the_command_trains_nothing_and_dot_needs_no_program(book, capsys, monke
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_parameter_of_every_task_is_in_a_layer(task):
-    run = funcnet.load(HERE / "v1" / task)
+    run = funcnet.load(first_saved(task))
     found = run.inspect()
     assert sum(row.parameters for row in found.rows if "/" not in row.path) == sum(
         w.size for w in jax.tree.leaves(run.params)
