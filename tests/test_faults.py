@@ -15,7 +15,7 @@ import funcnet
 from funcnet import FuncnetError
 from funcnet.cli import main
 from funcnet.tasks.core.task import TASKS
-from tests.saved_runs.make import HERE, inputs_of
+from tests.saved_runs.make import HERE, first_saved, inputs_of
 from tests.support import ROOT, TINY, records_in
 
 BOOK = [*TINY, "data.train=book.txt"]
@@ -178,7 +178,7 @@ def _watch(event, arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_a_strangers_run_leads_to_no_file_address_or_module_of_its_choosing(task, tmp_path):
-    run = shutil.copytree(HERE / "v1" / task, tmp_path / "run")
+    run = shutil.copytree(first_saved(task), tmp_path / "run")
     config = json.loads(json.dumps(funcnet.serialization.settings.to_values(funcnet.load(run).config)))
     download = {"url": "http://127.0.0.1:9/bait", "sha256": "0" * 64, "name": "bait"}
     config["data"] |= {"train": str(tmp_path / "bait"), "valid": download, "test": str(tmp_path / "bait*")}
@@ -188,7 +188,7 @@ def test_a_strangers_run_leads_to_no_file_address_or_module_of_its_choosing(task
     try:
         loaded = funcnet.load(run)
         assert (
-            loaded.predict(inputs_of(task, HERE / "v1/data"))
+            loaded.predict(inputs_of(task, first_saved(task).parent / "data"))
             and loaded.export(tmp_path / "m.stablehlo").exists()
         )
         (run / "config.yaml").write_text(json.dumps(config | {"model": ["bait.Layer"]}))

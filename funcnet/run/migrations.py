@@ -51,6 +51,8 @@ def read_run_config(folder: Path, overrides: Sequence[str] = (), model: ModelSou
     if manifest.get("task") == "text_classification":  # its objective was once never inferred as numbers
         with _fitted(folder) as read:
             unset.setdefault("data", {})["objective"] = read()["objective"]["kind"]
+    if manifest.get("task") == "arrays":  # it once had no targets for pixels
+        unset.setdefault("data", {})["per_pixel"] = False
     if model is not None and Document.from_file(folder / CONFIG_FILE).values.get("model") != GIVEN:
         model = None
     config = read_config(folder / CONFIG_FILE, overrides, unset=unset, model=model)
