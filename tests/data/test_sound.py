@@ -151,4 +151,5 @@ def test_perturbing_keeps_all_of_a_recording_within_its_limits():
     heard = (y > 0).sum(1)
     assert (heard[:199].min(), heard.max()) == (91, 111) and after[199] == 0
     assert 0.5 < y.max(1)[:199].min() < 0.55 and 1.85 < y.max() < 2
+    assert 0.4 < (y.max(1) == 1).mean() < 0.6 and 0.4 < (heard == 100).mean() < 0.65
     assert not (y * (np.arange(150) >= after[:, None])).any() and (after > heard).any()

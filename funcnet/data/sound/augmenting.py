@@ -13,13 +13,14 @@ def perturbed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Padded rows and their lengths, faster or slower by up to `speed`, and louder or softer by `gain` dB.
 
-    Half get silence at their ends, where there is room. Half get white noise at least `noise` dB softer.
+    They also get silence at their ends, where there is room, and white noise at least `noise` dB softer.
+    Each change is made to half of the rows, so that pitch and loudness can still be learnt.
     """
     (rows, width), out, after = x.shape, np.zeros_like(x), np.zeros_like(lengths)
     hiss = (rng.random(2 * width, np.float32) - 0.5) * 12**0.5
     for row in np.flatnonzero(lengths):
         own = x[row, : lengths[row]]
-        if speed:
+        if speed and rng.random() < 0.5:
             count = int(np.clip(round(len(own) / (1 + rng.uniform(-speed, speed))), 1, width))
             own = np.interp(np.arange(count) * (len(own) / count), np.arange(len(own)), own)
         room = (width - len(own)) * rng.integers(2)
@@ -28,4 +29,6 @@ def perturbed(
         if noise is not None and rng.random() < 0.5:
             level = own.std() * 10 ** (-(noise + rng.uniform(0, 30)) / 20)
             out[row, : after[row]] += level * hiss[rng.integers(width) :][: after[row]]
-    return out * (10 ** (rng.uniform(-gain, gain, (rows, 1)) / 20)).astype(x.dtype), after
+    return out * (10 ** (rng.uniform(-gain, gain, (rows, 1)) * rng.integers(2, size=(rows, 1)) / 20)).astype(
+        x.dtype
+    ), after
