@@ -12,7 +12,7 @@ from funcnet.data.sources import Files, InputFile, find_files
 from funcnet.data.splits import splits_named_in
 from funcnet.data.tables.block import find_name
 from funcnet.data.tables.header import Expected
-from funcnet.data.tables.inference import read_labels
+from funcnet.data.tables.inference import read_groups, read_labels
 from funcnet.data.tables.options import TableOptions
 from funcnet.data.tables.table import read_table
 from funcnet.util.console import log
@@ -24,15 +24,19 @@ _NO_CLASS = re.compile("(?i)image|img|audio|wav|clip|fold|part|batch|train|test"
 
 
 class Listing:
-    """A table, with the column that names files of a `medium` in its folder or below."""
+    """A table, with the column that names files of a `medium` in its folder or below.
 
-    def __init__(self, file: InputFile, data: ListOptions, medium: Medium) -> None:
+    A data frame has no folder to search, so its cells are paths.
+    """
+
+    def __init__(self, source: Files, data: ListOptions, medium: Medium) -> None:
         options = TableOptions(encoding=data.encoding, columns=data.columns, totals="keep")
-        self.file, self.data, self.medium = file, data, medium
-        self.table = read_table(Files(file.name, [file]), options, Expected((), as_tuple(data.target)))
-        self._folder, self._split = Path(file.name).parent, splits_named_in(Path(file.name).name)
+        self.name, self.data, self.medium, self._saved = source.name, data, medium, source.given is None
+        self.table = read_table(source, options, Expected((), as_tuple(data.target)))
+        self._folder, self._split = Path(self.name).parent, splits_named_in(Path(self.name).name)
         self._by_name: dict[str, list[Path]] = {}
-        for path in (Path(found.name) for found in filter(medium.holds, find_files(str(self._folder)).items)):
+        near = find_files(str(self._folder)).items if self._saved else ()
+        for path in (Path(found.name) for found in filter(medium.holds, near)):
             for name in {path.name.lower(), path.stem.lower()}:
                 self._by_name.setdefault(name, []).append(path)
         cells = {name: self.table.texts(name).drop_null()[:200].to_pylist() for name in self.table.names}
@@ -75,15 +79,17 @@ class Listing:
         return splits_named_in(str(path.parent.relative_to(self._folder)))
 
     def files(self) -> list[InputFile]:
-        file, table, noun, found = self.file, self.table, self.medium.noun, []
+        table, noun, found = self.table, self.medium.noun, []
+        folder = "the table's folder" if self._saved else "the working folder"
         if self.column is None:
-            raise FuncnetError(f"No column of {file.name} names {noun}s that are in its folder, or below it.")
+            how = "that are in its folder, or below it" if self._saved else f"by their paths from {folder}"
+            raise FuncnetError(f"No column of {self.name} names {noun}s {how}.")
         if self.data.columns is None and self.paths(self.column):
             names = ["file", self.medium.targets[0], *(f"other{n}" for n in range(2, len(table.names)))]
             raise FuncnetError(
-                f"{file.name} has no header. Name its columns, as in data.columns=[{','.join(names)}]."
+                f"{self.name} has no header. Name its columns, as in data.columns=[{','.join(names)}]."
             )
-        skips, advice = self.data.broken == "skip", "Give its path from the table's folder."
+        skips, advice = self.data.broken == "skip", f"Give its path from {folder}."
         for row, cell in enumerate(table.texts(self.column).to_pylist()):
             paths = self.paths(cell or "") or ([self._folder / str(cell)] if skips else [])
             if len(paths) != 1:
@@ -96,13 +102,17 @@ class Listing:
         table, target = self.table, self.data.target
         others = [name for name in table.names if name not in (self.column, "column_1")]
         usual = [name for name in self.medium.targets if find_name(name, others) is not None]
+        others = [name for name in others if find_name(name, as_tuple(self.data.group)) is None]
         if target is None and not usual and len(others) != 1:
             raise FuncnetError(
-                f"Name the column of {self.medium.targets[0]}s with data.target. {self.file.name} has: "
+                f"Name the column of {self.medium.targets[0]}s with data.target. {self.name} has: "
                 f"{', '.join(table.names)}."
             )
         name = table.own_name(target or [*usual, *others][0], "target")
         return read_labels(table, name) if self.medium.by_folder else as_spelt(table.texts(name).to_pylist())
+
+    def groups(self, name: str) -> Categories:
+        return read_groups(self.table, self.table.own_name(name, "group"))
 
 
 def labelling_table(
@@ -114,16 +124,20 @@ def labelling_table(
     for file in tables:
         meant = bool(re.match("(?i)train|label", Path(file.name).name))
         try:
-            listing = Listing(file, data, medium)
+            listing = Listing(Files(file.name, [file]), data, medium)
         except FuncnetError:
             if meant:
                 raise
             continue
         table = listing.table
-        named = data.target or any(find_name(name, table.names) is not None for name in medium.targets)
+        named = (
+            data.target
+            or data.group
+            or any(find_name(name, table.names) is not None for name in medium.targets)
+        )
         if (
             medium.by_folder
-            and not data.target
+            and not (data.target or data.group)
             and len(folders) > 1
             and any(folders == set(table.texts(n).to_pylist()) for n in table.names)
         ):
@@ -132,11 +146,11 @@ def labelling_table(
         if meant or (listing.column and (named or len(folders) == 1 or all(map(_NO_CLASS.search, folders)))):
             chosen.append(listing)
     for word in ("train", "label"):
-        chosen = [each for each in chosen if word in Path(each.file.name).name.lower()] or chosen
+        chosen = [each for each in chosen if word in Path(each.name).name.lower()] or chosen
     if len(chosen) > 1:
-        names = some_of([each.file.name for each in chosen])
+        names = some_of([each.name for each in chosen])
         raise FuncnetError(f"Several tables list the {medium.noun}s of {files.name}. Name one: {names}.")
     if chosen and medium.by_folder:
         message = "The labels are those in %s. For the folders' names in their place, name the %ss as %s."
-        log.info(message, chosen[0].file.name, medium.noun, Path(files.name, "*", "*"))
+        log.info(message, chosen[0].name, medium.noun, Path(files.name, "*", "*"))
     return chosen[0] if chosen else None

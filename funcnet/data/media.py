@@ -2,11 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
+import numpy as np
+
+from funcnet.data.encoding import ENCODING
+from funcnet.data.labels import Categories
 from funcnet.data.sources import InputFile
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
+from funcnet.util.settings import option
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,17 +24,30 @@ class Medium:
     by_folder: bool = True  # whether the labels are classes, which folders may give
 
 
-class ListOptions(Protocol):
-    """The last three are those of a table that lists the files."""
+@dataclasses.dataclass(frozen=True)
+class ListOptions:
+    target: str | None = option(None, "the column of targets, in a table that lists the files")
+    group: str | None = option(None, "a column such as speaker: the files of one value stay in one split")
+    columns: tuple[str, ...] | None = option(None, "that table's names, if it has no header")
+    encoding: str | None = option(None, ENCODING)
+    broken: Literal["error", "skip"] = option("error", "error or skip, for a file that cannot be read")
 
-    @property
-    def broken(self) -> Literal["error", "skip"]: ...
-    @property
-    def target(self) -> str | None: ...
-    @property
-    def columns(self) -> tuple[str, ...] | None: ...
-    @property
-    def encoding(self) -> str | None: ...
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """Files, and what is known of each."""
+
+    files: list[InputFile]
+    labels: Categories | None = None
+    groups: np.ndarray | None = None
+
+    def at(self, places: np.ndarray) -> "Found":
+        labels, groups = self.labels, self.groups
+        return Found(
+            [self.files[place] for place in places],
+            None if labels is None else labels[places],
+            None if groups is None else groups[places],
+        )
 
 
 def report_broken(files: Sequence[InputFile], causes: Mapping[int, str], noun: str, skip: bool) -> None:

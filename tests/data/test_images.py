@@ -21,7 +21,7 @@ GREY = PIXELS[..., 0]
 
 def read(source, size=None, channels=None, training=True, skip_broken=False, **keys):
     data = ImageData(size=size, channels=channels, broken="skip" if skip_broken else "error", **keys)
-    images = read_images(as_files(source), data, labelled=True, training=training)
+    images = read_images(as_files(source), data, data.form, labelled=True, training=training)
     return images.pixels, [images.targets.names[code] for code in images.targets.codes]
 
 
@@ -151,7 +151,9 @@ def test_a_damaged_file_gives_images_or_our_own_error(kind, at, noise):
     content = packed(kind)
     files = in_memory(f"set.{kind}", content[:at] + noise + content[at + 2 :])
     try:
-        images = read_images(files, ImageData(size=(6, 8), channels=1), labelled=False, training=False)
+        images = read_images(
+            files, ImageData(), ImageData(size=(6, 8), channels=1).form, labelled=False, training=False
+        )
     except FuncnetError as error:
         assert "set." in str(error)
     else:

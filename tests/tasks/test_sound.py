@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from PIL import Image, ImageDraw
@@ -118,6 +119,57 @@ def test_a_listed_file_is_never_taken_for_another_of_its_name(tmp_path):
     (tmp_path / "test/2.wav").unlink()
     with pytest.raises(FuncnetError, match=r"'test/2.wav' is not there"):
         listed(rows)
+
+
+def listed_by_speaker(folder, task):
+    """Six speakers with four files each, after a file that is broken."""
+    rows = [(name, f"s{n // 4}", text) for n, (name, text) in enumerate(tunes(folder, 24, most=1))]
+    data = {"group": "Speaker", "broken": "skip", "valid": 0.34, "bands": 6}
+    if task == "image_classification":
+        rows = [(f"{n}.png", *rest) for n, (_, *rest) in enumerate(rows)]
+        for n in range(24):
+            Image.new("L", (8, 8), n).save(folder / f"{n}.png")
+        del data["bands"]
+    (broken := folder / f"broken{Path(rows[0][0]).suffix}").touch()
+    return [(broken.name, "s5", "do"), *rows], data
+
+
+def files_of(split):
+    return {split.shown(n)["file"] for n in range(split.count)}
+
+
+@pytest.mark.parametrize("task", ["audio_classification", "image_classification", "transcription"])
+def test_a_groups_files_stay_on_one_side(tmp_path, task):
+    rows, data = listed_by_speaker(tmp_path, task)
+    header, speakers = ("file", "speaker", "note"), {name: speaker for name, speaker, _ in rows}
+    data |= {"train": table(tmp_path / "t.csv", rows, header)}
+    data |= {"test": table(tmp_path / "last.csv", [rows[-1][::2]], header[::2])}  # it needs no groups
+    splits = prepared(task, data)[1]
+    train, valid = ({speakers[name] for name in files_of(split)} for split in (splits.train, splits.valid))
+    assert len(train) == 4 and len(valid) == 2 and not train & valid
+    table(tmp_path / "t.csv", [*rows[:3], (rows[3][0], "", "do")], header)
+    with pytest.raises(FuncnetError, match=r"line 5: speaker has no value, and data.group"):
+        prepared(task, data)
+    with pytest.raises(FuncnetError, match=r"data.group: names a column, but .* is no table"):
+        prepared(task, data | {"train": str(tmp_path / "1*"), "test": None})
+
+
+@pytest.mark.parametrize("task", ["audio_classification", "image_classification"])
+def test_a_data_frame_or_a_manifest_lists_files_as_a_table_does(tmp_path, monkeypatch, task):
+    rows, data = listed_by_speaker(tmp_path, task)
+    frame = pd.DataFrame(rows, columns=["file", "speaker", "label"])
+    frame.to_json(tmp_path / "manifest.json", orient="records", lines=True)
+    frame.to_csv(tmp_path / "t.csv.gz", index=False)
+    fitted, splits = prepared(task, data | {"train": table(tmp_path / "t.csv", rows, frame.columns)})
+    whole = frame.assign(file=[tmp_path / name for name in frame.file])
+    for train in (whole, str(tmp_path / "manifest.json"), str(tmp_path / "t.csv.gz")):
+        assert files_of(prepared(task, data | {"train": train})[1].valid) == files_of(splits.valid)
+    with pytest.raises(FuncnetError, match="paths from the working folder"):
+        prepared(task, data | {"train": frame})
+    monkeypatch.chdir(tmp_path)
+    assert [piece.echo for piece in fitted.stream(frame[["file"]][2:0:-1])] == [
+        {"file": [rows[2][0], rows[1][0]]}
+    ]
 
 
 def test_a_recording_too_short_for_the_models_windows_is_filled_up(tmp_path):

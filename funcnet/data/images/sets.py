@@ -11,9 +11,8 @@ from funcnet.data.compression import open_bytes
 from funcnet.data.encoding import read_text
 from funcnet.data.finding import find_media
 from funcnet.data.images.decoding import OVERSHOOT, Form, conform, decode_files, is_image
-from funcnet.data.images.options import ImageOptions
 from funcnet.data.labels import Categories
-from funcnet.data.media import Medium
+from funcnet.data.media import ListOptions, Medium
 from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import splits_named_in
 from funcnet.data.storage import NPY_MAGIC, ZIP_MAGIC, head_of, new_array, pieces, read_into_array
@@ -32,19 +31,18 @@ class Images:
     targets: Categories | None = None
     paths: list[str] | None = None
     white: float | None = None
+    groups: np.ndarray | None = None
 
     def contents(self) -> list[np.ndarray | Categories | None]:
         return [self.pixels, self.targets]
 
 
-def read_images(files: Files, data: ImageOptions, *, labelled: bool, training: bool) -> Images:
+def read_images(files: Files, data: ListOptions, form: Form, *, labelled: bool, training: bool) -> Images:
     """Of a folder with both parts of a packed set, `training` takes the one, and otherwise the test part."""
-    form = data.form
-    if found := find_media(files, data, IMAGES, labelled):
-        pictures, classes = found
-        pixels, kept, white = decode_files(pictures, form, data.broken == "skip", training)
-        targets = None if classes is None else classes[kept]
-        return Images(files.name, pixels, targets, [pictures[index].name for index in kept], white)
+    if found := find_media(files, data, IMAGES, labelled=labelled, training=training):
+        pixels, kept, white = decode_files(found.files, form, data.broken == "skip", training)
+        found = found.at(np.array(kept))
+        return Images(files.name, pixels, found.labels, [f.name for f in found.files], white, found.groups)
     if files.given is not None:
         return _arrays(files, form, labelled)
     kinds = {file.name: _kind(file) for file in files.items}

@@ -15,6 +15,7 @@ from funcnet.data.tables.dates import is_named_as_dates
 from funcnet.data.tables.numbers import count_units, has_codes, is_money, number_readings, unit_of
 from funcnet.data.tables.table import Table
 from funcnet.runtime.machine import usable_cores
+from funcnet.util.errors import FuncnetError
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -43,6 +44,20 @@ def read_column(table: Table, name: str, kind: str, style: str | None = None) ->
 
 def read_labels(table: Table, name: str) -> Categories:
     return labels_of(table.texts(name))
+
+
+def read_groups(table: Table, name: str) -> Categories:
+    groups = categories_of(table.texts(name))
+    require_each(table, name, "group", groups.codes < 0)
+    return groups
+
+
+def require_each(table: Table, name: str, key: str, absent: np.ndarray) -> None:
+    """A column that decides the splits has no empty cell."""
+    if absent.any():
+        raise FuncnetError(
+            f"{table.place(int(absent.argmax()))}: {name} has no value, and data.{key} splits by it."
+        )
 
 
 def labels_of(text: pa.Array) -> Categories:

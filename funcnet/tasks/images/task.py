@@ -10,9 +10,10 @@ import numpy as np
 
 from funcnet.data import duplicates
 from funcnet.data.buckets import BatchIndex
-from funcnet.data.encoding import ENCODING, require_encoding
+from funcnet.data.encoding import require_encoding
 from funcnet.data.images.decoding import Fit, Form, Interpolation
 from funcnet.data.images.sets import holds_both_parts, read_images, shifted_and_flipped
+from funcnet.data.media import ListOptions
 from funcnet.data.scaling import Scale
 from funcnet.data.sources import Files, as_files
 from funcnet.data.splits import Splits
@@ -22,7 +23,7 @@ from funcnet.reports.figures import Picture
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, RowBatcher, in_pieces
-from funcnet.tasks.core.examples import Examples, LabelData, Raw, Targets
+from funcnet.tasks.core.examples import Examples, LabelData, Raw, Rows, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.layers import PoolingHead
 from funcnet.tasks.core.objectives import Classes, inherit_scales
@@ -38,10 +39,7 @@ _SCALED_IMAGES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
-class ImageData(LabelData):
-    target: str | None = option(None, "the column of labels, in a table that lists the images")
-    columns: tuple[str, ...] | None = option(None, "that table's names, if it has no header")
-    encoding: str | None = option(None, ENCODING)
+class ImageData(ListOptions, LabelData):
     white: float | None = option(None, "in images of more than 8 bits; null goes by their highest value")
     size: int | tuple[int, int] | None = option(
         None, "a side or [height, width]; null is the usual, up to 64"
@@ -52,7 +50,6 @@ class ImageData(LabelData):
     interpolation: Interpolation = option("bilinear", "bilinear or bicubic")
     crop: Inferred[int] = inferred("train on crops shifted by up to this many pixels; null is size / 16")
     flip: bool = option(False, "train on mirror images too")
-    broken: Literal["error", "skip"] = option("error", "error or skip, for an image that cannot be read")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,9 +97,13 @@ class LabelledImages(Raw):
     targets: Targets
     paths: list[str] | None
     white: float | None
+    groups: np.ndarray | None
 
     def contents(self) -> list[object]:
         return [self.pixels, self.targets]
+
+    def split_keys(self) -> Rows:
+        return super().split_keys() if self.groups is None else {"groups": self.groups}
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(
@@ -135,7 +136,7 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
         return Encoded(len(rows), self._taking(raw.pixels, rows), examples.targets, shown=shown)
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
-        images = read_images(as_files(given), self.data, labelled=False, training=False)
+        images = read_images(as_files(given), self.data, self.data.form, labelled=False, training=False)
         paths = [path.encode(errors="replace").decode() for path in images.paths or ()]
         for rows in in_pieces(len(images.pixels)):
             echo = {"file": [paths[row] for row in rows]} if paths else {"example": rows}
@@ -150,10 +151,12 @@ class ImageInputs(Inputs[Examples[LabelledImages], Targets]):
 
 
 def read(files: Files, setup: ImageSetup, fitted: FittedImages | None) -> Examples[LabelledImages]:
-    images = read_images(files, setup.data, labelled=True, training=fitted is None)
+    images = read_images(files, setup.data, setup.data.form, labelled=True, training=fitted is None)
     assert images.targets is not None
     targets = setup.data.labels(images.targets, fitted and fitted.objective)
-    return Examples.of(LabelledImages(images.name, images.pixels, targets, images.paths, images.white))
+    return Examples.of(
+        LabelledImages(images.name, images.pixels, targets, images.paths, images.white, images.groups)
+    )
 
 
 def fit(setup: ImageSetup, train: Examples[LabelledImages]) -> tuple[ImageSetup, FittedImages]:

@@ -12,8 +12,7 @@ import numpy as np
 
 from funcnet.data.buckets import BatchIndex
 from funcnet.data.finding import find_media
-from funcnet.data.labels import Categories
-from funcnet.data.media import ListOptions, Medium
+from funcnet.data.media import Found, ListOptions, Medium
 from funcnet.data.ragged import Ragged
 from funcnet.data.signals import Signals
 from funcnet.data.sources import InputFile, as_files
@@ -21,7 +20,7 @@ from funcnet.layers import Layer, LayerError, Masked
 from funcnet.reports.figures import Picture
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, in_pieces
-from funcnet.tasks.core.examples import Examples, Raw, Targets
+from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
 from funcnet.tasks.core.interface import LENGTHS, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.words import learned_positions
@@ -59,20 +58,24 @@ class LabelledSignals(Raw):
     signals: Signals
     targets: Targets
     files: list[InputFile]
+    groups: np.ndarray | None
     rate: int | None  # of sound
 
     def contents(self) -> list[object]:
         # Decoders and resamplers round differently from one machine to the next.
-        return [[self.files[place].sha256() for place in self.signals.places], self.targets]
+        return [[file.sha256() for file in self.files], self.targets]
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return self.signals.fingerprints()
 
+    def split_keys(self) -> Rows:
+        return super().split_keys() if self.groups is None else {"groups": self.groups}
+
     @classmethod
-    def of(
-        cls, name: str, files: list[InputFile], labels: Categories, signals: Signals, rate: int | None
-    ) -> "LabelledSignals":
-        return cls(name, signals, labels[signals.places], files, rate)
+    def of(cls, name: str, found: Found, signals: Signals, rate: int | None) -> "LabelledSignals":
+        kept = found.at(signals.places)
+        assert kept.labels is not None
+        return cls(name, signals, kept.labels, kept.files, kept.groups, rate)
 
 
 class SignalInputs(Inputs[Examples[LabelledSignals], Targets]):
@@ -143,17 +146,18 @@ class SignalInputs(Inputs[Examples[LabelledSignals], Targets]):
         return self._encoded(examples.raw.signals, examples.rows, examples.targets)
 
     def stream(self, given: object, read: object) -> Iterator[Encoded[Targets]]:
-        if (files := as_files(given)).given is not None:
+        files = as_files(given)
+        if found := find_media(files, self.data, self.medium, labelled=False):
+            signals = self.signal.read(found.files)
+        elif files.given is not None:
             signals = self.signal.given(files.given.value)
-        elif found := find_media(files, self.data, self.medium, labelled=False):
-            signals = self.signal.read(found[0])
         elif not any(file.found for file in files.items):  # the decoder says what they are not
             signals = self.signal.read(list(files.items))
         else:
             raise FuncnetError(f"{files.name} holds no {self.noun}.")
         for rows in in_pieces(len(signals.rows)):
             piece = self._encoded(signals, rows, np.zeros(0))
-            echo = {"file": piece.echo.names} if files.given is None else {"example": rows}
+            echo = {"file": piece.echo.names} if found or files.given is None else {"example": rows}
             yield dataclasses.replace(piece, source=piece.echo, echo=echo)
 
     def piece_reader(self, rate: float | None) -> Callable[[np.ndarray, bool], np.ndarray]:

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from funcnet.data.encoding import ENCODING, require_encoding
+from funcnet.data.encoding import require_encoding
+from funcnet.data.media import ListOptions
 from funcnet.data.sound.decoding import RATES
 from funcnet.tasks.core.options import Inferred, inferred
 from funcnet.util.settings import (
@@ -21,11 +22,7 @@ INHERITED = tuple(f"data.{key}" for key in ("rate", "features", "window", "hop",
 
 
 @dataclasses.dataclass(frozen=True)
-class SoundOptions:
-    target: str | None = option(None, "the column of targets, in a table that lists the files")
-    columns: tuple[str, ...] | None = option(None, "that table's names, if it has no header")
-    encoding: str | None = option(None, ENCODING)
-    broken: Literal["error", "skip"] = option("error", "error or skip, for a file that cannot be read")
+class SoundOptions(ListOptions):
     rate: Inferred[int] = inferred("all sound is resampled to it; null is the files' usual one, up to 16000")
     channel: int | None = option(None, "the one to read, from 0; null is the mean of all")
     features: Literal["log_mel", "waveform"] = option("log_mel", "or waveform, for the samples themselves")

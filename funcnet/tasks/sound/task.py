@@ -53,17 +53,17 @@ SoundSetup = Setup[SoundData, SoundTraining, Threshold, Layers]
 
 def read(files: Files, setup: SoundSetup, fitted: FittedSounds | None) -> Examples[LabelledSignals]:
     data = setup.data
-    paths, labels = find_media(files, data, RECORDINGS, labelled=True) or ([], None)
-    if labels is None:
+    found = find_media(files, data, RECORDINGS, labelled=True, training=fitted is None)
+    if found is None or found.labels is None:
         raise FuncnetError(
             f"{files.name} holds no recordings. Give a folder with a folder of WAV, FLAC, Ogg or MP3 files "
             "for each class, or a table of their names and labels."
         )
-    labels = data.labels(labels, fitted and fitted.objective)
+    found = dataclasses.replace(found, labels=data.labels(found.labels, fitted and fitted.objective))
     sounds = read_sounds(
-        paths, data.rate, data.channel, skip_broken=data.broken == "skip", silence=data.silence
+        found.files, data.rate, data.channel, skip_broken=data.broken == "skip", silence=data.silence
     )
-    return Examples.of(LabelledSignals.of(files.name, paths, labels, *sounds))
+    return Examples.of(LabelledSignals.of(files.name, found, *sounds))
 
 
 def fit(setup: SoundSetup, train: Examples[LabelledSignals]) -> tuple[SoundSetup, FittedSounds]:

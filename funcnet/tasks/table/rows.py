@@ -14,7 +14,14 @@ from funcnet.data.tables.block import Block, find_name
 from funcnet.data.tables.formats import is_pair
 from funcnet.data.tables.habits import habit_of
 from funcnet.data.tables.header import Expected
-from funcnet.data.tables.inference import each_column, infer_column, read_column, read_labels
+from funcnet.data.tables.inference import (
+    each_column,
+    infer_column,
+    read_column,
+    read_groups,
+    read_labels,
+    require_each,
+)
 from funcnet.data.tables.options import Habit
 from funcnet.data.tables.table import Table, read_table, stream_table
 from funcnet.data.targets import are_classes
@@ -202,13 +209,9 @@ def useful_columns(raw: TableRows, rows: np.ndarray) -> tuple[list[Column], dict
 
 
 def _split_key(table: Table, name: str, key: str) -> np.ndarray:
-    column = read_column(table, name, "category") if key == "group" else infer_column(table, name)
-    if key == "time" and column.kind == "category":
+    if key == "group":
+        return read_groups(table, name).codes
+    if isinstance(times := infer_column(table, name).values, Categories):
         raise FuncnetError(f"data.time: the column {name} holds neither dates nor numbers.")
-    values = column.values
-    values = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, Categories) else values
-    if (absent := np.isnan(values)).any():
-        raise FuncnetError(
-            f"{table.place(int(absent.argmax()))}: {name} has no value, and data.{key} splits by it."
-        )
-    return values
+    require_each(table, name, key, np.isnan(times))
+    return times

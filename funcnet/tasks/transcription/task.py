@@ -1,5 +1,7 @@
 """The parts of the `transcription` task, put together."""
 
+import dataclasses
+
 import numpy as np
 
 from funcnet.data.finding import find_media
@@ -12,7 +14,7 @@ from funcnet.data.sources import Files
 from funcnet.data.text.tokenizer import Tokenizer, fitting_unit
 from funcnet.layers import Dense, Layer, Sequential
 from funcnet.tasks.core.batch import Encoded
-from funcnet.tasks.core.examples import Examples
+from funcnet.tasks.core.examples import Examples, Rows
 from funcnet.tasks.core.options import BucketedTraining
 from funcnet.tasks.core.pipeline import Pipeline
 from funcnet.tasks.core.starting import fit_tokenizer
@@ -37,23 +39,23 @@ _ROOM = 2  # frames for each that a transcript needs, in the default model
 
 
 class Transcribed(LabelledSignals):
-    def split_keys(self) -> dict[str, np.ndarray]:
-        return {}  # a transcript is no class
+    def split_keys(self) -> Rows:
+        return {} if self.groups is None else {"groups": self.groups}  # a transcript is no class
 
 
 def read(files: Files, setup: TranscriptSetup, fitted: FittedTranscripts | None) -> Examples[LabelledSignals]:
     data = setup.data
-    paths, texts = find_media(files, data, _MEDIA[data.input], labelled=True) or ([], None)
-    if texts is None:
+    found = find_media(files, data, _MEDIA[data.input], labelled=True, training=fitted is None)
+    if found is None or (texts := found.labels) is None:
         raise FuncnetError(f"{files.name} has no transcripts. Give a table with the columns file and text.")
     names = [tidied(name, data.lowercase) for name in texts.names]
     codes = np.where(texts.codes < 0, len(names), texts.codes) if data.silence else texts.codes
-    texts = Categories([*names, ""], codes)
+    found, paths = dataclasses.replace(found, labels=Categories([*names, ""], codes)), found.files
     images = sum(file.path.is_file() and is_image(file) for file in paths[:200])
     if data.input == "image" or (data.input is None and 2 * images > len(paths[:200])):
-        return Examples.of(Transcribed.of(files.name, paths, texts, Lines(data).read(paths), None))
+        return Examples.of(Transcribed.of(files.name, found, Lines(data).read(paths), None))
     sounds = read_sounds(paths, data.rate, data.channel, skip_broken=data.broken == "skip", silence=True)
-    return Examples.of(Transcribed.of(files.name, paths, texts, *sounds))
+    return Examples.of(Transcribed.of(files.name, found, *sounds))
 
 
 def _signal(data: TranscriptData) -> Signal:
