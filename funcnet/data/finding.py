@@ -1,5 +1,6 @@
 """Finding images or recordings, and their labels: by a table that lists them, or by their folders."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,17 @@ def find_media(
     files: Files, data: ListOptions, medium: Medium, *, labelled: bool, training: bool = False
 ) -> Found | None:
     """Only the `training` files are divided, so only they need groups."""
-    group = data.group if training else None
-    found = _in_a_table(files, data, medium, labelled, group)
-    if found is None and group is not None:
-        raise SettingError(
-            "data.group", f"names a column, but {files.name} is no table that lists {medium.noun}s."
-        )
-    return found or _in_folders(files, medium, labelled)
+    group, tables = data.group if training else None, _tables(files)
+    if found := _in_a_table(files, tables, data, medium, labelled, group):
+        return found
+    found = _in_folders(files.without(Files("", tables)) if group else files, medium, labelled)
+    if group is None:
+        return found
+    if found is None:
+        raise SettingError("data.group", f"names a column, so name a table that lists the {medium.noun}s.")
+    from funcnet.data.listing import groups_beside  # it needs Arrow
+
+    return dataclasses.replace(found, groups=groups_beside(found.files, tables, data, medium, group))
 
 
 def _in_folders(files: Files, medium: Medium, labelled: bool) -> Found | None:
@@ -36,20 +41,23 @@ def _in_folders(files: Files, medium: Medium, labelled: bool) -> Found | None:
     return Found(found, Categories.of(np.array(folder_classes(files, found))) if labelled else None)
 
 
-def _is_table(file: InputFile) -> bool:
-    """Among a folder's files, JSON is more likely to be notes."""
-    name = file.name.lower()
-    return name.endswith(_TABLE_SUFFIXES) or (
-        not file.found and name.removesuffix(".gz").endswith((*_TABLE_SUFFIXES, ".json", ".ndjson"))
-    )
+def _tables(files: Files) -> list[InputFile]:
+    """Among other files, JSON is more likely to be notes."""
+    names = [file.name.lower() for file in files.items]
+    alone = all(name.removesuffix(".gz").endswith((*_TABLE_SUFFIXES, ".json", ".ndjson")) for name in names)
+    return [file for file in files.items if alone or file.name.lower().endswith(_TABLE_SUFFIXES)]
 
 
 def _in_a_table(
-    files: Files, data: ListOptions, medium: Medium, labelled: bool, group: str | None
+    files: Files,
+    tables: list[InputFile],
+    data: ListOptions,
+    medium: Medium,
+    labelled: bool,
+    group: str | None,
 ) -> Found | None:
     """By a data frame, the tables that were named, or the one in a folder that gives its files' labels."""
-    tables = list(filter(_is_table, files.items))
-    frame = files.given is not None and hasattr(files.given.value, "columns")
+    frame = files.given is not None and hasattr(type(files.given.value), "columns")
     named = len(files.items) == len(tables) > 0 and not (len(tables) > 1 and tables[0].found)
     if not (frame or named or (labelled and tables)):
         return None
@@ -66,7 +74,7 @@ def _in_a_table(
     return Found(
         [file for listing in listings for file in listing.files()],
         _joined([listing.labels() for listing in listings]) if labelled else None,
-        None if group is None else _joined([listing.groups(group) for listing in listings]).codes,
+        None if group is None else _joined([listing.groups(group) for listing in listings]).merged().codes,
     )
 
 

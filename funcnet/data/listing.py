@@ -1,10 +1,13 @@
 """A table with a row for each image or recording: the name of its file, and its label."""
 
+import contextlib
 import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from funcnet.data.labels import Categories, as_spelt, some_of
 from funcnet.data.media import ListOptions, Medium
@@ -16,10 +19,11 @@ from funcnet.data.tables.inference import read_groups, read_labels
 from funcnet.data.tables.options import TableOptions
 from funcnet.data.tables.table import read_table
 from funcnet.util.console import log
-from funcnet.util.errors import FuncnetError
+from funcnet.util.errors import FuncnetError, SettingError
 from funcnet.util.settings import as_tuple
 
 _FILES = re.compile("(?i)file|path|audio|wav|image|img")
+_STARTS = re.compile("(?i)offset|(start|begin)([ _]?(time|s|secs?|seconds|ms))?")
 _NO_CLASS = re.compile("(?i)image|img|audio|wav|clip|fold|part|batch|train|test")
 
 
@@ -33,7 +37,8 @@ class Listing:
         options = TableOptions(encoding=data.encoding, columns=data.columns, totals="keep")
         self.name, self.data, self.medium, self._saved = source.name, data, medium, source.given is None
         self.table = read_table(source, options, Expected((), as_tuple(data.target)))
-        self._folder, self._split = Path(self.name).parent, splits_named_in(Path(self.name).name)
+        self._folder = Path(self.name).parent if self._saved else Path()
+        self._split = splits_named_in(Path(self.name).name)
         self._by_name: dict[str, list[Path]] = {}
         near = find_files(str(self._folder)).items if self._saved else ()
         for path in (Path(found.name) for found in filter(medium.holds, near)):
@@ -57,8 +62,9 @@ class Listing:
                 not name.startswith("column_"),
             )
 
-        enough = (name for name in hits if 2 * len(hits[name]) > min(len(self.table), 200))
-        self.column = max(enough, key=fitness, default=None)
+        enough = [name for name in hits if 2 * len(hits[name]) > min(len(self.table), 200)]
+        self.lists_each_once = bool(enough)  # or nearly; a table of boxes or segments does not
+        self.column = max(enough or [name for name in hits if fitness(name)[0]], key=fitness, default=None)
 
     def paths(self, cell: str) -> list[Path]:
         """The file that `cell` names or, if there is none, those that it may mean."""
@@ -91,18 +97,35 @@ class Listing:
             )
         skips, advice = self.data.broken == "skip", f"Give its path from {folder}."
         for row, cell in enumerate(table.texts(self.column).to_pylist()):
-            paths = self.paths(cell or "") or ([self._folder / str(cell)] if skips else [])
+            if cell is None:
+                if not skips:
+                    raise FuncnetError(f"{table.place(row)}: {self.column} is empty, and must name a file.")
+                found.append(InputFile(table.place(row), b""))
+                continue
+            paths = self.paths(cell) or ([self._folder / cell] if skips else [])
             if len(paths) != 1:
                 problem = f"may be {some_of(list(map(str, paths)))}" if paths else "is not there"
                 raise FuncnetError(f"{table.place(row)}: the {noun} {cell!r} {problem}. {advice}")
             found.append(InputFile(str(paths[0])))
+        for name in filter(_STARTS.fullmatch, table.names if self.medium.timed else ()):
+            self._require_whole_files(found, name)
         return found
+
+    def _require_whole_files(self, files: list[InputFile], column: str) -> None:
+        """An offset is into the file. A start may be where a clip was cut from, unless a file has several."""
+        first: dict[str, str | None] = {}
+        for row, (file, start) in enumerate(zip(files, self.table.texts(column).to_pylist(), strict=True)):
+            inside = column.lower() == "offset" and re.search("[1-9]", start or "")
+            if inside or first.setdefault(file.name, start) != start:
+                raise FuncnetError(
+                    f"{self.table.place(row)}: by its {column}, this row means a part of {file.name}, but "
+                    "files are read whole. Save each part as a file of its own."
+                )
 
     def labels(self) -> Categories:
         table, target = self.table, self.data.target
         others = [name for name in table.names if name not in (self.column, "column_1")]
         usual = [name for name in self.medium.targets if find_name(name, others) is not None]
-        others = [name for name in others if find_name(name, as_tuple(self.data.group)) is None]
         if target is None and not usual and len(others) != 1:
             raise FuncnetError(
                 f"Name the column of {self.medium.targets[0]}s with data.target. {self.name} has: "
@@ -130,20 +153,18 @@ def labelling_table(
                 raise
             continue
         table = listing.table
-        named = (
-            data.target
-            or data.group
-            or any(find_name(name, table.names) is not None for name in medium.targets)
-        )
+        named = data.target or any(find_name(name, table.names) is not None for name in medium.targets)
         if (
             medium.by_folder
-            and not (data.target or data.group)
+            and not data.target
             and len(folders) > 1
             and any(folders == set(table.texts(n).to_pylist()) for n in table.names)
         ):
             return None
         # Any other table may hold sizes, splits or credits.
-        if meant or (listing.column and (named or len(folders) == 1 or all(map(_NO_CLASS.search, folders)))):
+        if meant or (
+            listing.lists_each_once and (named or len(folders) == 1 or all(map(_NO_CLASS.search, folders)))
+        ):
             chosen.append(listing)
     for word in ("train", "label"):
         chosen = [each for each in chosen if word in Path(each.name).name.lower()] or chosen
@@ -154,3 +175,25 @@ def labelling_table(
         message = "The labels are those in %s. For the folders' names in their place, name the %ss as %s."
         log.info(message, chosen[0].name, medium.noun, Path(files.name, "*", "*"))
     return chosen[0] if chosen else None
+
+
+def groups_beside(
+    files: Sequence[InputFile], tables: Sequence[InputFile], data: ListOptions, medium: Medium, column: str
+) -> np.ndarray:
+    """The groups of files in their classes' folders, by those of the `tables` that have the `column`."""
+    listings = []
+    for file in tables:
+        with contextlib.suppress(FuncnetError):  # any table may lie there
+            listings.append(Listing(Files(file.name, [file]), data, medium))
+    listings = [each for each in listings if each.column and find_name(column, each.table.names) is not None]
+    if len(listings) != 1:
+        found = some_of([each.name for each in listings]) or "none"
+        raise SettingError(
+            "data.group", f"needs one table with the {medium.noun}s' names and {column}, but found {found}."
+        )
+    [listing] = listings
+    paths = (os.path.realpath(file.name) for file in listing.files())
+    groups = dict(zip(paths, listing.groups(column).codes, strict=True))
+    if absent := [file.name for file in files if os.path.realpath(file.name) not in groups]:
+        raise SettingError("data.group", f"{listing.name} has no row for {some_of(absent, 3)}.")
+    return np.array([groups[os.path.realpath(file.name)] for file in files])

@@ -22,12 +22,13 @@ class Medium:
     holds: Callable[[InputFile], bool]
     targets: tuple[str, ...] = ("label", "class")
     by_folder: bool = True  # whether the labels are classes, which folders may give
+    timed: bool = False  # whether a table may mean stretches of a file
 
 
 @dataclasses.dataclass(frozen=True)
 class ListOptions:
     target: str | None = option(None, "the column of targets, in a table that lists the files")
-    group: str | None = option(None, "a column such as speaker: the files of one value stay in one split")
+    group: str | None = option(None, "a column such as speaker, whose values are held out whole")
     columns: tuple[str, ...] | None = option(None, "that table's names, if it has no header")
     encoding: str | None = option(None, ENCODING)
     broken: Literal["error", "skip"] = option("error", "error or skip, for a file that cannot be read")

@@ -196,10 +196,12 @@ def split_rows(
     # Each row gets a place from 0 to 1, and the splits are stretches of that line.
     if (keys := groups if times is None else times) is not None:
         kinds, members, sizes = np.unique(keys, False, True, True)
+        if times is None and classes is not None and any(fractions.values()):
+            _require_shared(classes, members)
         order = rng.permutation(len(kinds)) if times is None else np.arange(len(kinds))
         middles = np.empty(len(kinds))
         middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / count
-        places, what = middles[members], "groups" if times is None else "times"
+        places, what = middles[members], f"{'groups' if times is None else 'times'} ({len(kinds)})"
     else:
         _, firsts, members = np.unique(np.arange(count) if alike is None else alike, True, True)
         firsts, members, sizes = np.unique(firsts[members], False, True, True)  # in the order of the rows
@@ -216,10 +218,18 @@ def split_rows(
         left &= ~chosen
         if not left.any():
             apart = " data.duplicates=apart holds out copies of what is trained on."
-            problem = f"There are too few {what} to hold some out. Add more, or set data.{name}=null."
+            problem = f"There are too few {what} to hold some out. Add more"
+            problem += f", or set data.{name}=null." if name in HELD_OUT else "."
             raise FuncnetError(problem + apart if "different" in what else problem)
         rows[name] = np.flatnonzero(chosen)
     return {"train": np.flatnonzero(left), **dict(reversed(rows.items()))}
+
+
+def _require_shared(classes: np.ndarray, groups: np.ndarray) -> None:
+    if np.unique(np.stack([classes, groups]), axis=1).shape[1] == len(np.unique(classes)) > 1:
+        raise FuncnetError(
+            "Each class lies in one group, so none that is held out could be learnt. Group by something else."
+        )
 
 
 def _by_class(classes: np.ndarray, rng: np.random.RandomState) -> np.ndarray:

@@ -59,8 +59,17 @@ def test_rows_with_times_are_scored_by_the_earlier_ones_alone():
     assert len(folds) == 3 and all(times[~hidden].max() < times[scored].min() for scored, hidden in folds)
 
 
+def test_groups_that_differ_in_case_are_one():
+    for fold in folds_of(
+        ROWS | {"g": [f"{'pP'[n % 2]}{n // 2}" for n in range(120)]}, {"folds": 5}, group="g"
+    ):
+        assert fold.hidden[fold.scored ^ 1].all()
+
+
 def test_more_folds_than_groups_is_an_error():
-    with pytest.raises(FuncnetError, match=r"training\.folds: .* too little for 5 folds"):
+    with pytest.raises(
+        FuncnetError, match=r"training\.folds: .* too little for 5 folds.*groups \(3\).*Add more\.$"
+    ):
         folds_of(ROWS | {"g": np.arange(120) % 3}, {"folds": 5}, group="g")
 
 

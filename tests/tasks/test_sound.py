@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 import funcnet
 from funcnet import FuncnetError
 from funcnet.data.buckets import BatchIndex
+from funcnet.data.sources import as_files
 from funcnet.tasks.transcription.objective import error_rates
 from tests.saved_runs.make import CAUSAL, first_saved
 from tests.tasks.support import prepared, trained
@@ -142,7 +143,7 @@ def files_of(split):
 def test_a_groups_files_stay_on_one_side(tmp_path, task):
     rows, data = listed_by_speaker(tmp_path, task)
     header, speakers = ("file", "speaker", "note"), {name: speaker for name, speaker, _ in rows}
-    data |= {"train": table(tmp_path / "t.csv", rows, header)}
+    data |= {"train": table(tmp_path / "t.csv", rows, header), "target": "note"}
     data |= {"test": table(tmp_path / "last.csv", [rows[-1][::2]], header[::2])}  # it needs no groups
     splits = prepared(task, data)[1]
     train, valid = ({speakers[name] for name in files_of(split)} for split in (splits.train, splits.valid))
@@ -150,18 +151,72 @@ def test_a_groups_files_stay_on_one_side(tmp_path, task):
     table(tmp_path / "t.csv", [*rows[:3], (rows[3][0], "", "do")], header)
     with pytest.raises(FuncnetError, match=r"line 5: speaker has no value, and data.group"):
         prepared(task, data)
-    with pytest.raises(FuncnetError, match=r"data.group: names a column, but .* is no table"):
+    with pytest.raises(FuncnetError, match=r"data.group: .* table"):
         prepared(task, data | {"train": str(tmp_path / "1*"), "test": None})
+
+
+@pytest.mark.parametrize("spellings", [("p{}", "P{}"), ("{}", "{}.0")])
+def test_a_group_is_one_however_its_tables_spell_it(tmp_path, spellings):
+    rows = tunes(tmp_path, 24)
+    tables = [
+        table(
+            tmp_path / f"{half}.csv",
+            [(*rows[n], spelt.format(n // 2)) for n in range(half, 24, 2)],
+            ("file", "text", "g"),
+        )
+        for half, spelt in enumerate(spellings)
+    ]
+    valid = prepared("transcription", {"train": tables, "group": "g", "valid": 0.5, "bands": 6})[1].valid
+    numbers = {int(Path(name).stem) for name in files_of(valid)}
+    assert len(numbers) == 12 and numbers == {n ^ 1 for n in numbers}
+
+
+def test_folders_stay_the_classes_where_a_table_gives_the_groups(tmp_path):
+    rows = [
+        (name, f"s{n // 4}", "fm"[n % 2], note) for n, (name, note) in enumerate(tunes(tmp_path, 24, most=1))
+    ]
+    for name, *_, note in rows:
+        (tmp_path / note).mkdir(exist_ok=True)
+        shutil.move(tmp_path / name, tmp_path / note)
+    table(tmp_path / "about.csv", [row[:3] for row in rows], ("file", "speaker", "sex"))
+    data = {"train": str(tmp_path), "group": "speaker", "valid": 0.34, "bands": 6}
+    fitted, splits = prepared("audio_classification", data)
+    numbers = {int(Path(name).stem) for name in files_of(splits.valid)}
+    assert len(numbers) == 8 and len({n // 4 for n in numbers}) == 2
+    assert set(splits.train.source.names) == set(fitted.read(as_files(tmp_path)).targets.names) == set(NOTES)
+    table(tmp_path / "about.csv", [row[::3] for row in rows], ("file", "speaker"))
+    with pytest.raises(FuncnetError, match="Each class lies in one group"):
+        prepared("audio_classification", data)
+    table(tmp_path / "about.csv", [row[:2] for row in rows[1:]], ("file", "speaker"))
+    with pytest.raises(FuncnetError, match=r"about.csv has no row for .*0.wav"):
+        prepared("audio_classification", data)
+
+
+def test_rows_that_mean_parts_of_a_file_are_refused(tmp_path):
+    rows = tunes(tmp_path, 4)
+
+    def count(column, rows):
+        data = {"train": table(tmp_path / "t.csv", rows, ("file", "text", column)), "valid": None, "bands": 6}
+        return prepared("transcription", data)[1].train.count
+
+    assert (
+        count("offset", [(*row, "0.0") for row in rows]) == count("start", [(*row, 7) for row in rows]) == 4
+    )
+    with pytest.raises(FuncnetError, match=r"line 3: by its offset, this row means a part of .*1.wav"):
+        count("offset", [(*row, n / 10) for n, row in enumerate(rows)])
+    with pytest.raises(FuncnetError, match="line 3: by its start_time"):
+        count("start_time", [(*row, start) for row in rows for start in (0, 1)])
 
 
 @pytest.mark.parametrize("task", ["audio_classification", "image_classification"])
 def test_a_data_frame_or_a_manifest_lists_files_as_a_table_does(tmp_path, monkeypatch, task):
     rows, data = listed_by_speaker(tmp_path, task)
+    rows.append((None, "s0", "do"))
     frame = pd.DataFrame(rows, columns=["file", "speaker", "label"])
     frame.to_json(tmp_path / "manifest.json", orient="records", lines=True)
     frame.to_csv(tmp_path / "t.csv.gz", index=False)
     fitted, splits = prepared(task, data | {"train": table(tmp_path / "t.csv", rows, frame.columns)})
-    whole = frame.assign(file=[tmp_path / name for name in frame.file])
+    whole = frame.assign(file=[name and tmp_path / name for name, *_ in rows])
     for train in (whole, str(tmp_path / "manifest.json"), str(tmp_path / "t.csv.gz")):
         assert files_of(prepared(task, data | {"train": train})[1].valid) == files_of(splits.valid)
     with pytest.raises(FuncnetError, match="paths from the working folder"):

@@ -46,10 +46,11 @@ def read_labels(table: Table, name: str) -> Categories:
     return labels_of(table.texts(name))
 
 
-def read_groups(table: Table, name: str) -> Categories:
+def read_groups(table: Table, name: str, case_sensitive: bool = False) -> Categories:
+    """To join two groups in error does no harm, while to part one leaks."""
     groups = categories_of(table.texts(name))
     require_each(table, name, "group", groups.codes < 0)
-    return groups
+    return groups if case_sensitive else groups.merged({own: own.casefold() for own in groups.names})
 
 
 def require_each(table: Table, name: str, key: str, absent: np.ndarray) -> None:

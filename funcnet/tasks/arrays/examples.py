@@ -47,7 +47,7 @@ class ArrayExamples(Raw):
         ]
 
     def split_keys(self) -> Rows:
-        return super().split_keys() if self.groups is None else {"groups": self.groups}
+        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(

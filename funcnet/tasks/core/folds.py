@@ -40,7 +40,7 @@ def with_folds(given: LabelSetup, planned: LabelTraining, train: object) -> tupl
         except FuncnetError as error:
             if asked:
                 raise SettingError(
-                    "training.folds", f"{train.name} has too little for {count} folds."
+                    "training.folds", f"{train.name} has too little for {count} folds. {error}"
                 ) from error
             if (count := count - 1) == 1:
                 log.warning("Nothing is held out, as %s cannot be divided into folds: %s", train.name, error)

@@ -103,7 +103,7 @@ class LabelledImages(Raw):
         return [self.pixels, self.targets]
 
     def split_keys(self) -> Rows:
-        return super().split_keys() if self.groups is None else {"groups": self.groups}
+        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(

@@ -69,7 +69,7 @@ class LabelledSignals(Raw):
         return self.signals.fingerprints()
 
     def split_keys(self) -> Rows:
-        return super().split_keys() if self.groups is None else {"groups": self.groups}
+        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     @classmethod
     def of(cls, name: str, found: Found, signals: Signals, rate: int | None) -> "LabelledSignals":

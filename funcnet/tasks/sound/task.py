@@ -26,7 +26,7 @@ from funcnet.tasks.sound.sound import Sound, measured
 from funcnet.util.errors import FuncnetError
 from funcnet.util.settings import option
 
-RECORDINGS = Medium("recording", is_sound)
+RECORDINGS = Medium("recording", is_sound, timed=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,7 +50,7 @@ class TableRows(Raw):
         return [self.targets, *(self.columns[name].values for name in sorted(self.columns))]
 
     def split_keys(self) -> Rows:
-        return self.keys or super().split_keys()
+        return super().split_keys() | self.keys
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         inputs = fitted.features if isinstance(fitted, FittedTable) else self._inputs
@@ -100,7 +100,9 @@ def _infer(files: Files, data: TableData) -> TableRows:
     }:
         log.warning("Left out %s, which the first file of %s lacks.", some_of(sorted(extra)), files.name)
     columns = {c.name: _folded(c, data) for c in each_column(lambda name: infer_column(table, name), names)}
-    split_keys = {f"{key}s": _split_key(table, name, key) for key in ("group", "time") for name in own[key]}
+    split_keys = {
+        f"{key}s": _split_key(table, name, key, data) for key in ("group", "time") for name in own[key]
+    }
     objective = data.objective or _objective(table, target, columns)
     targets = _targets(table, target, objective, data, None)
     measured = [column for column in columns.values() if column.kind != "category"]
@@ -208,9 +210,9 @@ def useful_columns(raw: TableRows, rows: np.ndarray) -> tuple[list[Column], dict
     return [column for name, column in raw.columns.items() if name not in left_out], left_out
 
 
-def _split_key(table: Table, name: str, key: str) -> np.ndarray:
+def _split_key(table: Table, name: str, key: str, data: TableData) -> np.ndarray:
     if key == "group":
-        return read_groups(table, name).codes
+        return read_groups(table, name, data.case_sensitive).codes
     if isinstance(times := infer_column(table, name).values, Categories):
         raise FuncnetError(f"data.time: the column {name} holds neither dates nor numbers.")
     require_each(table, name, key, np.isnan(times))

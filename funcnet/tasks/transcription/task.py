@@ -31,9 +31,11 @@ from funcnet.util.errors import FuncnetError
 
 _COLUMNS = ("text", "transcript", "transcription", "sentence")
 _MEDIA = {
-    "sound": Medium("recording", is_sound, _COLUMNS, by_folder=False),
+    "sound": Medium("recording", is_sound, _COLUMNS, by_folder=False, timed=True),
     "image": Medium("image", is_image, _COLUMNS, by_folder=False),
-    None: Medium("file", lambda file: is_sound(file) or is_image(file), _COLUMNS, by_folder=False),
+    None: Medium(
+        "file", lambda file: is_sound(file) or is_image(file), _COLUMNS, by_folder=False, timed=True
+    ),
 }
 _ROOM = 2  # frames for each that a transcript needs, in the default model
 
