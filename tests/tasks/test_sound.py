@@ -155,7 +155,7 @@ def test_a_groups_files_stay_on_one_side(tmp_path, task):
         prepared(task, data | {"train": str(tmp_path / "1*"), "test": None})
 
 
-@pytest.mark.parametrize("spellings", [("p{}", "P{}"), ("{}", "{}.0")])
+@pytest.mark.parametrize("spellings", [("p{}", "\uff30{}."), ("{}", "{}.0")])
 def test_a_group_is_one_however_its_tables_spell_it(tmp_path, spellings):
     rows = tunes(tmp_path, 24)
     tables = [

@@ -1,6 +1,7 @@
 """Which type a column has."""
 
 import concurrent.futures
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from funcnet.data.labels import Categories, Column
+from funcnet.data.labels import Categories, Column, loosely
 from funcnet.data.tables import cells as arrow
 from funcnet.data.tables.block import NO_VALUE, READINGS, sample_of, values_as_text
 from funcnet.data.tables.dates import is_named_as_dates
@@ -50,7 +51,8 @@ def read_groups(table: Table, name: str, case_sensitive: bool = False) -> Catego
     """To join two groups in error does no harm, while to part one leaks."""
     groups = categories_of(table.texts(name))
     require_each(table, name, "group", groups.codes < 0)
-    return groups if case_sensitive else groups.merged({own: own.casefold() for own in groups.names})
+    spellings = {} if case_sensitive else {n: loosely(unicodedata.normalize("NFKC", n)) for n in groups.names}
+    return groups.merged(spellings)
 
 
 def require_each(table: Table, name: str, key: str, absent: np.ndarray) -> None:
