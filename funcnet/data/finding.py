@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,24 +12,43 @@ from funcnet.data.sources import Files, InputFile
 from funcnet.data.splits import folder_classes
 from funcnet.util.errors import SettingError
 
+if TYPE_CHECKING:
+    from funcnet.data.listing import Listing
+
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
 def find_media(
     files: Files, data: ListOptions, medium: Medium, *, labelled: bool, training: bool = False
 ) -> Found | None:
-    """Only the `training` files are divided, so only they need groups."""
-    group, tables = data.group if training else None, _tables(files)
-    if found := _in_a_table(files, tables, data, medium, labelled, group):
-        return found
-    found = _in_folders(files.without(Files("", tables)) if group else files, medium, labelled)
-    if group is None:
-        return found
-    if found is None:
-        raise SettingError("data.group", f"names a column, so name a table that lists the {medium.noun}s.")
-    from funcnet.data.listing import groups_beside  # it needs Arrow
+    """By a data frame, the tables that were named, the one in a folder that gives labels, or else folders.
 
-    return dataclasses.replace(found, groups=groups_beside(found.files, tables, data, medium, group))
+    Only the `training` files are divided, so only they need groups.
+    """
+    group, tables = data.group if training else None, _tables(files)
+    frame = files.given is not None and hasattr(type(files.given.value), "columns")
+    named = len(files.items) == len(tables) > 0 and not (len(tables) > 1 and tables[0].found)
+    if not (frame or named or (labelled and tables) or group is not None):
+        return _in_folders(files, medium, labelled)
+    from funcnet.data.listing import (  # they need Arrow
+        Listing,
+        groups_beside,
+        labelling_table,
+        listing_reader,
+    )
+
+    read = listing_reader(data, medium)
+    if frame:
+        return _listed([Listing(files, data, medium)], labelled, group)
+    if named:
+        return _listed(list(map(read, tables)), labelled, group)
+    if labelled and tables and (listing := labelling_table(files, tables, read, data, medium)):
+        return _listed([listing], labelled, group)
+    if group is None:
+        return _in_folders(files, medium, labelled)
+    if (found := _in_folders(files.without(Files("", tables)), medium, labelled)) is None:
+        raise SettingError("data.group", f"names a column, so name a table that lists the {medium.noun}s.")
+    return dataclasses.replace(found, groups=groups_beside(found.files, tables, read, medium, group))
 
 
 def _in_folders(files: Files, medium: Medium, labelled: bool) -> Found | None:
@@ -48,29 +68,7 @@ def _tables(files: Files) -> list[InputFile]:
     return [file for file in files.items if alone or file.name.lower().endswith(_TABLE_SUFFIXES)]
 
 
-def _in_a_table(
-    files: Files,
-    tables: list[InputFile],
-    data: ListOptions,
-    medium: Medium,
-    labelled: bool,
-    group: str | None,
-) -> Found | None:
-    """By a data frame, the tables that were named, or the one in a folder that gives its files' labels."""
-    frame = files.given is not None and hasattr(type(files.given.value), "columns")
-    named = len(files.items) == len(tables) > 0 and not (len(tables) > 1 and tables[0].found)
-    if not (frame or named or (labelled and tables)):
-        return None
-    from funcnet.data.listing import Listing, labelling_table  # they need Arrow
-
-    if frame:
-        listings = [Listing(files, data, medium)]
-    elif named:
-        listings = [Listing(Files(table.name, [table]), data, medium) for table in tables]
-    elif listing := labelling_table(files, tables, data, medium):
-        listings = [listing]
-    else:
-        return None
+def _listed(listings: "list[Listing]", labelled: bool, group: str | None) -> Found:
     return Found(
         [file for listing in listings for file in listing.files()],
         _joined([listing.labels() for listing in listings]) if labelled else None,

@@ -1,10 +1,11 @@
 """A table with a row for each image or recording: the name of its file, and its label."""
 
 import contextlib
+import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -138,8 +139,16 @@ class Listing:
         return read_groups(self.table, self.table.own_name(name, "group"))
 
 
+Reader = Callable[[InputFile], Listing]
+
+
+def listing_reader(data: ListOptions, medium: Medium) -> Reader:
+    """It reads a table once, as that also opens every file in the table's folder."""
+    return functools.cache(lambda file: Listing(Files(file.name, [file]), data, medium))
+
+
 def labelling_table(
-    files: Files, tables: Sequence[InputFile], data: ListOptions, medium: Medium
+    files: Files, tables: Sequence[InputFile], read: Reader, data: ListOptions, medium: Medium
 ) -> Listing | None:
     """Of the tables beside a folder's files, the one to train by. None if the folders are the classes."""
     folders = {Path(file.name).parent.name for file in files.items if medium.holds(file)}
@@ -147,7 +156,7 @@ def labelling_table(
     for file in tables:
         meant = bool(re.match("(?i)train|label", Path(file.name).name))
         try:
-            listing = Listing(Files(file.name, [file]), data, medium)
+            listing = read(file)
         except FuncnetError:
             if meant:
                 raise
@@ -178,13 +187,13 @@ def labelling_table(
 
 
 def groups_beside(
-    files: Sequence[InputFile], tables: Sequence[InputFile], data: ListOptions, medium: Medium, column: str
+    files: Sequence[InputFile], tables: Sequence[InputFile], read: Reader, medium: Medium, column: str
 ) -> np.ndarray:
     """The groups of files in their classes' folders, by those of the `tables` that have the `column`."""
     listings = []
     for file in tables:
         with contextlib.suppress(FuncnetError):  # any table may lie there
-            listings.append(Listing(Files(file.name, [file]), data, medium))
+            listings.append(read(file))
     listings = [each for each in listings if each.column and find_name(column, each.table.names) is not None]
     if len(listings) != 1:
         found = some_of([each.name for each in listings]) or "none"
@@ -194,6 +203,7 @@ def groups_beside(
     [listing] = listings
     paths = (os.path.realpath(file.name) for file in listing.files())
     groups = dict(zip(paths, listing.groups(column).codes, strict=True))
-    if absent := [file.name for file in files if os.path.realpath(file.name) not in groups]:
+    own = [groups.get(os.path.realpath(file.name)) for file in files]
+    if absent := [file.name for file, group in zip(files, own, strict=True) if group is None]:
         raise SettingError("data.group", f"{listing.name} has no row for {some_of(absent, 3)}.")
-    return np.array([groups[os.path.realpath(file.name)] for file in files])
+    return np.array(own)

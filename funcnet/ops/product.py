@@ -9,7 +9,7 @@ from funcnet.runtime.precision import multiplies_in_half
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b` for two matrices. A CPU ignores JAX's request for half precision, so it is carried out here."""
-    return half_product(a, b) if multiplies_in_half() and a.dtype == b.dtype == jnp.float32 else a @ b
+    return half_product(a, b) if _rounds(a, b) else a @ b
 
 
 def product_over_rows(a: Array, b: Array) -> Array:
@@ -17,11 +17,11 @@ def product_over_rows(a: Array, b: Array) -> Array:
 
     XLA may fold `a.T` into a product only after it has chosen a CPU kernel that cannot take it in bfloat16.
     """
-    return (
-        _rounded_product(a, b, (0, 0))
-        if multiplies_in_half() and a.dtype == b.dtype == jnp.float32
-        else a.T @ b
-    )
+    return _rounded_product(a, b, (0, 0)) if _rounds(a, b) else a.T @ b
+
+
+def _rounds(a: Array, b: Array) -> bool:
+    return multiplies_in_half() and a.dtype == b.dtype == jnp.float32
 
 
 def _rounded_product(a: Array, b: Array, summed: tuple[int, int] = (1, 0)) -> Array:

@@ -29,6 +29,5 @@ def perturbed(
         if noise is not None and rng.random() < 0.5:
             level = own.std() * 10 ** (-(noise + rng.uniform(0, 30)) / 20)
             out[row, : after[row]] += level * hiss[rng.integers(width) :][: after[row]]
-    return out * (10 ** (rng.uniform(-gain, gain, (rows, 1)) * rng.integers(2, size=(rows, 1)) / 20)).astype(
-        x.dtype
-    ), after
+    decibels = rng.uniform(-gain, gain, (rows, 1)) * rng.integers(2, size=(rows, 1))
+    return out * (10 ** (decibels / 20)).astype(x.dtype), after

@@ -13,7 +13,7 @@ from funcnet.data.splits import split_rows
 from funcnet.data.storage import pieces
 from funcnet.data.targets import are_classes
 from funcnet.tasks.arrays.options import ArrayData
-from funcnet.tasks.core.examples import Raw, Rows, Targets
+from funcnet.tasks.core.examples import Grouped, Rows, Targets
 from funcnet.util.console import log
 from funcnet.util.errors import FuncnetError
 
@@ -26,7 +26,7 @@ _MANY_RECORDINGS = 7  # for each class
 
 
 @dataclasses.dataclass(frozen=True)
-class ArrayExamples(Raw):
+class ArrayExamples(Grouped):
     name: str
     x: np.ndarray
     lengths: np.ndarray | None
@@ -45,9 +45,6 @@ class ArrayExamples(Raw):
             self.targets,
             *(a for a in (self.groups, self.weights) if a is not None),
         ]
-
-    def split_keys(self) -> Rows:
-        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(

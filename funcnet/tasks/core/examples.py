@@ -82,6 +82,15 @@ class Raw:
         return digest(*self.contents())
 
 
+class Grouped(Raw):
+    """Examples that may have `groups`, which are held out whole."""
+
+    groups: np.ndarray | None
+
+    def split_keys(self) -> Rows:
+        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
+
+
 R = TypeVar("R", bound=Raw, covariant=True)
 
 

@@ -23,7 +23,7 @@ from funcnet.reports.figures import Picture
 from funcnet.tasks.core import bodies
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, RowBatcher, in_pieces
-from funcnet.tasks.core.examples import Examples, LabelData, Raw, Rows, Targets
+from funcnet.tasks.core.examples import Examples, Grouped, LabelData, Targets
 from funcnet.tasks.core.interface import BATCH, Port, Ports
 from funcnet.tasks.core.layers import PoolingHead
 from funcnet.tasks.core.objectives import Classes, inherit_scales
@@ -91,7 +91,7 @@ ImageSetup = Setup[ImageData, ImageTraining, Threshold, Layers]
 
 
 @dataclasses.dataclass(frozen=True)
-class LabelledImages(Raw):
+class LabelledImages(Grouped):
     name: str
     pixels: np.ndarray
     targets: Targets
@@ -101,9 +101,6 @@ class LabelledImages(Raw):
 
     def contents(self) -> list[object]:
         return [self.pixels, self.targets]
-
-    def split_keys(self) -> Rows:
-        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return duplicates.of_rows(

@@ -20,7 +20,7 @@ from funcnet.layers import Layer, LayerError, Masked
 from funcnet.reports.figures import Picture
 from funcnet.tasks.core.batch import Batch, Encoded
 from funcnet.tasks.core.batchers import Augment, in_pieces
-from funcnet.tasks.core.examples import Examples, Raw, Rows, Targets
+from funcnet.tasks.core.examples import Examples, Grouped, Targets
 from funcnet.tasks.core.interface import LENGTHS, Port, Ports
 from funcnet.tasks.core.parts import Inputs
 from funcnet.tasks.core.words import learned_positions
@@ -53,7 +53,7 @@ class Signal(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class LabelledSignals(Raw):
+class LabelledSignals(Grouped):
     name: str
     signals: Signals
     targets: Targets
@@ -67,9 +67,6 @@ class LabelledSignals(Raw):
 
     def fingerprints(self, fitted: object = None) -> np.ndarray:
         return self.signals.fingerprints()
-
-    def split_keys(self) -> Rows:
-        return super().split_keys() | ({} if self.groups is None else {"groups": self.groups})
 
     @classmethod
     def of(cls, name: str, found: Found, signals: Signals, rate: int | None) -> "LabelledSignals":

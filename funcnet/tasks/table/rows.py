@@ -100,9 +100,11 @@ def _infer(files: Files, data: TableData) -> TableRows:
     }:
         log.warning("Left out %s, which the first file of %s lacks.", some_of(sorted(extra)), files.name)
     columns = {c.name: _folded(c, data) for c in each_column(lambda name: infer_column(table, name), names)}
-    split_keys = {
-        f"{key}s": _split_key(table, name, key, data) for key in ("group", "time") for name in own[key]
-    }
+    split_keys: Rows = {}
+    if own["group"]:
+        split_keys["groups"] = read_groups(table, own["group"][0], data.case_sensitive).codes
+    if own["time"]:
+        split_keys["times"] = _times(table, own["time"][0])
     objective = data.objective or _objective(table, target, columns)
     targets = _targets(table, target, objective, data, None)
     measured = [column for column in columns.values() if column.kind != "category"]
@@ -210,10 +212,8 @@ def useful_columns(raw: TableRows, rows: np.ndarray) -> tuple[list[Column], dict
     return [column for name, column in raw.columns.items() if name not in left_out], left_out
 
 
-def _split_key(table: Table, name: str, key: str, data: TableData) -> np.ndarray:
-    if key == "group":
-        return read_groups(table, name, data.case_sensitive).codes
+def _times(table: Table, name: str) -> np.ndarray:
     if isinstance(times := infer_column(table, name).values, Categories):
         raise FuncnetError(f"data.time: the column {name} holds neither dates nor numbers.")
-    require_each(table, name, key, np.isnan(times))
+    require_each(table, name, "time", np.isnan(times))
     return times
